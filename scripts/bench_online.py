@@ -16,9 +16,9 @@ import polars as pl
 from synthetic_history import synthetic_history
 
 import harness
-from harness.logs.experiments import read_history
 from harness.online.agreement import agreement
 from harness.online.diagnosis import diagnose
+from harness.online.experiments import read_history
 
 
 def timed(label: str, *arguments: object) -> None:

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.analysis.result.sweep import Sweep
-from harness.analysis.sweep.cells import sweep_of
-from harness.analysis.sweep.question import question_of
-from harness.analysis.sweep.study import study_of
 from harness.stats.distributions import ALPHA, Floats, normal_critical
 from harness.stats.estimates import Estimate, mean_of
 from harness.stats.sequential import widened, widenings
+from harness.sweeps.cells import sweep_of
+from harness.sweeps.question import parse_request
+from harness.sweeps.result import Sweep
+from harness.sweeps.study import study_of
 from tests.analysis.worlds import talk
 from tests.support.runs import make_results
 
@@ -34,7 +34,7 @@ def swept(seed: int, effect: Floats, budgets: list[int], arms: str = "ab") -> tu
     scores = {arm: talk(rng, difficulty) + step * effect for step, arm in enumerate(arms)}
     runs, study = {Path(): make_results(scores)}, study_of({Path(): list(arms)}, None)
     started = time.process_time()
-    result = sweep_of(runs, question_of(budgets, "0-8"), study, None)
+    result = sweep_of(runs, parse_request(budgets, "0-8"), study, None)
     return result, time.process_time() - started
 
 

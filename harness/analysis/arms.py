@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from harness.analysis.compared_arms import ComparedArms
 from harness.analysis.grid import COMPLETION, PLAYED, Grid, Rows
-from harness.analysis.lineup import Lineup
 from harness.analysis.result import (
     Accounting,
     ArmReport,
@@ -28,8 +28,8 @@ from harness.store.results import SESSION_KEY
 _LISTED_EXCLUSIONS = 1000
 
 
-def describe_arms(lineup: Lineup, grid: Grid) -> dict[str, ArmReport]:
-    results = lineup.results
+def describe_arms(compared: ComparedArms, grid: Grid) -> dict[str, ArmReport]:
+    results = compared.results
     tables = results.outcomes, results.turns, results.usage
     by_arm = [table.partition_by("arm", as_dict=True) for table in tables]
     reports = {}
@@ -37,8 +37,8 @@ def describe_arms(lineup: Lineup, grid: Grid) -> dict[str, ArmReport]:
         sessions, turns, usage = (
             parts.get((arm,), table.clear()) for parts, table in zip(by_arm, tables, strict=True)
         )
-        origin = lineup.origins[arm]
-        manifest = lineup.runs[origin.run].manifest
+        origin = compared.origins[arm]
+        manifest = compared.runs[origin.run].manifest
         metrics, per_turn = _scores(grid, arm, results.manifest.metrics)
         cut_off = usage.filter(role="arm", finish_reason="length").n_unique([*SESSION_KEY, "turn"])
         empty = turns.filter(reply_chars=0, tool_calls=0).height

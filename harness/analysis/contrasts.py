@@ -19,60 +19,63 @@ from harness.analysis.result import (
 )
 from harness.analysis.scans import start_of_loss, turn_deltas
 from harness.analysis.slices import declared_slices, lead_slices, slice_deltas
-from harness.analysis.verdicts import Terms, delta_fields
+from harness.analysis.verdicts import AnalysisContext, delta_fields
 from harness.core.instrument import Metric
 from harness.stats.distributions import ALPHA, Flags
 from harness.stats.estimates import intercept
-from harness.stats.looks import holm
+from harness.stats.multiple_testing import holm
 from harness.stats.sequential import widened
 
 
-def all_contrasts(terms: Terms) -> list[Contrast]:
+def all_contrasts(context: AnalysisContext) -> list[Contrast]:
     """A metric's pairs of arms are one family. Arms with nothing in common have no contrast."""
-    pairs = terms.lineup.pairs + terms.lineup.other_pairs
+    pairs = context.compared.pairs + context.compared.other_pairs
     if not pairs:
         return []
-    crashers = {arms: _fails_more_often(terms, arms) for arms in pairs}
-    declared, leads = declared_slices(terms), lead_slices(terms.grid)
+    crashers = {arms: _fails_more_often(context, arms) for arms in pairs}
+    declared, leads = declared_slices(context), lead_slices(context.grid)
     contrasts = []
-    for metric in terms.grid.metrics:
-        drafts = list(_drafts(terms, metric, pairs))
+    for metric in context.grid.metrics:
+        drafts = list(_drafts(context, metric, pairs))
         adjusted = holm([1 if draft.p_value is None else draft.p_value for draft in drafts])
         for draft, p in zip(drafts, adjusted, strict=True):
             crasher = crashers[draft.baseline, draft.candidate]
-            contrast = draft.model_copy(update=_decision(terms, metric, draft, p, crasher))
+            contrast = draft.model_copy(update=_decision(context, metric, draft, p, crasher))
             if contrast.against_baseline:
-                contrast = _with_details(terms, contrast, declared, leads)
+                contrast = _with_details(context, contrast, declared, leads)
             contrasts.append(contrast)
     order = {arms: place for place, arms in enumerate(pairs)}
     return sorted(contrasts, key=lambda each: order[each.baseline, each.candidate])
 
 
-def _drafts(terms: Terms, metric: Metric, pairs: list[ArmPair]) -> Iterator[Contrast]:
+def _drafts(context: AnalysisContext, metric: Metric, pairs: list[ArmPair]) -> Iterator[Contrast]:
     """Contrasts that lack their verdict, which needs the whole family."""
     stability = {}
     if metric.kind == "engagement":
         stability = stability_intervals(
-            terms.grid, pairs, metric.name, final=terms.policy.turns == "final"
+            context.grid, pairs, metric.name, final=context.policy.turns == "final"
         )
     for arms in pairs:
-        if paired := terms.pair(*arms, metric.name):
+        if paired := context.pair(*arms, metric.name):
             yield Contrast(
-                **_measures(terms, arms, paired, len(pairs)),
-                **terms.tested(paired, None),
+                **_measures(context, arms, paired, len(pairs)),
+                **context.tested(paired, None),
                 reason="",
-                against_baseline=arms in terms.lineup.pairs,
+                against_baseline=arms in context.compared.pairs,
                 stability95=stability.get(arms),
             )
 
 
 def _with_details(
-    terms: Terms, contrast: Contrast, declared: Mapping[str, Flags], leads: Mapping[str, Flags]
+    context: AnalysisContext,
+    contrast: Contrast,
+    declared: Mapping[str, Flags],
+    leads: Mapping[str, Flags],
 ) -> Contrast:
     """In which turns, slices and cases the difference lies."""
-    every_turn = pair(terms.grid, contrast.baseline, contrast.candidate, contrast.metric)
-    paired = terms.compared(every_turn)
-    per_turn = turn_deltas(terms, contrast.baseline, every_turn)
+    every_turn = pair(context.grid, contrast.baseline, contrast.candidate, contrast.metric)
+    paired = context.turns_to_compare(every_turn)
+    per_turn = turn_deltas(context, contrast.baseline, every_turn)
     if len(per_turn) == 1:  # the same deltas, which must not get a second verdict
         decided = {"p_adjusted": contrast.p_adjusted, "verdict": contrast.verdict}
         per_turn = [per_turn[0].model_copy(update=decided)]
@@ -81,15 +84,17 @@ def _with_details(
         "regression_starts": start_of_loss(every_turn, per_turn, contrast.verdict)
         if per_turn
         else None,
-        "slices": slice_deltas(terms, contrast.baseline, paired, declared, leads),
+        "slices": slice_deltas(context, contrast.baseline, paired, declared, leads),
         "moved": moved_cases(paired),
     }
     return contrast.model_copy(update=details)
 
 
-def _measures(terms: Terms, arms: ArmPair, paired: Paired, family: int) -> dict[str, Any]:
+def _measures(
+    context: AnalysisContext, arms: ArmPair, paired: Paired, family: int
+) -> dict[str, Any]:
     rows, metric = paired.rows, paired.metric
-    floor = terms.noise_floor(arms[0], paired)
+    floor = context.noise_floor(arms[0], paired)
     baseline_mean, candidate_mean = paired.means
     fields = {
         "baseline": arms[0],
@@ -101,8 +106,8 @@ def _measures(terms: Terms, arms: ArmPair, paired: Paired, family: int) -> dict[
         "cases": len(rows.cases.keys),
         "pairs": len(rows.sessions.keys),
         "noise_floor": floor,
-        "min_effect": terms.min_effect(metric),
-        "resolution": _resolution(terms, paired, floor or 0, ALPHA / family),
+        "min_effect": context.min_effect(metric),
+        "resolution": _resolution(context, paired, floor or 0, ALPHA / family),
     }
     if rows.by_slot:
         return fields | {
@@ -112,7 +117,7 @@ def _measures(terms: Terms, arms: ArmPair, paired: Paired, family: int) -> dict[
             "discordance": _discordance(paired),
         }
     # A turn that an arm forfeited has no length.
-    lengths = [terms.grid.reply_chars[terms.grid.arms.index(arm)][rows.index] for arm in arms]
+    lengths = [context.grid.reply_chars[context.grid.arms.index(arm)][rows.index] for arm in arms]
     forfeits = {arm: int(np.isnan(each).sum()) for arm, each in zip(arms, lengths, strict=True)}
     gaps = lengths[1] - lengths[0]
     longer = rows.unit_means(np.where(np.isnan(gaps), 0, gaps))
@@ -143,11 +148,13 @@ def _discordance(paired: Paired) -> Discordance:
     )
 
 
-def _resolution(terms: Terms, paired: Paired, floor: float, alpha: float) -> Resolution | None:
+def _resolution(
+    context: AnalysisContext, paired: Paired, floor: float, alpha: float
+) -> Resolution | None:
     if paired.estimate.n < 2:
         return None
-    target = terms.effect_that_matters(paired.metric)
-    threshold = max(floor, terms.min_effect(paired.metric))
+    target = context.effect_that_matters(paired.metric)
+    threshold = max(floor, context.min_effect(paired.metric))
     both = paired.estimate, paired.pooled
     units = max(2, *(each.units_needed(target, floor, alpha) for each in both))
     return Resolution(
@@ -157,10 +164,10 @@ def _resolution(terms: Terms, paired: Paired, floor: float, alpha: float) -> Res
     )
 
 
-def _fails_more_often(terms: Terms, arms: ArmPair) -> str | None:
-    if not terms.grid.failed.any():
+def _fails_more_often(context: AnalysisContext, arms: ArmPair) -> str | None:
+    if not context.grid.failed.any():
         return None
-    failures = own_failures(terms.grid, *arms)
+    failures = own_failures(context.grid, *arms)
     if not failures or failures.p_value() >= ALPHA:
         return None
     baseline, candidate = arms
@@ -168,16 +175,16 @@ def _fails_more_often(terms: Terms, arms: ArmPair) -> str | None:
 
 
 def _decision(
-    terms: Terms,
+    context: AnalysisContext,
     metric: Metric,
     draft: Contrast,
     p_adjusted: float,
     crasher: str | None,
 ) -> dict[str, Any]:
-    verdict = terms.verdict(metric, draft.delta, p_adjusted, draft.noise_floor)
+    verdict = context.verdict(metric, draft.delta, p_adjusted, draft.noise_floor)
     winner = draft.candidate if verdict in GAINS else draft.baseline
     if verdict == "cannot_tell":
-        reason = _why_not(terms, draft, p_adjusted)
+        reason = _why_not(context, draft, p_adjusted)
     elif winner == crasher:
         verdict, reason = "cannot_tell", f"{winner} leads, but fails by its own fault more often"
     else:
@@ -188,8 +195,8 @@ def _decision(
     return {"verdict": verdict, "reason": reason, "p_adjusted": p_adjusted if tested else None}
 
 
-def _why_not(terms: Terms, draft: Contrast, p_adjusted: float) -> str:
-    if not terms.valid:
+def _why_not(context: AnalysisContext, draft: Contrast, p_adjusted: float) -> str:
+    if not context.valid:
         return "there is no valid measurement"
     if draft.ci95 is None or draft.p_value is None:
         return "one unit gives no interval"

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from harness.analysis.grid import Grid
+from harness.analysis.human_labels import HumanLabels
 from harness.analysis.pairs import ArmPair, Paired, pair
 from harness.analysis.result import Contrast, CorrectedDelta, InstrumentReport, Verdict
-from harness.analysis.trust import Trust
 from harness.analysis.verdicts import delta_fields
 from harness.stats.correction import prediction_powered
 from harness.stats.distributions import ALPHA, Floats
@@ -17,21 +17,21 @@ FEWEST_LABELLED = 10
 """Units. Fewer give no corrected delta, since a few whole labels often agree by chance."""
 
 
-def with_agreement(instrument: InstrumentReport, trust: Trust) -> InstrumentReport:
-    measured = [each for each in trust.agreement.values() if each.kappa is not None]
+def with_agreement(instrument: InstrumentReport, human: HumanLabels) -> InstrumentReport:
+    measured = [each for each in human.agreement.values() if each.kappa is not None]
     lowest = min(measured, key=lambda each: each.kappa or 0, default=None)
     update = {
         "human_calibration_kappa": lowest.kappa if lowest else None,
         "calibration_n": lowest.n if lowest else None,
-        "agreement": dict(trust.agreement),
+        "agreement": dict(human.agreement),
     }
     return instrument.model_copy(update=update)
 
 
 def with_corrections(
-    contrasts: Sequence[Contrast], grid: Grid, trust: Trust, *, final: bool
+    contrasts: Sequence[Contrast], grid: Grid, human: HumanLabels, *, final: bool
 ) -> Iterator[Contrast]:
-    people = {metric: grid.by_cell(labels, "label") for metric, labels in trust.labels.items()}
+    people = {metric: grid.by_cell(labels, "label") for metric, labels in human.labels.items()}
     for each in contrasts:
         if each.against_baseline and each.metric in people:
             arms = each.baseline, each.candidate

@@ -7,9 +7,9 @@ import numpy as np
 from harness.analysis.grid import Grid
 from harness.analysis.pairs import Paired, pair_sessions
 from harness.analysis.result import SessionContrast, Share, ShareContrast, Tested
-from harness.analysis.verdicts import Terms
+from harness.analysis.verdicts import AnalysisContext
 from harness.core.instrument import Metric
-from harness.stats.looks import holm
+from harness.stats.multiple_testing import holm
 
 # Like engagement, these are only higher or lower.
 _TURNS = Metric(name="", kind="engagement", low=0, high=1, scorer="checks")
@@ -22,9 +22,9 @@ def own_failures(grid: Grid, baseline: str, candidate: str) -> Paired:
     return pair_sessions(grid, baseline, candidate, _SHARE, grid.failed)
 
 
-def session_contrasts(terms: Terms) -> list[SessionContrast]:
-    grid = terms.grid
-    failures = {arms: own_failures(grid, *arms) for arms in terms.lineup.pairs}
+def session_contrasts(context: AnalysisContext) -> list[SessionContrast]:
+    grid = context.grid
+    failures = {arms: own_failures(grid, *arms) for arms in context.compared.pairs}
     failures = {arms: paired for arms, paired in failures.items() if paired}
     families = len(failures)
     contrasts = []
@@ -42,10 +42,10 @@ def session_contrasts(terms: Terms) -> list[SessionContrast]:
             SessionContrast(
                 baseline=arms[0],
                 candidate=arms[1],
-                turns=Tested(**terms.tested(turns, min(turns.p_value() * families, 1))),
-                own_failures=_shares(failed, terms.tested(failed, p_failed), _AS_A_FAULT),
+                turns=Tested(**context.tested(turns, min(turns.p_value() * families, 1))),
+                own_failures=_shares(failed, context.tested(failed, p_failed), _AS_A_FAULT),
                 end_reasons={
-                    name: _shares(each, terms.tested(each, p), _NEUTRAL)
+                    name: _shares(each, context.tested(each, p), _NEUTRAL)
                     for (name, each), p in zip(seen.items(), p_values, strict=True)
                 },
             )

@@ -15,7 +15,7 @@ from harness.analysis.result import (
 )
 from harness.analysis.result.report import Outcome
 from harness.analysis.slices import named_slices
-from harness.analysis.verdicts import Terms
+from harness.analysis.verdicts import AnalysisContext
 from harness.analysis.wording import Scale
 from harness.core.config.policy import GateSpec
 from harness.core.errors import ExitCode
@@ -30,7 +30,7 @@ _EXIT_CODES = {
 
 
 def decide(
-    terms: Terms,
+    context: AnalysisContext,
     spec: GateSpec,
     contrasts: Sequence[Contrast],
     sessions: Sequence[SessionContrast],
@@ -41,12 +41,14 @@ def decide(
     outcome: Outcome | Literal["invalid"] = "invalid"
     if not obstacles:
         checks += [
-            _primary(terms, c) for c in contrasts if c.against_baseline and c.metric == spec.primary
+            _primary(context, c)
+            for c in contrasts
+            if c.against_baseline and c.metric == spec.primary
         ]
-        checks += check_guardrails(terms, spec)
+        checks += check_guardrails(context, spec)
         checks += map(_own_failures, sessions)
         outcome = outcome_of(checks)
-    policy = [each.model_dump(exclude_defaults=True) for each in (spec, terms.policy)]
+    policy = [each.model_dump(exclude_defaults=True) for each in (spec, context.policy)]
     return Gate(
         outcome=outcome,
         reasons=[*obstacles, *(check.reason for check in checks if check.outcome == outcome)],
@@ -64,30 +66,33 @@ def outcome_of(checks: Iterable[GateCheck]) -> Outcome:
 
 
 def obstacles_to(
-    terms: Terms, spec: GateSpec, contrasts: Sequence[Contrast], instrument: InstrumentReport
+    context: AnalysisContext,
+    spec: GateSpec,
+    contrasts: Sequence[Contrast],
+    instrument: InstrumentReport,
 ) -> Iterator[str]:
     """Why this gate cannot be applied to a measurement that is otherwise valid."""
     measured = {(each.baseline, each.candidate, each.metric) for each in contrasts}
-    for baseline, candidate in terms.lineup.pairs:
+    for baseline, candidate in context.compared.pairs:
         for metric in spec.metrics:
             if (baseline, candidate, metric) not in measured:
                 yield f"The gate names {metric}, on which {candidate} has no pair with {baseline}."
     for name in spec.slices:
-        if not named_slices(terms.grid.slices, name):
+        if not named_slices(context.grid.slices, name):
             yield f"The gate names the slice {name}, which holds no case."
-    scorers = {metric.scorer for metric in terms.grid.metrics if metric.name in spec.metrics}
+    scorers = {metric.scorer for metric in context.grid.metrics if metric.name in spec.metrics}
     if "classifier" in scorers and instrument.is_uninformative:
         yield "The gate names engagement, and the classifier's card shows it to be uninformative."
     # A rule may be a question for the judge, so only engagement is sure not to rest on it.
     if spec.min_kappa is not None and "judge" in instrument.parts and scorers - {"classifier"}:
-        yield from _too_little_agreement(terms, spec, spec.min_kappa, instrument)
+        yield from _too_little_agreement(context, spec, spec.min_kappa, instrument)
 
 
 def _too_little_agreement(
-    terms: Terms, spec: GateSpec, least: float, instrument: InstrumentReport
+    context: AnalysisContext, spec: GateSpec, least: float, instrument: InstrumentReport
 ) -> Iterator[str]:
     """Each criterion in the gate needs a kappa of its own."""
-    judged = [metric.name for metric in terms.grid.metrics if metric.scorer == "judge"]
+    judged = [metric.name for metric in context.grid.metrics if metric.scorer == "judge"]
     known = {name: each.kappa for name, each in instrument.agreement.items()}
     kappas = {f" on {name}": known.get(name) for name in spec.metrics if name in judged}
     for where, kappa in (kappas or {"": instrument.human_calibration_kappa}).items():
@@ -96,8 +101,8 @@ def _too_little_agreement(
             yield f"The gate needs a judge with a kappa of {least:g}{where}, and {found}."
 
 
-def _primary(terms: Terms, contrast: Contrast) -> GateCheck:
-    size = Scale.of(terms.grid.metric(contrast.metric)).delta_in_words(
+def _primary(context: AnalysisContext, contrast: Contrast) -> GateCheck:
+    size = Scale.of(context.grid.metric(contrast.metric)).delta_in_words(
         contrast.delta, contrast.ci95
     )
     subject, against = contrast.candidate, f"than {contrast.baseline} on {contrast.metric}"

@@ -8,11 +8,11 @@ from harness.analysis.result import GateCheck
 from harness.analysis.result.report import Outcome
 from harness.analysis.scans import scan_turns
 from harness.analysis.slices import declared_slices
-from harness.analysis.verdicts import FEWEST_UNITS, Terms
+from harness.analysis.verdicts import FEWEST_UNITS, AnalysisContext
 from harness.analysis.wording import Scale
 from harness.core.config.policy import GateSpec
 from harness.stats.distributions import ALPHA
-from harness.stats.looks import holm
+from harness.stats.multiple_testing import holm
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ class _Rail:
         return self.paired.p_value(-self.margin) if below else 1
 
 
-def check_guardrails(terms: Terms, spec: GateSpec) -> Iterator[GateCheck]:
-    rails = list(_rails(terms, spec))
+def check_guardrails(context: AnalysisContext, spec: GateSpec) -> Iterator[GateCheck]:
+    rails = list(_rails(context, spec))
     for rail, p_below in zip(rails, holm([rail.p_below for rail in rails]), strict=True):
         metric, (baseline, candidate) = rail.paired.metric, rail.arms
         where = f" on {rail.slice}" if rail.slice else ""
@@ -52,14 +52,14 @@ def check_guardrails(terms: Terms, spec: GateSpec) -> Iterator[GateCheck]:
         )
 
 
-def _rails(terms: Terms, spec: GateSpec) -> Iterator[_Rail]:
-    slices = declared_slices(terms)
-    for arms in terms.lineup.pairs:
+def _rails(context: AnalysisContext, spec: GateSpec) -> Iterator[_Rail]:
+    slices = declared_slices(context)
+    for arms in context.compared.pairs:
         for metric, margin in spec.margins.items():
-            whole = pair(terms.grid, *arms, metric)
+            whole = pair(context.grid, *arms, metric)
             parts = [(name, whole.only_cases(chosen)) for name, chosen in slices.items()]
             for name, part in [(None, whole), *parts]:
-                yield _Rail(arms, margin, terms.compared(part), part.by_turn(), name)
+                yield _Rail(arms, margin, context.turns_to_compare(part), part.by_turn(), name)
 
 
 def _finding(rail: _Rail, p_below: float, families: int) -> tuple[Outcome, str]:

@@ -19,7 +19,7 @@ def may_give_floors(noise: Manifest, run: Manifest, arm: str) -> bool:
         noise.kind == "noise"
         and not (noise.replayed or noise.accepted_exclusions)
         and next(iter(noise.arms.values())).hash == run.arms[arm].hash
-        and set(noise.instrument.differences(run.instrument)) <= {"suite", "depth"}
+        and not noise.instrument.differences(run.instrument, "playing", "scoring")
         and noise.instrument.depth >= run.instrument.depth
     )
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from harness.analysis.result import ArmReport, Report, Share
 from harness.analysis.stopping import stopping_notes
-from harness.analysis.verdicts import Terms
+from harness.analysis.verdicts import AnalysisContext
 from harness.analysis.wording import scales
 from harness.core.wording import listed, plural
 
@@ -17,13 +17,13 @@ _OFTEN_CUT_OFF = 0.05
 _WEAK_KAPPA = 0.4
 
 
-def notes_on(report: Report, terms: Terms) -> Iterator[str]:
+def notes_on(report: Report, context: AnalysisContext) -> Iterator[str]:
     yield from notes_on_judge(report)
     yield from _engagement(report)
     yield from stopping_notes(report)
-    yield from _sample(report, terms)
-    yield from _pairing(report, terms)
-    yield from _lost_work(report, terms)
+    yield from _sample(report, context)
+    yield from _pairing(report, context)
+    yield from _lost_work(report, context)
 
 
 def notes_on_judge(report: Report) -> Iterator[str]:
@@ -109,7 +109,7 @@ def _unit(report: Report) -> str:
     return "case" if report.suite.units == report.suite.cases else "group"
 
 
-def _sample(report: Report, terms: Terms) -> Iterator[str]:
+def _sample(report: Report, context: AnalysisContext) -> Iterator[str]:
     if report.noise_floor is None and not report.runs[0].imported:  # which cannot be rerun
         yield "No noise floor is on record for this instrument and baseline (see `harness noise`)."
     if (units := max((each.n for each in report.contrasts), default=report.suite.units)) < 100:
@@ -120,14 +120,14 @@ def _sample(report: Report, terms: Terms) -> Iterator[str]:
         )
     if any(run.replayed for run in report.runs):
         yield "A model cassette was in use: any reply that it already held is not a fresh sample."
-    if terms.policy.turns == "final":
+    if context.policy.turns == "final":
         yield "Arms are compared on the last turn that both reached, not on the mean over turns."
 
 
-def _pairing(report: Report, terms: Terms) -> Iterator[str]:
+def _pairing(report: Report, context: AnalysisContext) -> Iterator[str]:
     if len(repeats := {run.repeats for run in report.runs}) > 1:
         yield f"The runs differ in repeats, so only each case's first {min(repeats)} are paired."
-    paired = dict.fromkeys((candidate for _, candidate in terms.lineup.pairs), 0)
+    paired = dict.fromkeys((candidate for _, candidate in context.compared.pairs), 0)
     paired |= {each.candidate: each.turns.n for each in report.session_contrasts}
     if short := [f"{n:,} for {name}" for name, n in paired.items() if n < report.suite.units]:
         suite = plural(report.suite.units, _unit(report))
@@ -141,7 +141,7 @@ def _pairing(report: Report, terms: Terms) -> Iterator[str]:
         )
 
 
-def _lost_work(report: Report, terms: Terms) -> Iterator[str]:
+def _lost_work(report: Report, context: AnalysisContext) -> Iterator[str]:
     def by_arm(share: Callable[[ArmReport], Share], above: float = 0) -> list[str]:
         shares = {name: share(arm) for name, arm in report.arms.items()}
         return [f"{each} for {name}" for name, each in shares.items() if (each.rate or 0) > above]
@@ -157,7 +157,7 @@ def _lost_work(report: Report, terms: Terms) -> Iterator[str]:
         yield f"Replies were cut off at the token limit: {listed(cut_off)}."
     if empty := by_arm(lambda arm: arm.empty_turns):
         yield f"Replies were empty, and were scored as they are: {listed(empty)}."
-    truncated, overflowed = terms.lineup.results.scores.select(
+    truncated, overflowed = context.compared.results.scores.select(
         pl.sum("truncated"), pl.col("error").eq("context_overflow").sum()
     ).row(0)
     if truncated:

@@ -6,10 +6,10 @@ import numpy as np
 
 from harness.analysis.pairs import Paired
 from harness.analysis.result import LOSSES, TurnDelta, Verdict
-from harness.analysis.verdicts import FEWEST_UNITS, Terms
+from harness.analysis.verdicts import FEWEST_UNITS, AnalysisContext
 from harness.stats.distributions import ALPHA
 from harness.stats.estimates import mean_of
-from harness.stats.looks import MaxT
+from harness.stats.multiple_testing import MaxT
 from harness.stats.sequential import widened
 
 
@@ -44,13 +44,13 @@ def _head_starts(turns: Mapping[int, Paired]) -> Iterator[tuple[int, float]]:
         counts[here] += 1
 
 
-def turn_deltas(terms: Terms, baseline: str, paired: Paired) -> list[TurnDelta]:
+def turn_deltas(context: AnalysisContext, baseline: str, paired: Paired) -> list[TurnDelta]:
     turns = paired.by_turn()
-    p_values = scan_turns(turns, len(terms.lineup.pairs))
+    p_values = scan_turns(turns, len(context.compared.pairs))
     deltas = []
     for turn, each in turns.items():
-        floor = terms.noise_floor(baseline, each, turn)
-        tested = terms.tested(each, p_values.get(turn), floor)
+        floor = context.noise_floor(baseline, each, turn)
+        tested = context.tested(each, p_values.get(turn), floor)
         deltas.append(TurnDelta(**tested, turn=turn, pairs=len(each), noise_floor=floor))
     return deltas
 

@@ -7,9 +7,9 @@ import numpy as np
 from harness.analysis.grid import Grid
 from harness.analysis.pairs import Paired
 from harness.analysis.result import SliceDelta
-from harness.analysis.verdicts import FEWEST_UNITS, Terms
+from harness.analysis.verdicts import FEWEST_UNITS, AnalysisContext
 from harness.stats.distributions import Flags
-from harness.stats.looks import holm
+from harness.stats.multiple_testing import holm
 
 _MOST_LEADS = 50
 
@@ -19,10 +19,10 @@ def named_slices(slices: Iterable[tuple[str, str]], name: str) -> list[tuple[str
     return sorted((tag, value) for tag, value in slices if name in (tag, f"{tag}={value}"))
 
 
-def declared_slices(terms: Terms) -> dict[str, Flags]:
-    names = terms.gate.slices if terms.gate else ()
-    keys = [key for name in names for key in named_slices(terms.grid.slices, name)]
-    return _flags(terms.grid, keys)
+def declared_slices(context: AnalysisContext) -> dict[str, Flags]:
+    names = context.gate.slices if context.gate else ()
+    keys = [key for name in names for key in named_slices(context.grid.slices, name)]
+    return _flags(context.grid, keys)
 
 
 def lead_slices(grid: Grid) -> dict[str, Flags]:
@@ -38,7 +38,7 @@ def _flags(grid: Grid, keys: Iterable[tuple[str, str]]) -> dict[str, Flags]:
 
 
 def slice_deltas(
-    terms: Terms,
+    context: AnalysisContext,
     baseline: str,
     paired: Paired,
     declared: Mapping[str, Flags],
@@ -49,14 +49,14 @@ def slice_deltas(
     looks = {
         name: each.p_value() for name, each in slices.items() if each.estimate.n >= FEWEST_UNITS
     }
-    families = len(terms.lineup.pairs)
+    families = len(context.compared.pairs)
     adjusted = dict(zip(looks, holm([p * families for p in looks.values()]), strict=True))
     deltas = []
     for name, each in slices.items():
-        tested = terms.tested(each, adjusted.get(name), terms.noise_floor(baseline, each))
+        tested = context.tested(each, adjusted.get(name), context.noise_floor(baseline, each))
         underpowered = name not in looks or (
             tested["verdict"] == "cannot_tell"
-            and not each.is_above(-terms.effect_that_matters(paired.metric))
+            and not each.is_above(-context.effect_that_matters(paired.metric))
         )
         baseline_mean, candidate_mean = each.means
         deltas.append(

@@ -5,11 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from harness.analysis.noise import may_give_floors
-from harness.analysis.result import REPORT_FORMAT, Report
-from harness.core import jsonio
+from harness.analysis.result import Report
 from harness.core.errors import HarnessError, MeasurementError
 from harness.core.manifest import Manifest
-from harness.store.files import file_hash, refuse_a_newer_format
+from harness.store.files import file_hash, read_versioned
 from harness.store.results import Results
 from harness.store.sealed import read_manifest, sealed_runs, verify
 
@@ -23,9 +22,8 @@ def read_report(folder: Path, manifest: Manifest) -> Report:
         raise MeasurementError(f"{folder} has no sealed {REPORT}")
     if file_hash(path) != manifest.files[REPORT]:
         raise MeasurementError(f"{path} was altered after the run was sealed")
-    content = jsonio.loads(path.read_bytes())
-    refuse_a_newer_format(path, content, REPORT_FORMAT)
-    return Report.model_validate(content | {"run": folder})
+    report = read_versioned(path, Report, "restore the run from a copy", error=MeasurementError)
+    return report.model_copy(update={"run": folder})
 
 
 def find_reruns(store: Path, results: Results) -> tuple[Results | None, list[str]]:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import polars as pl
 
-from harness.analysis.lineup import Lineup
+from harness.analysis.compared_arms import ComparedArms
 from harness.analysis.result import ArmReport
 from harness.analysis.slices import named_slices
 from harness.core.config.policy import AnalysisSpec, GateSpec
@@ -13,16 +13,16 @@ from harness.store.results import SESSION_KEY, Results
 
 
 def invalid_reasons(
-    lineup: Lineup, arms: Mapping[str, ArmReport], policy: AnalysisSpec
+    compared: ComparedArms, arms: Mapping[str, ArmReport], policy: AnalysisSpec
 ) -> list[str]:
     reasons = [
         f"Run {run.manifest.id} was sealed with its exclusions accepted."
-        for run in lineup.runs
+        for run in compared.runs
         if run.manifest.accepted_exclusions
     ]
     shortfalls = []
     for name, arm in arms.items():
-        run, account = lineup.runs[lineup.origins[name].run], arm.accounting
+        run, account = compared.runs[compared.origins[name].run], arm.accounting
         attempted = account.planned - account.skipped
         expected = run.cases.height * run.manifest.repeats
         if run.manifest.kind in ("run", "noise") and account.planned < expected:
@@ -35,7 +35,7 @@ def invalid_reasons(
             )
         elif not account.scored + account.failed:
             shortfalls.append(f"{name} has no session to measure.")
-    return shortfalls + reasons + list(_broken_metrics(lineup.results))
+    return shortfalls + reasons + list(_broken_metrics(compared.results))
 
 
 def _broken_metrics(results: Results) -> Iterator[str]:

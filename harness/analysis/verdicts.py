@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from harness.analysis.compared_arms import ComparedArms
 from harness.analysis.grid import Grid
-from harness.analysis.lineup import Lineup
 from harness.analysis.noise import Reruns
 from harness.analysis.pairs import Paired, pair
 from harness.analysis.result import Verdict
@@ -18,10 +18,10 @@ FEWEST_UNITS = 5
 
 
 @dataclass(frozen=True)
-class Terms:
+class AnalysisContext:
     """What all the comparisons of one report have in common."""
 
-    lineup: Lineup
+    compared: ComparedArms
     grid: Grid
     policy: AnalysisSpec
     gate: GateSpec | None
@@ -29,14 +29,14 @@ class Terms:
     valid: bool
 
     def pair(self, baseline: str, candidate: str, metric: str) -> Paired:
-        return self.compared(pair(self.grid, baseline, candidate, metric))
+        return self.turns_to_compare(pair(self.grid, baseline, candidate, metric))
 
-    def compared(self, every_turn: Paired) -> Paired:
+    def turns_to_compare(self, every_turn: Paired) -> Paired:
         """The turns that the policy compares arms on."""
         return every_turn.final_turns() if self.policy.turns == "final" else every_turn
 
     def noise_floor(self, baseline: str, paired: Paired, turn: int | None = None) -> float | None:
-        arms = self.lineup.results.manifest.arms
+        arms = self.compared.results.manifest.arms
         if self.reruns is None or self.reruns.arm_hash != arms[baseline].hash:
             return None
         return self.reruns.floor(paired.metric.name, paired.rows, turn)

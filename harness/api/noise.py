@@ -7,9 +7,9 @@ from harness.core.config.policy import AnalysisSpec
 from harness.core.config.root import Config
 from harness.core.errors import InputError
 from harness.core.hashing import derive_seed
-from harness.logs.config import load_config
-from harness.logs.documents import validate
-from harness.logs.files import StrPath
+from harness.files.config import load_config
+from harness.files.documents import validate
+from harness.files.opening import StrPath
 from harness.runner.run import conduct
 from harness.runner.sealing import new_run_id
 

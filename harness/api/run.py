@@ -4,9 +4,9 @@ from pathlib import Path
 
 from harness.analysis.result import Report
 from harness.core.config.root import Config
-from harness.logs.config import load_config
-from harness.logs.files import StrPath
-from harness.runner.estimate import Estimate, estimate
+from harness.files.config import load_config
+from harness.files.opening import StrPath
+from harness.runner.estimate import RunEstimate, estimate
 from harness.runner.plan import Plan, make_plan
 from harness.runner.run import conduct
 from harness.runner.stopping import stopping_early
@@ -43,7 +43,7 @@ def dry_run(
     depth: int | None = None,
     stop_early: bool | str = False,
     record: bool = False,
-) -> Estimate:
+) -> RunEstimate:
     """Check the config, the suite and the models, and count the calls that a run would make."""
     loaded = load_config(config, limit=limit, depth=depth)
     return estimate(_plan(loaded, record, stop_early))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from harness.core.errors import InputError
 from harness.core.frozen import Frozen
-from harness.logs.files import StrPath
+from harness.files.opening import StrPath
 
 _STARTER = Path(__file__).parents[1] / "starter"
 

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from harness.cli import compare, curate, engagement, judge, online, run, sweep
+from harness.core.display import say
 from harness.core.errors import ExitCode, HarnessError
 
 app = typer.Typer(
@@ -46,11 +47,11 @@ def main() -> None:
     try:
         app()
     except HarnessError as error:
-        print(f"error: {error}", file=sys.stderr)
+        say(f"error: {error}")
         sys.exit(error.exit_code)
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        print(f"error: {place}{error.strerror or error}", file=sys.stderr)
+        say(f"error: {place}{error.strerror or error}")
         sys.exit(ExitCode.BAD_INPUT if error.filename else ExitCode.NO_MEASUREMENT)
     except Exception:  # a fault of the harness's own; Python's 1 would read as a failed gate
         traceback.print_exc()

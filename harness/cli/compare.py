@@ -90,7 +90,7 @@ def trend(
     as_json: Json = False,
 ) -> None:
     """Chart a store's runs over time. The line breaks wherever the instrument changed."""
-    from harness.report.trend import render_trend
+    from harness.trends.rendering import render_trend
 
     result = harness.trend(store, out=out)
     show(result, lambda: render_trend(result), as_json)

@@ -53,7 +53,7 @@ def curate(
     as_json: Json = False,
 ) -> None:
     """Pick the turns in logs at which assistants differ most, and write them as a suite."""
-    from harness.report.curation import curation_summary
+    from harness.curate.rendering import curation_summary
 
     curation = harness.curate_suite(
         logs,
@@ -81,7 +81,7 @@ def fidelity(
     as_json: Json = False,
 ) -> None:
     """Compare the simulated user's next turns with those of the real users in logs."""
-    from harness.report.curation import fidelity_summary
+    from harness.curate.rendering import fidelity_summary
 
     result = harness.simulator_fidelity(
         logs,

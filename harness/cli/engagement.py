@@ -43,7 +43,7 @@ def label(
     as_json: Json = False,
 ) -> None:
     """Derive labels from what users did next."""
-    from harness.report.card import labelling_text
+    from harness.training.rendering import labelling_text
 
     result = harness.label_engagement(
         logs, out, kind=kind, hours=hours, exported_at=exported_at, columns=column_mapping(column)
@@ -74,7 +74,7 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train a classifier, and write its card from held-out users."""
-    from harness.report.card import training_text
+    from harness.training.rendering import training_text
 
     with _progress() as on_progress:
         result = harness.train_engagement(
@@ -122,7 +122,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Write a classifier's card, from users it was not trained on."""
-    from harness.report.card import card_text
+    from harness.training.rendering import card_text
 
     with _progress() as on_progress:
         card = harness.evaluate_engagement(

@@ -40,7 +40,7 @@ def rescore(
     as_json: Json = False,
 ) -> None:
     """Score stored sessions with a new rubric, judge, check or classifier. No arm is called."""
-    from harness.report.trust import render_rescored
+    from harness.rescoring.rendering import render_rescored
     from harness.store.sealed import is_sealed
 
     options: dict[str, Any] = {"sample": sample, "baseline": baseline, "ray": ray}
@@ -65,7 +65,7 @@ def sample(
     as_json: Json = False,
 ) -> None:
     """Write a blind, random sheet of turns for people to label."""
-    from harness.report.trust import render_sheet
+    from harness.agreement.rendering import render_sheet
 
     sheet = harness.judge_sample(
         run, out, cases=cases, turns=turns, seed=seed, baseline=baseline, rubric=rubric
@@ -89,7 +89,7 @@ def agreement(
     as_json: Json = False,
 ) -> None:
     """Measure the judge against people's labels, and keep the result for later reports."""
-    from harness.report.trust import render_agreement
+    from harness.agreement.rendering import render_agreement
 
     result = harness.judge_agreement(
         run, sheets or (), field=field, metric=metric, baseline=baseline, store=store
@@ -108,7 +108,7 @@ def bridge(
     as_json: Json = False,
 ) -> None:
     """Publish the offset between two instruments, from sessions that both have scored."""
-    from harness.report.trust import render_bridge
+    from harness.agreement.rendering import render_bridge
 
     names = (each.partition("=") for each in metric or ())
     renamed = {was.strip(): (now or was).strip() for was, _, now in names}

@@ -49,7 +49,7 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write a run's contrasts with their features."""
-    from harness.report.online import render_export
+    from harness.online.rendering import render_export
 
     result = harness.online_export(
         run, out, experiment=experiment, control=control, all_pairs=all_pairs
@@ -74,7 +74,7 @@ def fit(
     as_json: Json = False,
 ) -> None:
     """Select features on past experiments, fit a map and freeze it."""
-    from harness.report.online import render_map
+    from harness.online.rendering import render_map
 
     result = harness.online_fit(
         table,
@@ -137,7 +137,7 @@ def audit(
     as_json: Json = False,
 ) -> None:
     """Measure how well offline calls agree with online results."""
-    from harness.report.online_audit import render_audit
+    from harness.online.audit_rendering import render_audit
 
     result = harness.online_audit(
         table, map_path, offline=offline or (), features=features or (), store=store, page=page

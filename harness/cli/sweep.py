@@ -50,7 +50,7 @@ def sweep(
         estimate = harness.dry_sweep(sources, out, **asked)
         show(estimate, lambda: "\n".join(estimate.describe()), as_json)
         return
-    from harness.report.sweep import render_sweep
+    from harness.sweeps.rendering import render_sweep
 
     result = harness.sweep(sources, out, ray=ray, **asked)
     show(result, lambda: render_sweep(result), as_json)

@@ -1,1 +1,1 @@
-"""Frozen types, hashing and errors. No I/O."""
+"""Frozen types, hashing, errors and the display of progress."""

@@ -16,3 +16,9 @@ class Frozen(BaseModel):
         hide_input_in_errors=True,  # the input may be a key typed in the wrong place
         defer_build=True,  # a command pays only for the types it uses
     )
+
+
+class Versioned(Frozen):
+    """A stored JSON document. The default of its `format_version` is the one that is written."""
+
+    format_version: int = 1

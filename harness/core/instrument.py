@@ -1,6 +1,6 @@
 """The instrument is all that measures. Numbers compare only under one instrument."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import JsonValue
 
@@ -33,18 +33,31 @@ class Part(Frozen):
         return f"{self.name} ({self.hash[:8]})"
 
 
+Purpose = Literal["size", "playing", "scoring"]
+
+
 class Instrument(Frozen):
-    suite: Part
-    depth: int
-    user: Part | None = None
-    judge: Part | None = None
-    rubric: Part | None = None
-    checks: Part | None = None
-    classifier: Part | None = None
-    tools: Part | None = None
-    tool_cassette: Part | None = None
-    goals: Part | None = None
+    """The one list of the instrument's parts, each marked with its `Purpose`.
+
+    Runs that differ in a part for `size` can be cut to what they share. A part for `scoring` can
+    be replaced on stored sessions. Any other difference means playing the sessions again.
+    """
+
+    suite: Annotated[Part, "size"]
+    depth: Annotated[int, "size"]
+    user: Annotated[Part | None, "playing"] = None
+    judge: Annotated[Part | None, "scoring"] = None
+    rubric: Annotated[Part | None, "scoring"] = None
+    checks: Annotated[Part | None, "scoring"] = None
+    classifier: Annotated[Part | None, "scoring"] = None
+    tools: Annotated[Part | None, "playing"] = None
+    tool_cassette: Annotated[Part | None, "playing"] = None
+    goals: Annotated[Part | None, "playing"] = None
     """What decided completion, where a rescore has since changed the judge or the checks."""
+
+    @property
+    def parts(self) -> dict[str, Part]:
+        return {name: part for name, part in self if isinstance(part, Part)}
 
     @property
     def hashes(self) -> dict[str, str | int]:
@@ -58,7 +71,12 @@ class Instrument(Frozen):
     def hash(self) -> str:
         return content_hash(self.hashes)
 
-    def differences(self, other: "Instrument") -> list[str]:
-        """The names of the parts that are not the same."""
+    def differences(self, other: "Instrument", *purposes: Purpose) -> list[str]:
+        """List the parts that are not the same: all of them, or those with these purposes."""
         mine, theirs = self.hashes, other.hashes
-        return [name for name, _ in self if mine.get(name) != theirs.get(name)]
+        return [
+            name
+            for name, field in Instrument.model_fields.items()
+            if mine.get(name) != theirs.get(name)
+            and (not purposes or field.metadata[0] in purposes)
+        ]

@@ -1,14 +1,17 @@
 """What a run says about itself in `manifest.json`."""
 
 from datetime import datetime
+from pathlib import Path
 from typing import Literal
 
 from pydantic import JsonValue
 
-from harness.core.frozen import Frozen
+from harness.core.config.policy import AnalysisSpec
+from harness.core.frozen import Frozen, Versioned
 from harness.core.instrument import Instrument, Metric
+from harness.core.rubric import Rubric
 
-RUN_FORMAT = 1
+RUN_FORMAT = 2
 RunKind = Literal["run", "noise", "sweep", "import", "rescore"]
 
 
@@ -30,7 +33,15 @@ class ArmInfo(Frozen):
     stop: Stop | None = None
 
 
-class Manifest(Frozen):
+class Origin(Frozen):
+    """The run that played a set of sessions, however often they were scored since."""
+
+    id: str
+    kind: RunKind
+    at: datetime
+
+
+class Manifest(Versioned):
     format_version: int = RUN_FORMAT
     id: str
     kind: RunKind = "run"
@@ -50,8 +61,26 @@ class Manifest(Frozen):
     accepted_exclusions: bool = False
     parent: str | None = None
     """The id of the run whose sessions were scored again."""
+    rescored_from: Origin | None = None
+    sample: int | None = None
+    """How many cases a rescore drew, if it did not take them all."""
+    mixed_depths: bool = False
+    """Whether cases were played to different depths, as in a sweep."""
+    store: Path | None = None
+    """The store that the run belongs to, relative to the run's folder, so that both can move."""
+    rubric: Rubric | None = None
+    """None without a judge, and in format 1."""
     commit: str | None = None
     versions: dict[str, str] = {}
     hardware: dict[str, JsonValue] = {}
     files: dict[str, str] = {}
     """SHA-256 of each file of the sealed run."""
+
+    @property
+    def origin(self) -> Origin:
+        return self.rescored_from or Origin(id=self.id, kind=self.kind, at=self.created_at)
+
+    @property
+    def analysis(self) -> AnalysisSpec:
+        """The policy that the run was analysed under."""
+        return AnalysisSpec.model_validate(self.config.get("analysis") or {})

@@ -8,8 +8,8 @@ from harness.core.messages import Message, message, spoken
 from harness.models.calls import Calls
 from harness.models.chat import Request
 from harness.scoring.judge import ATTEMPTS, Judge
+from harness.scoring.judge_parsing import InvalidVerdictError, json_object
 from harness.scoring.transcript import HOW_TO_READ, transcript
-from harness.scoring.verdicts import InvalidVerdictError, json_object
 from harness.store.journal import CallKey
 
 INSTRUCTIONS = f"""\

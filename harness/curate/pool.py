@@ -15,7 +15,8 @@ from harness.core.hashing import content_hash, derive_seed
 from harness.core.messages import Message
 from harness.curate import similarity
 from harness.curate.masking import Masker, for_models, is_personal_id
-from harness.curate.traits import SliceFields, Traits, traits_of
+from harness.curate.traits import Traits, traits_of
+from harness.logs.fields import SliceFields
 from harness.store.spool import Spool
 
 _SHORT = 3
@@ -30,7 +31,7 @@ class Candidate(NamedTuple):
 
 
 @dataclass(slots=True)
-class Entry:
+class PoolEntry:
     id: str
     content: str
     """A hash of what was said."""
@@ -62,13 +63,13 @@ class Pool:
     def hash(self) -> str:
         return content_hash([(each.id, each.record) for each in self.entries])
 
-    def candidate(self, entry: Entry) -> Candidate:
+    def candidate(self, entry: PoolEntry) -> Candidate:
         messages, fields = self._spool[entry.offset]
         messages, tags = for_models(messages, self._spec.mask), self._fields.tags(fields)
         tags |= {"language": entry.traits.language, "length": entry.traits.length}
         return Candidate(entry.id, messages, Masker().data(tags) if self._spec.mask else tags)
 
-    def _entry(self, conversation: Conversation) -> Entry | None:
+    def _entry(self, conversation: Conversation) -> PoolEntry | None:
         messages = conversation.messages
         said = [similarity.normalised(m["content"]) for m in messages if m["role"] == "user"]
         ends = cutoffs(messages)
@@ -79,7 +80,7 @@ class Pool:
         if turns < 2:
             return None
         content = content_hash([m["content"] for m in messages if m["role"] != "system"])
-        return Entry(
+        return PoolEntry(
             id=conversation.id,
             content=content,
             record=content_hash((messages, fields, conversation.user_id)),
@@ -92,7 +93,7 @@ class Pool:
             offset=self._spool.add((messages, fields)),
         )
 
-    def _cleaned(self, entries: list[Entry]) -> list[Entry]:
+    def _cleaned(self, entries: list[PoolEntry]) -> list[PoolEntry]:
         # Of conversations that are alike the first stays, and so the longest.
         entries.sort(key=lambda each: (-each.turns, each.content, each.id, each.record))
         repeated = similarity.duplicates([each.histories for each in entries])
@@ -107,14 +108,16 @@ class Pool:
         self.removed["not_drawn"] = len(drawn[self._spec.pool :])
         return drawn[: self._spec.pool]
 
-    def _remove(self, step: str, entries: list[Entry], dropped: Iterable[bool]) -> list[Entry]:
+    def _remove(
+        self, step: str, entries: list[PoolEntry], dropped: Iterable[bool]
+    ) -> list[PoolEntry]:
         kept = [each for each, drop in zip(entries, dropped, strict=True) if not drop]
         self.removed[step] = len(entries) - len(kept)
         return kept
 
-    def _in_order_of_draw(self, entries: list[Entry]) -> list[Entry]:
+    def _in_order_of_draw(self, entries: list[PoolEntry]) -> list[PoolEntry]:
         """Spaces each stratum evenly through the order, so that any prefix keeps the spread."""
-        strata: dict[Traits, list[Entry]] = defaultdict(list)
+        strata: dict[Traits, list[PoolEntry]] = defaultdict(list)
         for each in entries:
             strata[each.traits].append(each)
         placed = []
@@ -131,7 +134,7 @@ def cutoffs(messages: Sequence[Message]) -> list[int]:
     return [end for end in user_turns(messages) if messages[end - 1]["content"].strip()]
 
 
-def _make_ids_unique(entries: list[Entry], mask: bool) -> None:
+def _make_ids_unique(entries: list[PoolEntry], mask: bool) -> None:
     uses = Counter(each.id for each in entries)
     for each in entries:
         if mask and is_personal_id(each.id, each.user):

@@ -35,7 +35,7 @@ class Choice(Frozen):
     brief: Brief | None
 
 
-class Share(Frozen):
+class TraitShare(Frozen):
     value: str
     logged: int
     pool: int
@@ -56,7 +56,7 @@ class Curation(Frozen):
     """By step, in order. With `cases` they add up to `read`."""
     problems: list[str]
     """The records that could not be read or rated, each with its place or id and its cause."""
-    spread: dict[str, list[Share]]
+    spread: dict[str, list[TraitShare]]
     judge: str
     settings: CurateSpec
     seed: int

@@ -8,9 +8,9 @@ from harness.core.case import Brief, Case
 from harness.core.config.curate import CurateSpec
 from harness.core.messages import Message
 from harness.curate.masking import masked
-from harness.curate.pool import Entry, Pool, cutoffs
+from harness.curate.pool import Pool, PoolEntry, cutoffs
 from harness.curate.ranking import densest, density, rank_score
-from harness.curate.result import Choice, Share, TurnRating
+from harness.curate.result import Choice, TraitShare, TurnRating
 from harness.curate.traits import LENGTHS, LONGEST, Traits
 
 _MOST_SHARES = 15
@@ -18,8 +18,8 @@ _SHOWN = 300
 
 
 @dataclass(slots=True)
-class Pick:
-    entry: Entry
+class SelectedConversation:
+    entry: PoolEntry
     ratings: list[TurnRating]
     brief: Brief | None = None
 
@@ -31,11 +31,11 @@ class Pick:
         return messages[: cutoffs(messages)[self.cutoff_turn(spec)]]
 
 
-def ranked(picks: Sequence[Pick], spec: CurateSpec) -> list[Pick]:
+def ranked(picks: Sequence[SelectedConversation], spec: CurateSpec) -> list[SelectedConversation]:
     return sorted(picks, key=lambda pick: (-rank_score(pick.ratings, spec), pick.entry.id))
 
 
-def cases_of(picks: Sequence[Pick], pool: Pool, spec: CurateSpec) -> Iterator[Case]:
+def cases_of(picks: Sequence[SelectedConversation], pool: Pool, spec: CurateSpec) -> Iterator[Case]:
     """One user's cases are grouped under the id of the first, which gives no user id away."""
     firsts: dict[str, str] = {}
     for pick in picks:
@@ -50,7 +50,7 @@ def cases_of(picks: Sequence[Pick], pool: Pool, spec: CurateSpec) -> Iterator[Ca
         )
 
 
-def choice_of(pick: Pick, case: Case, spec: CurateSpec) -> Choice:
+def choice_of(pick: SelectedConversation, case: Case, spec: CurateSpec) -> Choice:
     return Choice(
         case_id=case.id,
         cutoff_turn=pick.cutoff_turn(spec),
@@ -63,7 +63,9 @@ def choice_of(pick: Pick, case: Case, spec: CurateSpec) -> Choice:
     )
 
 
-def spread_of(pool: Pool, picks: Sequence[Pick], mask: bool) -> dict[str, list[Share]]:
+def spread_of(
+    pool: Pool, picks: Sequence[SelectedConversation], mask: bool
+) -> dict[str, list[TraitShare]]:
     stages = [
         pool.logged,
         Counter(each.traits for each in pool.entries),
@@ -72,7 +74,7 @@ def spread_of(pool: Pool, picks: Sequence[Pick], mask: bool) -> dict[str, list[S
     return {trait: _shares(trait, stages, mask) for trait in Traits._fields}
 
 
-def _shares(trait: str, stages: list[Counter[Traits]], mask: bool) -> list[Share]:
+def _shares(trait: str, stages: list[Counter[Traits]], mask: bool) -> list[TraitShare]:
     counts: list[Counter[str]] = [Counter() for _ in stages]
     for stage, count in zip(stages, counts, strict=True):
         for traits, n in stage.items():
@@ -89,5 +91,5 @@ def _shares(trait: str, stages: list[Counter[Traits]], mask: bool) -> list[Share
     shares = []
     for name, members in groups:
         logged, pool, suite = (sum(count[value] for value in members) for count in counts)
-        shares.append(Share(value=name, logged=logged, pool=pool, suite=suite))
+        shares.append(TraitShare(value=name, logged=logged, pool=pool, suite=suite))
     return shares

@@ -1,1 +1,1 @@
-"""Reading the files that users bring."""
+"""Reading logged conversations and suites, with a file for each format."""

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 from harness.core.errors import InputError
+from harness.files.tables import Row
+from harness.files.values import key
 from harness.logs.messages import ROLE_KEYS, TEXT_KEYS
-from harness.logs.tables import Row
-from harness.logs.values import key
 
 _CONVERSATION_IDS = "conversation_id session_id chat_id thread_id dialogue_id dialog_id conv_id"
 

@@ -6,13 +6,13 @@ from itertools import islice
 
 from harness.core.conversation import Conversation
 from harness.core.errors import InputError
+from harness.files.jsonfiles import OnUnreadable, refuse
+from harness.files.opening import StrPath
+from harness.files.tables import Row
 from harness.logs.columns import Columns
-from harness.logs.files import StrPath
 from harness.logs.flat import FlatRows, is_flat
-from harness.logs.jsonfiles import OnUnreadable, refuse
 from harness.logs.shapes import from_record, holds_messages
 from harness.logs.sources import rows_in
-from harness.logs.tables import Row
 
 
 def read_conversations(

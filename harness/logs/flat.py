@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from harness.core.conversation import Conversation
 from harness.core.errors import InputError
+from harness.files.jsonfiles import OnUnreadable
+from harness.files.tables import Row, Table
+from harness.files.values import is_empty, key
 from harness.logs.columns import Columns
-from harness.logs.jsonfiles import OnUnreadable
-from harness.logs.messages import Transcript, is_bare_message
+from harness.logs.messages import ParsedMessages, is_bare_message
 from harness.logs.shapes import assemble, time_of, trial_of
-from harness.logs.tables import Row, Table
-from harness.logs.values import is_empty, key
 from harness.store.spool import Spool
 
 _OWN_FIELDS = ("id", "user_id", "arm", "task", "trial", "completed", "end_time")
@@ -82,7 +82,7 @@ class FlatRows:
         return Row(*self._spool[entry.offset], entry.table)
 
     def _conversation(self, rows: list[Row]) -> Conversation:
-        transcript, times = Transcript(), []
+        transcript, times = ParsedMessages(), []
         own: dict[str, Any] = {}
         rows = self._in_order(rows)
         for row in rows:
@@ -133,7 +133,7 @@ def _position(row: Row, column: str) -> float | None:
 
 
 def _add_row(
-    transcript: Transcript,
+    transcript: ParsedMessages,
     row: Row,
     columns: dict[str, str],
     pair: tuple[str, str],

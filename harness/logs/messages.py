@@ -4,9 +4,9 @@ from typing import Any
 
 from harness.core import jsonio
 from harness.core.messages import Message, Role, ToolCall
-from harness.logs.jsonfiles import check_depth
-from harness.logs.tables import keyed
-from harness.logs.values import is_empty, key
+from harness.files.jsonfiles import check_depth
+from harness.files.tables import keyed
+from harness.files.values import is_empty, key
 
 Fields = dict[str, Any]
 
@@ -35,7 +35,7 @@ def is_bare_message(value: Any) -> bool:
     return is_message(value) and all(key(name) in _OWN_KEYS for name in value)
 
 
-class Transcript:
+class ParsedMessages:
     """Takes logged messages in turn, and raises a `ValueError` at one that cannot be read."""
 
     def __init__(self) -> None:

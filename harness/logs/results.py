@@ -7,8 +7,8 @@ from typing import Any
 
 from harness.core import jsonio
 from harness.core.errors import InputError
-from harness.logs.files import MAX_RECORD
-from harness.logs.jsonfiles import OnUnreadable
+from harness.files.jsonfiles import OnUnreadable
+from harness.files.opening import MAX_RECORD
 from harness.logs.messages import is_bare_message, is_message
 
 Record = dict[str, Any]

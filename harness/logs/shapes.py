@@ -10,11 +10,11 @@ from harness.core import jsonio
 from harness.core.conversation import Conversation
 from harness.core.errors import InputError
 from harness.core.hashing import content_hash
-from harness.logs import values
+from harness.files import values
+from harness.files.jsonfiles import check_depth
+from harness.files.tables import Row
 from harness.logs.columns import USUAL_NAMES
-from harness.logs.jsonfiles import check_depth
-from harness.logs.messages import Transcript
-from harness.logs.tables import Row
+from harness.logs.messages import ParsedMessages
 
 MAX_MESSAGES = 100_000
 
@@ -32,7 +32,7 @@ def holds_messages(row: Row, columns: dict[str, str]) -> bool:
 
 
 def from_record(row: Row, columns: dict[str, str]) -> Conversation:
-    transcript = Transcript()
+    transcript = ParsedMessages()
     try:
         logged = _listed(row.cells[columns["messages"]])
         system = row.cells.get(columns.get("system", ""))
@@ -47,7 +47,7 @@ def from_record(row: Row, columns: dict[str, str]) -> Conversation:
 
 
 def assemble(
-    row: Row, columns: dict[str, str], transcript: Transcript, times: Iterable[datetime | None]
+    row: Row, columns: dict[str, str], transcript: ParsedMessages, times: Iterable[datetime | None]
 ) -> Conversation:
     """The conversation whose own fields are in `row`."""
     if not 0 < len(transcript.messages) <= MAX_MESSAGES:
@@ -116,7 +116,7 @@ def _python_literal(cell: str) -> Any:
         raise ValueError("the cell is not valid JSON") from None
 
 
-def _message_times(row: Row, transcript: Transcript) -> list[datetime | None]:
+def _message_times(row: Row, transcript: ParsedMessages) -> list[datetime | None]:
     return [
         time_of(Row(row.place, fields), name)
         for fields in transcript.fields.values()

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from harness.core.errors import InputError
-from harness.logs.files import format_of, visible_files
-from harness.logs.jsonfiles import OnUnreadable
+from harness.files.jsonfiles import OnUnreadable
+from harness.files.opening import format_of, visible_files
+from harness.files.tables import DELIMITED, JSON_LINES, PARQUET, Row, Table, keyed
 from harness.logs.results import Placed, inspect_archive, unpack
-from harness.logs.tables import DELIMITED, JSON_LINES, PARQUET, Row, Table, keyed
 
 _FORMATS = (*JSON_LINES, ".json", *DELIMITED, *PARQUET, ".eval")
 _HUB_ID = re.compile(r"(?P<name>\w[\w.-]*/[\w.-]+)(?:@(?P<subset>[\w.-]+))?(?::(?P<split>\w+))?")

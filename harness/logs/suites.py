@@ -8,12 +8,12 @@ import yaml
 
 from harness.core.case import Case
 from harness.core.errors import InputError
-from harness.logs.documents import validate
-from harness.logs.files import format_of, visible_files
-from harness.logs.jsonfiles import check_depth, json_lines, json_values
-from harness.logs.messages import Transcript
-from harness.logs.tables import JSON_LINES
-from harness.logs.yamlfiles import yaml_documents
+from harness.files.documents import validate
+from harness.files.jsonfiles import check_depth, json_lines, json_values
+from harness.files.opening import format_of, visible_files
+from harness.files.tables import JSON_LINES
+from harness.files.yamlfiles import yaml_documents
+from harness.logs.messages import ParsedMessages
 
 CURATION_REPORT = "curation.json"
 """How the name ends of the report that lies beside a curated suite."""
@@ -60,7 +60,7 @@ def _with_plain_messages(case: Any, place: str) -> Any:
         check_depth([value for name, value in case.items() if name != "messages"])
         if case.get("messages") is None:
             return case
-        transcript = Transcript()
+        transcript = ParsedMessages()
         transcript.extend(case["messages"])
         last = transcript.messages[-1:]
         if last and last[0]["role"] == "user" and not last[0]["content"].strip():

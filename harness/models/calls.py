@@ -3,11 +3,11 @@
 from harness.core.hashing import derive_seed
 from harness.core.session import Usage
 from harness.models.chat import ChatModel, Reply, Request
-from harness.store.journal import CallKey, Page
+from harness.store.journal import CallKey, SessionJournal
 
 
 class Calls:
-    def __init__(self, page: Page, run_seed: int) -> None:
+    def __init__(self, page: SessionJournal, run_seed: int) -> None:
         self.page = page
         self.usage: list[Usage] = []
         self._run_seed = run_seed

@@ -6,23 +6,23 @@ import numpy as np
 
 from harness.core.errors import InputError
 from harness.core.frozen import Interval
-from harness.logs.history import History
-from harness.online.result import Agreement, MarginStep, Ranking, Rival
-from harness.stats import decisions
-from harness.stats.decisions import Estimates, Tally
+from harness.online import decisions
+from harness.online.decisions import Estimates, Tally
+from harness.online.history import History
+from harness.online.result import CallAgreement, MarginStep, Ranking, Rival
+from harness.online.tails import TailMatches, tail_matches
 from harness.stats.distributions import Floats, Ints
-from harness.stats.tails import TailMatches, tail_matches
 
 MOST_ARMS = 300
 
 
-def agreement(history: History, calls: Ints, online: Estimates | None = None) -> Agreement:
+def agreement(history: History, calls: Ints, online: Estimates | None = None) -> CallAgreement:
     online = online or history.online
     tally = Tally.of(calls, online.signs)
     terms = decisions.f1_terms(calls, online.signs, history.experiment)
     several = len(terms) > 1
     left_out = decisions.leave_one_out_f1(terms)
-    return Agreement(
+    return CallAgreement(
         **tally._asdict(),
         experiments=len(terms),
         precision=tally.precision,

@@ -8,10 +8,12 @@ import numpy as np
 import polars as pl
 
 from harness.core.errors import InputError
-from harness.logs.history import ENGAGEMENT, KEY, TIER, History, describe
 from harness.online.agreement import agreement, baselines, margin_steps, ranking, rival
+from harness.online.decisions import Estimates, h90
 from harness.online.diagnosis import checks, diagnose
 from harness.online.fit import usable_features
+from harness.online.history import ENGAGEMENT, KEY, TIER, History, describe
+from harness.online.ledger import LEDGER, read_entries
 from harness.online.map import OnlineMap
 from harness.online.precedence import precedence
 from harness.online.refits import backtest, mean_absolute_error, refits
@@ -26,8 +28,6 @@ from harness.online.result import (
     Rival,
     Stratum,
 )
-from harness.stats.decisions import Estimates, h90
-from harness.store.ledger import LEDGER, read_entries
 
 Part = TypeVar("Part")
 _HEADLINES: tuple[CohortName, ...] = ("after_freeze", "held_out", "fitted", "all")

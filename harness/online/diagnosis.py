@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from harness.logs.history import TIER, History
-from harness.online.result import Agreement, Check, Verdict
-from harness.stats.decisions import gain_over_chance
+from harness.online.decisions import gain_over_chance
+from harness.online.history import TIER, History
+from harness.online.result import CallAgreement, Check, Verdict
 from harness.stats.distributions import Ints
 
 GOOD_F1 = 0.6
@@ -19,7 +19,7 @@ class Diagnosis(NamedTuple):
     f1_by_chance: float
 
 
-def diagnose(history: History, calls: Ints, found: Agreement) -> Diagnosis:
+def diagnose(history: History, calls: Ints, found: CallAgreement) -> Diagnosis:
     outcomes = history.online.signs
     gain, bound = gain_over_chance(calls, outcomes, history.experiment)
     chance = max(found.f1_micro - gain, 0)
@@ -54,7 +54,7 @@ def _signal_within_tier(history: History, calls: Ints) -> bool:
     return bound is not None and bound > 0
 
 
-def checks(found: Agreement, strata: Mapping[str, Agreement], has_map: bool) -> list[Check]:
+def checks(found: CallAgreement, strata: Mapping[str, CallAgreement], has_map: bool) -> list[Check]:
     """In this order, because no later layer can repair an earlier one."""
     scorer = suite = ""
     across = strata.get("cross_tier")

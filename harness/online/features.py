@@ -6,8 +6,8 @@ from dataclasses import replace
 import polars as pl
 
 from harness.analysis.arms import describe_arms
+from harness.analysis.compared_arms import ComparedArms, refuse_a_staircase
 from harness.analysis.grid import Grid
-from harness.analysis.lineup import Lineup, refuse_a_staircase
 from harness.analysis.pairs import ArmPair, pair, stability_intervals
 from harness.analysis.validity import invalid_reasons
 from harness.core.config.policy import AnalysisSpec
@@ -15,7 +15,7 @@ from harness.core.errors import InputError, MeasurementError
 from harness.core.instrument import Metric
 from harness.core.manifest import ArmInfo, Manifest
 from harness.online.map import instrument_label
-from harness.online.result import Contrast
+from harness.online.result import ExportedContrast
 from harness.store.results import SESSION_KEY, Results
 
 _METRIC = "engagement"
@@ -33,7 +33,9 @@ def against(manifest: Manifest, control: str | None) -> list[ArmPair]:
     return [(control, arm) for arm in arms if arm != control]
 
 
-def contrasts(results: Results, pairs: Sequence[ArmPair], experiment: str) -> list[Contrast]:
+def contrasts(
+    results: Results, pairs: Sequence[ArmPair], experiment: str
+) -> list[ExportedContrast]:
     """Every delta is over the turns that both arms reached."""
     manifest = results.manifest
     _check_measured(results)
@@ -51,7 +53,7 @@ def contrasts(results: Results, pairs: Sequence[ArmPair], experiment: str) -> li
         before, after = (1000 * m / c if c else 0 for m, c in zip(marks, chars, strict=True))
         tokens = pair(grid, *arms, "tokens").estimate.mean if set(arms) <= counted else None
         found.append(
-            Contrast(
+            ExportedContrast(
                 experiment=experiment,
                 control=arms[0],
                 treatment=arms[1],
@@ -77,9 +79,9 @@ def _check_measured(results: Results) -> None:
             "the run has no engagement scores: add `engagement` to the config, and "
             "score the run again with `harness rescore`"
         )
-    lineup = Lineup.of(results)
+    compared = ComparedArms.of(results)
     policy = AnalysisSpec.model_validate(manifest.config.get("analysis", {}))
-    if reasons := invalid_reasons(lineup, describe_arms(lineup, Grid(results)), policy):
+    if reasons := invalid_reasons(compared, describe_arms(compared, Grid(results)), policy):
         raise MeasurementError(f"run {manifest.id} is no valid measurement. {' '.join(reasons)}")
 
 

@@ -9,10 +9,10 @@ import polars as pl
 from scipy.special import stdtrit
 
 from harness.core.errors import InputError, MeasurementError
-from harness.logs.history import ENGAGEMENT, REFERENCE_DAYS, History
-from harness.online.map import Candidate, Horizon, OnlineMap, Selection, Term
+from harness.online.decisions import h90
+from harness.online.history import ENGAGEMENT, REFERENCE_DAYS, History
+from harness.online.map import FeatureSelection, FeatureSet, Horizon, OnlineMap, Term
 from harness.online.regression import Regression
-from harness.stats.decisions import h90
 from harness.stats.distributions import Floats, Ints
 
 FEWEST_EXPERIMENTS = 6
@@ -94,17 +94,17 @@ def _one_instrument(history: History) -> str | None:
     return labels[0] if labels else None
 
 
-def _select(history: History, regression: Regression, optional: Sequence[str]) -> Selection:
+def _select(history: History, regression: Regression, optional: Sequence[str]) -> FeatureSelection:
     earlier = np.arange(2 * regression.count // 3)
     is_earlier = history.experiment < len(earlier)
     parts = [(rows, history.online.take(rows)) for rows in (is_earlier, ~is_earlier)]
     unit = np.abs(history.online.delta).mean() + history.online.width.mean()
 
-    def judge(features: list[str], forecast: Floats) -> tuple[tuple[float, ...], Candidate]:
+    def judge(features: list[str], forecast: Floats) -> tuple[tuple[float, ...], FeatureSet]:
         before, after = (h90(forecast[rows], online) for rows, online in parts)
         error = _errors(history, forecast).sum()
         order = (round(max(before, after) / unit, 7), len(features), error)
-        return order, Candidate(features=features, h90_earlier=before, h90_later=after)
+        return order, FeatureSet(features=features, h90_earlier=before, h90_later=after)
 
     sets = [
         [ENGAGEMENT, *chosen]
@@ -115,7 +115,7 @@ def _select(history: History, regression: Regression, optional: Sequence[str]) -
     best = [candidate for _, candidate in sorted(judged, key=lambda each: each[0])[:5]]
     zero = judge([], np.zeros(len(history)))[1]
     _check_beats_zero(history, regression.held_out(best[0].features, earlier), best[0], zero)
-    return Selection(
+    return FeatureSelection(
         earlier_experiments=len(earlier),
         later_experiments=regression.count - len(earlier),
         feature_sets=len(sets),
@@ -130,7 +130,9 @@ def _errors(history: History, forecast: Floats | float) -> Floats:
     return np.bincount(history.experiment, squares).astype(np.float64)
 
 
-def _check_beats_zero(history: History, forecast: Floats, best: Candidate, zero: Candidate) -> None:
+def _check_beats_zero(
+    history: History, forecast: Floats, best: FeatureSet, zero: FeatureSet
+) -> None:
     """The best of many sets edges past zero on noise alone, so the gain must also be consistent."""
     ours, theirs = _errors(history, forecast), _errors(history, 0)
     gains = np.divide(theirs - ours, theirs + ours, out=np.zeros_like(ours), where=ours > 0)

@@ -8,17 +8,14 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from harness.core import jsonio
 from harness.core.errors import InputError
-from harness.core.frozen import Frozen
+from harness.core.frozen import Frozen, Versioned
 from harness.core.hashing import content_hash
 from harness.core.instrument import Instrument
-from harness.logs.history import ENGAGEMENT, History
-from harness.stats.decisions import Estimates
+from harness.online.decisions import Estimates
+from harness.online.history import ENGAGEMENT, History
 from harness.stats.distributions import Floats
-from harness.store.files import refuse_a_newer_format
-
-MAP_FORMAT = 1
+from harness.store.files import read_versioned
 
 
 class Term(Frozen):
@@ -34,7 +31,7 @@ class Horizon(Frozen):
     prediction_half_width: float
 
 
-class Candidate(Frozen):
+class FeatureSet(Frozen):
     """A feature set, with its H90 on experiments that each fit did not see."""
 
     features: list[str]
@@ -46,18 +43,17 @@ class Candidate(Frozen):
         return max(self.h90_earlier, self.h90_later)
 
 
-class Selection(Frozen):
+class FeatureSelection(Frozen):
     earlier_experiments: int
     later_experiments: int
     feature_sets: int
-    best: list[Candidate]
+    best: list[FeatureSet]
     """The winner and its closest rivals."""
-    zero: Candidate
+    zero: FeatureSet
     """A forecast of no effect."""
 
 
-class OnlineMap(Frozen):
-    format_version: int = MAP_FORMAT
+class OnlineMap(Versioned):
     hash: str = ""
     frozen_on: date
     """No later experiment had a part in the map."""
@@ -68,7 +64,7 @@ class OnlineMap(Frozen):
     terms: dict[str, Term]
     reference_days: float
     horizons: list[Horizon]
-    selection: Selection
+    selection: FeatureSelection
     notes: list[str] = []
 
     def hashed(self) -> Self:
@@ -121,14 +117,7 @@ def instrument_label(instrument: Instrument) -> str:
 
 
 def read_map(path: Path) -> OnlineMap:
-    try:
-        content = jsonio.loads(path.read_text(encoding="utf-8-sig"))
-        refuse_a_newer_format(path, content, MAP_FORMAT)
-        frozen = OnlineMap.model_validate(content)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    except (ValueError, LookupError, TypeError):
-        raise InputError(f"{path} is not a map: make one with `harness online fit`") from None
+    frozen = read_versioned(path, OnlineMap, "make a map with `harness online fit`")
     if frozen.hashed().hash != frozen.hash:
         raise InputError(f"{path} was altered after it was frozen: restore it, or fit a new map")
     return frozen

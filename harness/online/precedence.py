@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from harness.logs.history import ENGAGEMENT, History, folded
 from harness.online.agreement import agreement
+from harness.online.history import ENGAGEMENT, History, folded
+from harness.online.ledger import LedgerEntry
 from harness.online.result import Precedence, Recorded
-from harness.store.ledger import Entry
 
 _SIGNS = {"higher": 1, "lower": -1, "abstain": 0}
 
 
-def precedence(history: History, entries: Sequence[Entry]) -> Precedence:
+def precedence(history: History, entries: Sequence[LedgerEntry]) -> Precedence:
     """The last forecast before an experiment's first day counts, or else the first after it."""
     by_arms = defaultdict(list)
     for entry in entries:
@@ -51,7 +51,7 @@ def precedence(history: History, entries: Sequence[Entry]) -> Precedence:
     )
 
 
-def _is_about(entry: Entry, row: dict[str, Any]) -> bool:
+def _is_about(entry: LedgerEntry, row: dict[str, Any]) -> bool:
     """Names such as `baseline` recur from run to run, so the arms alone are not enough."""
     if entry.experiment is not None:
         return folded(entry.experiment) == folded(row["experiment"])

@@ -8,13 +8,13 @@ import numpy as np
 
 from harness.core.errors import HarnessError, InputError
 from harness.core.forecast import ArmForecast, Call, Forecast
-from harness.logs.history import TIER, TOKENS, folded
+from harness.online.decisions import Estimates
 from harness.online.features import against, contrasts
+from harness.online.history import TIER, TOKENS, folded
+from harness.online.ledger import LedgerEntry, append_entries
 from harness.online.map import OnlineMap, instrument_label, read_map
-from harness.online.result import Contrast
-from harness.stats.decisions import Estimates
-from harness.stats.tails import tail_size
-from harness.store.ledger import Entry, append_entries
+from harness.online.result import ExportedContrast
+from harness.online.tails import tail_size
 from harness.store.results import Results
 
 _CALLS: dict[int, Call] = {1: "higher", -1: "lower", 0: "abstain"}
@@ -100,11 +100,15 @@ def record(store: Path, made: Forecast, experiment: str | None = None) -> None:
     """Append a forecast to the store's ledger."""
     common = made.model_dump(include={"map", "run", "horizon_days", "control"})
     now = datetime.now(UTC)
-    entries = (Entry(made_at=now, experiment=experiment, arm=arm, **common) for arm in made.arms)
+    entries = (
+        LedgerEntry(made_at=now, experiment=experiment, arm=arm, **common) for arm in made.arms
+    )
     append_entries(store, entries)
 
 
-def _features(row: Contrast, frozen: OnlineMap, given: Mapping[str, float]) -> dict[str, float]:
+def _features(
+    row: ExportedContrast, frozen: OnlineMap, given: Mapping[str, float]
+) -> dict[str, float]:
     known = {**given, **row.model_dump(exclude_none=True)}
     for name in frozen.terms:
         if name not in known:

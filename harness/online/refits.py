@@ -8,12 +8,12 @@ import numpy as np
 import polars as pl
 
 from harness.core.errors import InputError, MeasurementError
-from harness.logs.history import ENGAGEMENT, History
 from harness.online.agreement import agreement
+from harness.online.decisions import Estimates, h90
 from harness.online.fit import FEWEST_EXPERIMENTS, check_fit_for_regression, fit_map
+from harness.online.history import ENGAGEMENT, History
 from harness.online.regression import Regression
-from harness.online.result import Backtest, Origin, Refit
-from harness.stats.decisions import Estimates, h90
+from harness.online.result import Backtest, BacktestStep, Refit
 from harness.stats.distributions import Floats, Ints
 
 MOST_ORIGINS = 24
@@ -84,7 +84,7 @@ def backtest(history: History) -> Backtest:
         features, block_calls = _call(earlier, block)
         calls.append(block_calls)
         origins.append(
-            Origin(
+            BacktestStep(
                 date=start,
                 earlier_experiments=len(earlier.experiments),
                 features=features,

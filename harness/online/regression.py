@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from harness.logs.history import History
+from harness.online.history import History
 from harness.stats.distributions import Floats, Ints
 
 _RIDGE = 1e-10  # enough to solve for a feature that is all zero, or a copy of another

@@ -11,7 +11,7 @@ CohortName = Literal["all", "fitted", "held_out", "after_freeze"]
 Verdict = Literal["agrees", "poor", "no_signal", "cannot_tell"]
 
 
-class Contrast(Frozen):
+class ExportedContrast(Frozen):
     """A row of the offline table. A feature that the run cannot give is null."""
 
     experiment: str
@@ -29,12 +29,12 @@ class Contrast(Frozen):
 
 
 class Export(Frozen):
-    contrasts: list[Contrast]
+    contrasts: list[ExportedContrast]
     table: Path | None = None
     notes: list[str] = []
 
 
-class Agreement(Frozen):
+class CallAgreement(Frozen):
     contrasts: int
     experiments: int
     calls: int
@@ -51,7 +51,7 @@ class Agreement(Frozen):
     f1_leave_one_out: Interval | None
 
 
-class Rival(Agreement):
+class Rival(CallAgreement):
     """Another way to call the same contrasts."""
 
     lead: float
@@ -59,12 +59,12 @@ class Rival(Agreement):
     lead_resampled: Interval | None
 
 
-class Stratum(Agreement):
+class Stratum(CallAgreement):
     raw: Rival | None
     """The raw score on the same contrasts, when a map is audited."""
 
 
-class Refit(Agreement):
+class Refit(CallAgreement):
     h90: float
     mean_absolute_error: float
 
@@ -103,17 +103,17 @@ class MarginStep(Frozen):
     """The share of all contrasts that these calls cover."""
 
 
-class Origin(Frozen):
+class BacktestStep(Frozen):
     date: date
     earlier_experiments: int
     features: list[str]
     """Empty when the fit was refused, and so made no call."""
-    agreement: Agreement
+    agreement: CallAgreement
 
 
 class Backtest(Frozen):
-    pooled: Agreement
-    origins: list[Origin]
+    pooled: CallAgreement
+    origins: list[BacktestStep]
 
 
 class Recorded(Frozen):
@@ -133,7 +133,7 @@ class Precedence(Frozen):
     before: int
     not_before: int
     unrecorded: int
-    agreement: Agreement | None
+    agreement: CallAgreement | None
     """Of the calls as they were recorded before their experiments."""
     forecasts: list[Recorded]
 
@@ -153,7 +153,7 @@ class Point(Frozen):
     outcome: Literal["correct", "wrong_direction", "unconfirmed", "missed", "quiet"]
 
 
-class Audit(Agreement):
+class Audit(CallAgreement):
     """Its own figures, and every part's but `cohorts`, `backtest`, `ledger` and `points`, are
     of the `headline` cohort."""
 
@@ -169,13 +169,13 @@ class Audit(Agreement):
     baselines: dict[str, Rival]
     evaluators: dict[str, Rival]
     ranking: Ranking | None
-    levels: dict[str, Agreement]
-    horizons: dict[str, Agreement]
+    levels: dict[str, CallAgreement]
+    horizons: dict[str, CallAgreement]
     margins: list[MarginStep]
     refits: dict[str, Refit]
     backtest: Backtest | None
     ledger: Precedence | None
-    by_experiment: dict[str, Agreement]
+    by_experiment: dict[str, CallAgreement]
     points: list[Point]
     skipped: dict[str, str]
     """The parts that this table cannot support, with what each needs."""

@@ -47,7 +47,7 @@ class _Series:
 
 
 @dataclass(frozen=True)
-class Line(_Series):
+class LineSeries(_Series):
     """A line, with its intervals as a band."""
 
     dashed: bool = False
@@ -74,7 +74,7 @@ class Reference:
     label: str = ""
 
 
-Mark = Line | Points | Bars | Reference
+Mark = LineSeries | Points | Bars | Reference
 
 
 def chart(
@@ -174,7 +174,7 @@ def _traces(series: _Series, color: str) -> Iterator[Spec]:
         "marker": {"color": color},
         "hovertext": [_hover(series, index, flat) for index in range(len(series.x))],
     }
-    if isinstance(series, Line):
+    if isinstance(series, LineSeries):
         yield from _bands(series, color)
         line = {"color": color, "dash": "dash" if series.dashed else "solid"}
         dotted = not series.dashed and len(series.x) <= 40
@@ -192,7 +192,7 @@ def _traces(series: _Series, color: str) -> Iterator[Spec]:
         yield trace | {"type": "bar", "orientation": "h" if flat else "v"}
 
 
-def _bands(line: Line, color: str) -> Iterator[Spec]:
+def _bands(line: LineSeries, color: str) -> Iterator[Spec]:
     for known, stretch in groupby(zip(line.x, line.bounds, strict=False), lambda p: bool(p[1])):
         if known:
             points = [(_value(x), bounds) for x, bounds in stretch if bounds]

@@ -10,7 +10,7 @@ from harness.analysis.wording import Scale
 from harness.core.instrument import Metric
 from harness.core.session import EndReason
 from harness.core.wording import plural
-from harness.report.charts import Bars, Line, Mark, Points, Reference, chart
+from harness.report.charts import Bars, LineSeries, Mark, Points, Reference, chart
 from harness.report.text import Tone
 from harness.report.wording import baseline_name, verdict
 
@@ -31,7 +31,7 @@ def scores_by_turn(report: Report, metric: Metric) -> Markup:
     for name, arm in report.arms.items():
         means = [turn.metrics.get(metric.name) for turn in arm.per_turn]
         lines.append(
-            Line(
+            LineSeries(
                 name,
                 x=[turn.turn for turn in arm.per_turn],
                 y=[mean.mean * scale.factor if mean else None for mean in means],
@@ -60,7 +60,7 @@ def deltas_by_turn(report: Report, metric: Metric) -> Markup | None:
     for each in contrasts:
         turns = each.per_turn
         marks.append(
-            Line(
+            LineSeries(
                 each.candidate,
                 x=[turn.turn for turn in turns],
                 y=[turn.delta * scale.factor for turn in turns],
@@ -82,11 +82,11 @@ def deltas_by_turn(report: Report, metric: Metric) -> Markup | None:
     )
 
 
-def _noise_floor(contrast: Contrast, scale: Scale) -> list[Line]:
+def _noise_floor(contrast: Contrast, scale: Scale) -> list[LineSeries]:
     floors = {t.turn: t.noise_floor for t in contrast.per_turn if t.noise_floor is not None}
     bounds = [scale.bounds((-floor, floor)) for floor in floors.values()]
     zeros = [0.0] * len(floors)
-    band = Line("noise floor", list(floors), zeros, bounds, color="muted", dashed=True)
+    band = LineSeries("noise floor", list(floors), zeros, bounds, color="muted", dashed=True)
     return [band] if floors else []
 
 
@@ -112,7 +112,9 @@ def delta_intervals(report: Report, metric: Metric) -> Markup | None:
 
 def active_sessions(report: Report) -> Markup:
     lines = [
-        Line(name, [turn.turn for turn in arm.per_turn], [turn.n_active for turn in arm.per_turn])
+        LineSeries(
+            name, [turn.turn for turn in arm.per_turn], [turn.n_active for turn in arm.per_turn]
+        )
         for name, arm in report.arms.items()
     ]
     most = max(arm.accounting.planned for arm in report.arms.values())

@@ -24,16 +24,16 @@ MOST_COLUMNS = 3
 
 
 @dataclass
-class Pick:
+class ShownCase:
     """Why one repeat of a case is on the page."""
 
     arms: list[str] = field(default_factory=list)
     moves: list[Toned] = field(default_factory=list)
 
 
-def pick_cases(report: Report, runs: Runs) -> dict[Key, Pick]:
+def pick_cases(report: Report, runs: Runs) -> dict[Key, ShownCase]:
     """Each contrast in turn gives its next most moved case, those that show a loss first."""
-    picks: dict[Key, Pick] = defaultdict(Pick)
+    picks: dict[Key, ShownCase] = defaultdict(ShownCase)
     contrasts = sorted(
         report.against_baseline(),
         key=lambda c: (c.verdict != "worse", not c.turns_lost, c.verdict != "better"),

@@ -16,7 +16,7 @@ from harness.core.messages import Message
 from harness.core.session import ARM_FAULTS, EXCLUSIONS
 from harness.core.wording import count_of
 from harness.report.charts import css_color
-from harness.report.picks import MOST_COLUMNS, Key, Pick, Runs, pick_cases, scan_table
+from harness.report.picks import MOST_COLUMNS, Key, Runs, ShownCase, pick_cases, scan_table
 from harness.report.text import Toned, plain
 from harness.store.results import SESSION_KEY
 from harness.store.tables import read_cases
@@ -60,7 +60,7 @@ def _coverage(report: Report, cases: int, entries: int) -> str:
     return sentence
 
 
-def _read(runs: Runs, picks: dict[Key, Pick]) -> dict[Key, dict[str, Json]]:
+def _read(runs: Runs, picks: dict[Key, ShownCase]) -> dict[Key, dict[str, Json]]:
     """The picked rows of the sessions table by arm, each with its `turns` and `scores`.
 
     `read_sessions` would take four times as long, on arms, repeats and usage that no page shows.
@@ -91,7 +91,9 @@ def _in_blocks(table: pl.LazyFrame, chosen: pl.Expr) -> Iterator[Json]:
         yield from table.slice(start, _BLOCK).collect().filter(chosen).to_dicts()
 
 
-def _entry(report: Report, case: Case, repeat: int, pick: Pick, columns: dict[str, Json]) -> Json:
+def _entry(
+    report: Report, case: Case, repeat: int, pick: ShownCase, columns: dict[str, Json]
+) -> Json:
     histories = [each["messages"][: each["history_length"]] for each in columns.values()]
     shared = []
     for first, *others in zip(*histories, strict=False):

@@ -18,7 +18,7 @@ from harness.core.config.roles import AgentArm
 from harness.core.errors import ContextOverflowError
 from harness.core.messages import Message, ToolCall, message
 from harness.core.session import EndReason
-from harness.logs import usercode
+from harness.files import usercode
 from harness.models import wire
 from harness.models.calls import Calls
 from harness.models.chat import ChatModel, Request

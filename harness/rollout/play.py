@@ -14,7 +14,7 @@ from harness.rollout.ending import SessionEnded
 from harness.rollout.simulator import Utterance
 from harness.rollout.tools import ToolSet
 from harness.rollout.users import User
-from harness.scoring.rules import Referee, TurnView, UndecidedError
+from harness.scoring.rules import RuleEvaluator, TurnView, UndecidedError
 from harness.store.journal import CallKey
 
 STALL_TURNS = 3
@@ -32,7 +32,7 @@ class Play:
     agent: Agent
     user: User
     tools: ToolSet
-    referee: Referee
+    evaluator: RuleEvaluator
     calls: Calls
     messages: list[Message] = field(init=False)
     turns: list[Turn] = field(init=False)
@@ -120,7 +120,7 @@ class Play:
     async def _goal_holds(self, view: TurnView) -> bool:
         rules = sorted(enumerate(self.case.goal), key=lambda each: each[1].ask is not None)
         for index, rule in rules:  # the judge comes last, and only if the free rules hold
-            if not await self.referee.holds(rule, view, f"<goal {index}>", self.calls):
+            if not await self.evaluator.holds(rule, view, f"<goal {index}>", self.calls):
                 return False
         return True
 

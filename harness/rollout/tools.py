@@ -15,10 +15,10 @@ from pydantic_core import to_json, to_jsonable_python
 from harness.core import jsonio
 from harness.core.errors import CallError, InputError
 from harness.core.messages import ToolCall
-from harness.logs import usercode
+from harness.files import usercode
 from harness.scoring.rules import arguments_object
 from harness.store.cassette import Cassette
-from harness.store.journal import CallKey, Page
+from harness.store.journal import CallKey, SessionJournal
 
 Normalise = Callable[[dict[str, Any]], dict[str, Any]]
 
@@ -131,7 +131,11 @@ class ToolSet(Protocol):
 
 class FunctionTools:
     def __init__(
-        self, tools: dict[str, Tool], cassette: Cassette | None, state: dict[str, Any], page: Page
+        self,
+        tools: dict[str, Tool],
+        cassette: Cassette | None,
+        state: dict[str, Any],
+        page: SessionJournal,
     ) -> None:
         self._tools, self._cassette, self._page = tools, cassette, page
         self.state = copy.deepcopy(state)

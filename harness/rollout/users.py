@@ -8,7 +8,7 @@ from harness.core.case import Brief
 from harness.core.messages import Message
 from harness.models.calls import Calls
 from harness.rollout.simulator import Simulator, Utterance
-from harness.scoring.rules import Referee, TurnView
+from harness.scoring.rules import RuleEvaluator, TurnView
 
 
 class User(Protocol):
@@ -21,9 +21,14 @@ class User(Protocol):
 
 class BriefedUser:
     def __init__(
-        self, brief: Brief, simulator: Simulator | None, referee: Referee, calls: Calls
+        self, brief: Brief, simulator: Simulator | None, evaluator: RuleEvaluator, calls: Calls
     ) -> None:
-        self._brief, self._simulator, self._referee, self._calls = brief, simulator, referee, calls
+        self._brief, self._simulator, self._referee, self._calls = (
+            brief,
+            simulator,
+            evaluator,
+            calls,
+        )
         self._lines = deque(brief.script)
 
     async def has_a_line(self, view: TurnView) -> bool:

@@ -26,7 +26,7 @@ from harness.core.errors import HarnessError, InputError, MeasurementError
 from harness.core.instrument import Part
 from harness.core.session import Score, Session
 from harness.models.serving.launch import Served
-from harness.runner.workshop import Job, Worker, open_workshop
+from harness.runner.worker import Job, Worker, open_workshop
 from harness.scoring.engagement.scorer import Batcher, EngagementScorer
 from harness.scoring.scorer import Scorer
 from harness.store.journal import Journal

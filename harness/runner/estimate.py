@@ -11,15 +11,15 @@ from harness.core.frozen import Frozen
 from harness.core.instrument import Part
 from harness.models.serving.plan import ServingPlan
 from harness.runner.baseline import baseline_outlook
-from harness.runner.executor import open_crew, serving_plan
 from harness.runner.loop import run_async
 from harness.runner.plan import Plan, role_of
-from harness.runner.player import PlayJob
+from harness.runner.pool import open_crew, serving_plan
+from harness.runner.rollout_worker import PlayJob
 from harness.scoring.rubric import read_rubric
 from harness.store.journal import Journal
 
 
-class Estimate(Frozen):
+class RunEstimate(Frozen):
     """Counts hold if no session ends early, without tool steps, resamples and `ask` rules."""
 
     suite_hash: str
@@ -46,7 +46,7 @@ class Estimate(Frozen):
         ]
 
 
-def estimate(plan: Plan) -> Estimate:
+def estimate(plan: Plan) -> RunEstimate:
     config = plan.config
     serving = serving_plan(config, plan.standing_roles, plan.model_arms)
     servers = [*serving.standing, *(server for wave in serving.waves for server in wave.servers)]
@@ -59,7 +59,7 @@ def estimate(plan: Plan) -> Estimate:
     copies = len(config.arms) * config.repeats
     criteria = len(read_rubric(config).criteria) if config.judge else 0
     calls = {"arm": each["arm"], "user": each["user"], "judge": each["arm"] * criteria}
-    return Estimate(
+    return RunEstimate(
         suite_hash=plan.suite.part.hash,
         cases=len(plan.suite),
         sessions=len(plan.suite) * copies,

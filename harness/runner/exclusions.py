@@ -4,7 +4,6 @@ A few get a second chance, and then stand. Many mean an outage, so the run stays
 later command to retry.
 """
 
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -13,8 +12,9 @@ from typing import Any
 
 from harness.analysis.result import Report
 from harness.core.config.root import Config
+from harness.core.display import say
 from harness.core.manifest import Manifest
-from harness.runner.executor import Crew
+from harness.runner.pool import Crew
 from harness.runner.progress import Progress
 from harness.runner.reporting import write_report
 from harness.store.journal import Journal
@@ -55,5 +55,5 @@ class Exclusions:
             has_the_option = manifest.kind in ("run", "rescore")
             otherwise = ", and --accept-exclusions seals it as invalid" * has_the_option
             advice = f"The same --out retries what failed{otherwise}."
-            print(f"{folder} stays unfinished. {advice}", file=sys.stderr)
+            say(f"{folder} stays unfinished. {advice}")
         return report

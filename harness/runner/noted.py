@@ -4,7 +4,7 @@ from pathlib import Path
 
 from harness.core.manifest import Manifest, RunKind
 from harness.runner.plan import Plan, role_of
-from harness.runner.player import Setup
+from harness.runner.rollout_worker import Setup
 from harness.runner.sealing import new_manifest
 from harness.runner.stopping import stop_of
 from harness.store.unfinished import begin_or_resume
@@ -34,6 +34,7 @@ def manifest_of(plan: Plan, folder: Path, kind: RunKind) -> Manifest:
         },
         metrics=noted["metrics"],
         seed=config.seed,
+        mixed_depths=len(set(plan.depths)) > 1,
         repeats=config.repeats,
         replayed=config.cassettes.models is not None,
     )

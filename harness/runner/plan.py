@@ -12,17 +12,17 @@ from harness.core.config.root import Config
 from harness.core.errors import InputError
 from harness.core.instrument import Instrument, Part
 from harness.core.session import SessionKey
-from harness.logs import usercode
-from harness.logs.codehash import source_hash
+from harness.files import usercode
+from harness.files.codehash import source_hash
 from harness.logs.suites import read_suite
 from harness.rollout.tools import load_tools
-from harness.runner.needs import Needs
+from harness.runner.requirements import SuiteRequirements
 from harness.runner.scorers import metric_names, scoring_inputs
 from harness.store.cassette import Cassette
 from harness.store.suite import Suite
 
 
-class Unit(NamedTuple):
+class WorkItem(NamedTuple):
     position: int
     """The case's, in the suite."""
     case_id: str
@@ -36,7 +36,7 @@ class Unit(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Looks:
+class StoppingSchedule:
     """For early stopping. Blocks of cases, and the looks after them, count from 1."""
 
     metric: str
@@ -51,24 +51,24 @@ class Looks:
 class Plan:
     config: Config
     suite: Suite
-    needs: Needs
+    needs: SuiteRequirements
     depths: Sequence[int]
     """One for each case."""
     inputs: dict[str, Any]
     """All that a resume may not change."""
-    looks: Looks | None = None
+    looks: StoppingSchedule | None = None
 
     def plays(self, arm: str, position: int) -> bool:
         return not self.looks or self.looks.blocks[position] in self.looks.played.get(arm, ())
 
-    def units(self) -> Iterator[Unit]:
+    def units(self) -> Iterator[WorkItem]:
         """The arms and repeats of a case are neighbours, so its history is prefilled once."""
         for position, (entry, depth) in enumerate(
             zip(self.suite.entries, self.depths, strict=True)
         ):
             arms = tuple(arm for arm in self.config.arms if self.plays(arm, position))
             for repeat in range(self.config.repeats):
-                yield Unit(position, entry.case_id, repeat, arms, depth)
+                yield WorkItem(position, entry.case_id, repeat, arms, depth)
 
     def sessions(self) -> Iterator[SessionKey]:
         return (key for unit in self.units() for key in unit.keys)
@@ -102,7 +102,7 @@ def role_of(arm: str) -> str:
 def make_plan(config: Config) -> Plan:
     if config.suite is None or not config.arms:
         raise InputError("the config needs a `suite` and at least one entry under `arms`")
-    needs = Needs()
+    needs = SuiteRequirements()
     cases = islice(read_suite(config.path(config.suite)), config.limit)
     suite = Suite(config.suite.stem or "suite", needs.noting(cases))
     needs.check_simulator(config)

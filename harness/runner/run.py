@@ -1,6 +1,5 @@
 """From a plan to a sealed run."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,6 +8,7 @@ from typing import Any
 
 from harness.analysis.result import Report
 from harness.core.config.root import Config
+from harness.core.display import say
 from harness.core.errors import MeasurementError
 from harness.core.manifest import RunKind
 from harness.core.session import ScoredSession
@@ -41,7 +41,7 @@ def conduct(
         if is_sealed(folder):
             return report_if_same(folder, plan.inputs, config)
         begin_or_resume(folder, {"command": "run", **plan.inputs})
-        print(f"Working in {folder}", file=sys.stderr)
+        say(f"Working in {folder}")
         with Journal(folder / JOURNAL) as journal:
             planned = len(plan.suite) * config.repeats
             exclusions = Exclusions(config, journal, planned, accept_exclusions)
@@ -60,7 +60,7 @@ def _saying_how_to_resume(folder: Path, kind: RunKind) -> Iterator[None]:
         yield
     except (KeyboardInterrupt, MeasurementError):
         if kind != "sweep":  # whose --out is the folder above
-            print(f"To go on, repeat the command with --out {folder}", file=sys.stderr)
+            say(f"To go on, repeat the command with --out {folder}")
         raise
 
 

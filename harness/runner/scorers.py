@@ -9,13 +9,13 @@ from typing import Any
 from harness.core.config.root import Config
 from harness.core.errors import InputError
 from harness.core.instrument import Metric, Part
-from harness.logs.codehash import source_hash
-from harness.runner.needs import Needs
-from harness.runner.workshop import Workshop
+from harness.files.codehash import source_hash
+from harness.runner.requirements import SuiteRequirements
+from harness.runner.worker import Workshop
 from harness.scoring.checks import ADHERENCE, CheckScorer
 from harness.scoring.judge import open_judge
 from harness.scoring.rubric import RubricScorer, read_rubric, rubric_questions
-from harness.scoring.rules import Referee
+from harness.scoring.rules import RuleEvaluator
 from harness.scoring.scorer import Scorer
 
 _RESERVED = (ADHERENCE, "completion", "engagement")
@@ -24,7 +24,7 @@ _RESERVED = (ADHERENCE, "completion", "engagement")
 @dataclass(frozen=True)
 class Scoring:
     scorers: Sequence[Scorer]
-    referee: Referee
+    evaluator: RuleEvaluator
 
     @property
     def parts(self) -> dict[str, Part]:
@@ -35,23 +35,23 @@ class Scoring:
         return [metric for scorer in self.scorers for metric in scorer.metrics]
 
 
-async def open_scoring(workshop: Workshop, needs: Needs) -> Scoring:
+async def open_scoring(workshop: Workshop, needs: SuiteRequirements) -> Scoring:
     config, judge = workshop.config, None
     scorers: list[Scorer] = []
     if config.judge:
         rubric = read_rubric(config)
         judge = await open_judge(workshop.models, config.judge, rubric_questions(rubric))
         scorers.append(RubricScorer(judge, rubric))
-    referee = Referee(_functions(config, needs), config.folder, judge)
+    evaluator = RuleEvaluator(_functions(config, needs), config.folder, judge)
     part = _checks_part(config, needs)
     if part or needs.constraints:
-        scorers.append(CheckScorer(referee, config.checks, part, constraints=needs.constraints))
+        scorers.append(CheckScorer(evaluator, config.checks, part, constraints=needs.constraints))
     if config.engagement:
         scorers.append(await workshop.classifier())
-    return Scoring(scorers, referee)
+    return Scoring(scorers, evaluator)
 
 
-def scoring_inputs(config: Config, needs: Needs) -> dict[str, Any]:
+def scoring_inputs(config: Config, needs: SuiteRequirements) -> dict[str, Any]:
     """All of the scoring that can be checked, and that a resume must keep, with no model up."""
     needs.check_judge(config)
     rubric = read_rubric(config) if config.judge else None
@@ -67,7 +67,7 @@ def scoring_inputs(config: Config, needs: Needs) -> dict[str, Any]:
     }
 
 
-def metric_names(config: Config, needs: Needs) -> list[str]:
+def metric_names(config: Config, needs: SuiteRequirements) -> list[str]:
     present = (needs.constraints, needs.goals, config.engagement)
     return [*_chosen_names(config), *compress(_RESERVED, present)]
 
@@ -77,11 +77,11 @@ def _chosen_names(config: Config) -> list[str]:
     return [criterion.name for criterion in criteria] + [check.name for check in config.checks]
 
 
-def _functions(config: Config, needs: Needs) -> list[str]:
+def _functions(config: Config, needs: SuiteRequirements) -> list[str]:
     return sorted(needs.functions | {check.python for check in config.checks})
 
 
-def _checks_part(config: Config, needs: Needs) -> Part | None:
+def _checks_part(config: Config, needs: SuiteRequirements) -> Part | None:
     sources = {ref: source_hash(ref, config.folder) for ref in _functions(config, needs)}
     checks = [check.model_dump() for check in config.checks]
     return Part.of(", ".join(sources), (sources, checks)) if sources else None

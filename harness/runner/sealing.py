@@ -15,6 +15,7 @@ from harness.analysis.result import Report
 from harness.analysis.stored import read_report
 from harness.core import jsonio
 from harness.core.config.root import Config
+from harness.core.display import say
 from harness.core.errors import InputError
 from harness.core.manifest import Manifest
 from harness.models.serving.gpus import visible_gpus
@@ -57,7 +58,7 @@ def report_if_same(folder: Path, inputs: Mapping[str, Any], config: Config | Non
             f"{folder} was sealed with a different {' and '.join(changed)}: to apply this config "
             f"with no model call, use `harness rescore {folder}` with a new --out"
         )
-    print(f"Nothing is left to do in {folder}.", file=sys.stderr)
+    say(f"Nothing is left to do in {folder}.")
     return read_report(folder, manifest)
 
 

@@ -4,7 +4,6 @@ A look waits for its whole block, since short sessions finish first. What it dec
 the run's folder before anything follows from it, so a resumed run takes the same course.
 """
 
-import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -13,14 +12,15 @@ from typing import Any
 
 import polars as pl
 
-from harness.analysis.lineup import Lineup
+from harness.analysis.compared_arms import ComparedArms
 from harness.analysis.result import Report
 from harness.analysis.stopping import deal_blocks, settled_arms
 from harness.core.config.root import Config
+from harness.core.display import say
 from harness.core.errors import InputError
 from harness.core.manifest import Manifest, Stop
 from harness.core.session import EndReason, ScoredSession, Session, SessionKey
-from harness.runner.plan import Looks, Plan
+from harness.runner.plan import Plan, StoppingSchedule
 from harness.runner.reporting import report_on
 from harness.runner.scorers import metric_names
 from harness.store.journal import Journal
@@ -39,7 +39,7 @@ def stopping_early(plan: Plan, metric: str | None = None) -> Plan:
         wanted = f"no metric is called {metric!r}" if metric else "there is nothing to stop on"
         raise InputError(f"--stop-early: {wanted}; the metrics are: {', '.join(names) or 'none'}")
     blocks = deal_blocks([entry.group for entry in plan.suite.entries], config.seed)
-    looks = Looks(
+    looks = StoppingSchedule(
         metric, max(blocks), blocks, dict.fromkeys(config.arms, range(1, max(blocks) + 1))
     )
     return replace(plan, looks=looks, inputs=plan.inputs | {"--stop-early": metric})
@@ -94,7 +94,7 @@ def blocks_before_the_last(
             settled.append(baseline)
         begin_or_resume(folder, {_decision(look, arm): arm in settled for arm in live})
         if settled:
-            print(f"Look {look} of {plan.looks.count} stops {', '.join(settled)}.", file=sys.stderr)
+            say(f"Look {look} of {plan.looks.count} stops {', '.join(settled)}.")
 
 
 def _decision(look: int, arm: str) -> str:
@@ -126,5 +126,5 @@ def _report(blocks: Sequence[Results], config: Config, folder: Path) -> Report:
         for name in SCHEMAS.keys() - {"cases"}
     }
     results = replace(blocks[-1], **tables).only_arms(list(blocks[-1].manifest.arms))
-    lineup = Lineup.of(results.only_cases(set(results.sessions["case_id"])))
-    return report_on(lineup, config.analysis, config.gate, config.path(config.store), folder)
+    compared = ComparedArms.of(results.only_cases(set(results.sessions["case_id"])))
+    return report_on(compared, config.analysis, config.gate, config.path(config.store), folder)

@@ -1,22 +1,22 @@
 """Plays what a journal still lacks of a plan. Arms that take turns on the GPUs come in waves."""
 
-import sys
 from collections import Counter
 from collections.abc import Collection, Iterator
 from functools import partial
 
 from harness.core.case import Case
+from harness.core.display import say
 from harness.core.errors import MeasurementError
 from harness.core.manifest import RunKind
 from harness.models.serving.launch import serve
 from harness.models.serving.plan import Wave
 from harness.runner.baseline import baseline_outlook
 from harness.runner.exclusions import Exclusions
-from harness.runner.executor import SERVER_LOGS, Crew, open_crew, serving_plan
 from harness.runner.noted import manifest_of, note_setup
-from harness.runner.plan import Plan, Unit, role_of
-from harness.runner.player import PlayJob
+from harness.runner.plan import Plan, WorkItem, role_of
+from harness.runner.pool import SERVER_LOGS, Crew, open_crew, serving_plan
 from harness.runner.progress import Progress
+from harness.runner.rollout_worker import PlayJob
 from harness.runner.stopping import as_stopped, blocks_before_the_last
 from harness.store.journal import Journal
 
@@ -42,7 +42,7 @@ async def play_waves(plan: Plan, exclusions: Exclusions, ray: str | None, kind: 
                 ):
                     note_setup(folder, crew.setup)
                     if kind == "run" and (outlook := baseline_outlook(plan, crew.setup.parts)):
-                        print(outlook, file=sys.stderr)
+                        say(outlook)
                     await _play_wave(plan, arms, crew, exclusions, progress)
 
 
@@ -76,7 +76,9 @@ async def _play_wave(
     await play(as_stopped(plan, folder))
 
 
-def _unfinished(plan: Plan, arms: Collection[str], journal: Journal) -> Iterator[tuple[Unit, Case]]:
+def _unfinished(
+    plan: Plan, arms: Collection[str], journal: Journal
+) -> Iterator[tuple[WorkItem, Case]]:
     for unit in plan.units():
         left = [key.arm for key in unit.keys if key.arm in arms and not journal.is_finished(key)]
         if left:

@@ -9,16 +9,21 @@ from harness.core.config.roles import CheckSpec
 from harness.core.instrument import Metric, Part
 from harness.core.session import Score, Session
 from harness.models.calls import Calls
-from harness.scoring.rules import Referee, TurnView, UndecidedError
+from harness.scoring.rules import RuleEvaluator, TurnView, UndecidedError
 
 ADHERENCE = "adherence"
 
 
 class CheckScorer:
     def __init__(
-        self, referee: Referee, checks: Sequence[CheckSpec], part: Part | None, *, constraints: bool
+        self,
+        evaluator: RuleEvaluator,
+        checks: Sequence[CheckSpec],
+        part: Part | None,
+        *,
+        constraints: bool,
     ) -> None:
-        self._referee, self._checks = referee, checks
+        self._referee, self._checks = evaluator, checks
         self.parts = {"checks": part} if part else {}
         scales = [(ADHERENCE, None)] * constraints + [(c.name, c.scale) for c in checks]
         self.metrics = [_metric(name, scale) for name, scale in scales]

@@ -15,7 +15,7 @@ from harness.core.session import Score
 from harness.models.calls import Calls
 from harness.models.chat import Reply, Request
 from harness.models.pool import CheckedModel, Models
-from harness.scoring import verdicts
+from harness.scoring import judge_parsing as verdicts
 from harness.scoring.transcript import HOW_TO_READ, transcript
 from harness.store.journal import CallKey
 

@@ -10,7 +10,7 @@ from harness.core.config.root import Config
 from harness.core.instrument import Metric, Part
 from harness.core.rubric import Criterion, Rubric
 from harness.core.session import Score, Session
-from harness.logs.documents import read_document
+from harness.files.documents import read_document
 from harness.models.calls import Calls
 from harness.scoring.judge import Judge, Question
 from harness.scoring.transcript import HOW_TO_READ, transcript

@@ -11,7 +11,7 @@ from harness.core.case import Case
 from harness.core.messages import Message, reply_text, tool_calls_in
 from harness.core.rules import Constraint, Rule
 from harness.core.session import ScoreFailure, Turn
-from harness.logs import usercode
+from harness.files import usercode
 from harness.models.calls import Calls
 from harness.scoring.judge import Judge, Question
 from harness.scoring.transcript import HOW_TO_READ, transcript
@@ -76,7 +76,7 @@ class UndecidedError(Exception):
         self.cause = cause
 
 
-class Referee:
+class RuleEvaluator:
     """Applies rules, with the judge for `ask` and users' functions for `python`."""
 
     def __init__(self, references: Iterable[str], folder: Path, judge: Judge | None) -> None:

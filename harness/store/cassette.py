@@ -8,18 +8,22 @@ from typing import Any, Literal, Self
 
 from harness.core import jsonio
 from harness.core.errors import CassetteMissError, InputError
+from harness.core.frozen import Versioned
 from harness.core.hashing import content_hash
 from harness.core.instrument import Part
-from harness.store.files import refuse_a_newer_format, write_atomically
+from harness.store.files import parse_versioned, write_atomically
 
-CASSETTE_FORMAT = 1
+
+class _Header(Versioned):
+    kind: str
+    recorded: str
 
 
 class Cassette:
     def __init__(self, path: Path, kind: Literal["tools", "models"], *, record: bool) -> None:
         self.path, self.record = path, record
         today = datetime.now(UTC).date().isoformat()
-        self._fresh_header = {"format_version": CASSETTE_FORMAT, "kind": kind, "recorded": today}
+        self._fresh_header = _Header(kind=kind, recorded=today)
         self._header = self._fresh_header
         self._responses: dict[str, Any] = {}
         self._recording: dict[str, asyncio.Lock] = {}
@@ -38,7 +42,7 @@ class Cassette:
 
     @property
     def part(self) -> Part:
-        return Part.of(self.path.name, self._responses, recorded=str(self._header["recorded"]))
+        return Part.of(self.path.name, self._responses, recorded=self._header.recorded)
 
     async def play(self, request: Any, make: Callable[[], Awaitable[Any]]) -> Any:
         """The recorded response. While recording, a new request is made once and added."""
@@ -69,24 +73,20 @@ class Cassette:
 
     def _rewrite(self) -> None:
         calls = sorted(filter(bytes.strip, self._lines()[1:]))
-        write_atomically(self.path, b"\n".join([jsonio.dumps(self._header), *calls, b""]))
+        write_atomically(self.path, b"\n".join([jsonio.dumps(dict(self._header)), *calls, b""]))
 
     def _load(self, kind: str) -> None:
         for number, line in enumerate(self._lines(), 1):
             try:
                 if number == 1:
-                    self._header = self._checked(jsonio.loads(line), kind)
+                    self._header = parse_versioned(line, str(self.path), _Header)
                 elif line.strip():
                     call = jsonio.loads(line)
                     self._responses[content_hash(call["request"])] = call["response"]
             except (ValueError, LookupError, TypeError):
                 raise InputError(f"{self.path}:{number}: not a line of a cassette") from None
-
-    def _checked(self, header: dict[str, Any], kind: str) -> dict[str, Any]:
-        refuse_a_newer_format(self.path, header, CASSETTE_FORMAT)
-        if header["kind"] != kind:
-            raise InputError(f"{self.path} is a cassette of {header['kind']}, not of {kind}")
-        return {key: header[key] for key in self._fresh_header}
+        if self._header.kind != kind:
+            raise InputError(f"{self.path} is a cassette of {self._header.kind}, not of {kind}")
 
 
 def _is_json(line: bytes) -> bool:

@@ -3,14 +3,22 @@
 import hashlib
 import os
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from harness.core.errors import InputError
+from pydantic import ValidationError
+
+from harness.core import jsonio
+from harness.core.errors import HarnessError, InputError
+from harness.core.frozen import Versioned
 
 DRAFT_SUFFIX = ".draft"
+
+V = TypeVar("V", bound=Versioned)
+Upgrade = Callable[[dict[str, Any]], dict[str, Any]]
+"""Turns the content of an older format into that of the current one."""
 
 
 @contextmanager
@@ -39,6 +47,43 @@ def file_hash(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def refuse_a_newer_format(place: Path, content: Mapping[str, Any], known: int) -> None:
-    if content["format_version"] > known:
+def read_versioned(
+    path: Path,
+    kind: type[V],
+    advice: str,
+    *,
+    error: type[HarnessError] = InputError,
+    upgrade: Upgrade | None = None,
+) -> V:
+    """Read a stored JSON file. If it is damaged, the `error` ends with the `advice`."""
+    try:
+        return parse_versioned(path.read_text(encoding="utf-8-sig"), str(path), kind, upgrade)
+    except OSError as failure:
+        raise error(f"{path}: {failure.strerror}") from None
+    except ValueError as failure:
+        raise error(f"{path} is damaged ({failure}): {advice}") from None
+
+
+def parse_versioned(
+    text: str | bytes, place: str, kind: type[V], upgrade: Upgrade | None = None
+) -> V:
+    """Parse a stored JSON document of any version up to this one, or raise a `ValueError`.
+
+    A field that was added later takes its default. `upgrade` is for changes that need more.
+    """
+    content = jsonio.loads(text)
+    version = content.get("format_version", 1) if isinstance(content, dict) else None
+    if not isinstance(version, int):
+        raise ValueError("not an object with a format version")
+    current = kind.model_fields["format_version"].default
+    if version > current:
         raise InputError(f"{place} was written by a newer harness: upgrade to open it")
+    try:
+        if upgrade and version < current:
+            content = upgrade(content) | {"format_version": current}
+        return kind.model_validate(content)
+    except ValidationError as invalid:
+        first = invalid.errors()[0]
+        raise ValueError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+    except (LookupError, TypeError, AttributeError):
+        raise ValueError(f"not as format {version} has it") from None

@@ -60,9 +60,11 @@ class Journal:
         for path in sorted(self.folder.glob("*.jsonl")):
             self._read_segment(path.name)
 
-    def page(self, key: SessionKey) -> "Page":
+    def page(self, key: SessionKey) -> "SessionJournal":
         places = self._calls.get(key, {})
-        return Page(self, key, {call: self._value_at(place) for call, place in places.items()})
+        return SessionJournal(
+            self, key, {call: self._value_at(place) for call, place in places.items()}
+        )
 
     def is_finished(self, key: SessionKey) -> bool:
         return key in self._results
@@ -148,7 +150,7 @@ class Journal:
         return jsonio.loads(file.readline())[2]
 
 
-class Page:
+class SessionJournal:
     """One session's part of the journal."""
 
     def __init__(self, journal: Journal, key: SessionKey, earlier: dict[CallKey, Any]) -> None:

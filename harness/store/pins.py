@@ -5,13 +5,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from harness.core import jsonio
-from harness.core.errors import InputError
-from harness.core.frozen import Frozen
-from harness.store.files import refuse_a_newer_format, write_atomically
+from harness.core.frozen import Frozen, Versioned
+from harness.store.files import read_versioned, write_atomically
 
 PINS = "pins.json"
-PINS_FORMAT = 1
 
 
 class Pin(Frozen):
@@ -21,19 +18,19 @@ class Pin(Frozen):
     instrument: str
     """The instrument's hash."""
     pinned_at: datetime
-    store: Path
+    store: Path = Path()
+    """Not stored: it is where the file of pins lies."""
+
+
+class _StoredPins(Versioned):
+    pins: list[Pin]
 
 
 def read_pins(store: Path) -> list[Pin]:
-    path = store / PINS
-    if not path.is_file():
+    if not (store / PINS).is_file():
         return []
-    try:
-        content = jsonio.loads(path.read_bytes())
-        refuse_a_newer_format(path, content, PINS_FORMAT)
-        return [Pin(**pin | {"run": store / pin["run"], "store": store}) for pin in content["pins"]]
-    except (ValueError, LookupError, TypeError):
-        raise InputError(f"{path} is damaged: restore it, or delete it and pin again") from None
+    stored = read_versioned(store / PINS, _StoredPins, "restore it, or delete it and pin again")
+    return [pin.model_copy(update={"run": store / pin.run, "store": store}) for pin in stored.pins]
 
 
 def current_pin(store: Path, instrument: str) -> Pin | None:
@@ -45,13 +42,22 @@ def current_pin(store: Path, instrument: str) -> Pin | None:
 def add_pin(pin: Pin) -> None:
     pin.store.mkdir(parents=True, exist_ok=True)
     with FileLock(pin.store / f".{PINS}.lock"):
-        pins = [_stored(each) for each in (*read_pins(pin.store), pin)]
-        content = {"format_version": PINS_FORMAT, "pins": pins}
-        write_atomically(pin.store / PINS, jsonio.dumps(content, indent=True))
+        stored = _StoredPins(pins=[_movable(each) for each in (*read_pins(pin.store), pin)])
+        content = stored.model_dump_json(indent=2, exclude={"pins": {"__all__": {"store"}}})
+        write_atomically(pin.store / PINS, content)
 
 
-def _stored(pin: Pin) -> dict[str, str]:
-    """A run inside the store is named from there, so that the store can move."""
+def _movable(pin: Pin) -> Pin:
+    """Name a run inside the store from there, so that the store can move."""
     run, store = pin.run.resolve(), pin.store.resolve()
     place = run.relative_to(store) if run.is_relative_to(store) else run
-    return pin.model_dump(mode="json", exclude={"store"}) | {"run": place.as_posix()}
+    return pin.model_copy(update={"run": place})
+
+
+def store_around(folder: Path, named: Path = Path("runs")) -> Path:
+    """Find the store of a run that no config placed: the nearest with that name, or with pins."""
+    parents = folder.resolve().parents
+    if named.name in ("", ".."):  # such as `store: .`, which has no name to be found by
+        return parents[0]
+    around = (each for each in parents if each.name == named.name or (each / PINS).is_file())
+    return next(around, named.expanduser().absolute())

@@ -9,8 +9,10 @@ from typing import Self
 import polars as pl
 
 from harness.core.case import suite_hash
+from harness.core.errors import InputError
 from harness.core.manifest import Manifest
 from harness.core.session import ARM_FAULTS, EXCLUSIONS, EndReason
+from harness.store.sealed import verify
 from harness.store.tables import SCHEMAS, table_path
 
 SESSION_KEY = ["arm", "case_id", "repeat"]
@@ -118,3 +120,12 @@ class Results:
     def _with_instrument(self, **parts: object) -> Self:
         instrument = self.manifest.instrument.model_copy(update=parts)
         return replace(self, manifest=self.manifest.model_copy(update={"instrument": instrument}))
+
+
+def read_run(folder: Path, arm: str | None = None) -> Results:
+    """Verify a sealed run and read its numbers: those of every arm, or of the one named."""
+    results = Results.read(folder, verify(folder))
+    if arm and arm not in results.manifest.arms:
+        known = ", ".join(results.manifest.arms)
+        raise InputError(f"{folder} has no arm {arm!r}; its arms are: {known}")
+    return results.only_arms([arm]) if arm else results

@@ -1,12 +1,14 @@
 """Opening sealed runs."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-from harness.core import jsonio
 from harness.core.errors import InputError, MeasurementError
-from harness.core.manifest import RUN_FORMAT, Manifest
-from harness.store.files import file_hash, refuse_a_newer_format
+from harness.core.manifest import Manifest
+from harness.store.files import file_hash, read_versioned
+from harness.store.format_1 import upgrade_manifest
+from harness.store.pins import store_around
 
 MANIFEST = "manifest.json"
 UNFINISHED = "unfinished.json"
@@ -26,12 +28,18 @@ def read_manifest(folder: Path) -> Manifest:
         inside = next(folder.glob(f"*/{MANIFEST}"), None) if folder.is_dir() else None
         hint = f"; name one such as {inside.parent}" if inside else ""
         raise InputError(f"{folder} is not a run: it has no {MANIFEST}{hint}")
-    try:
-        content = jsonio.loads(path.read_bytes())
-        refuse_a_newer_format(folder, content, RUN_FORMAT)
-        return Manifest.model_validate(content)
-    except (ValueError, LookupError, TypeError):
-        raise MeasurementError(f"{path} is damaged: restore the run from a copy") from None
+    return read_versioned(
+        path,
+        Manifest,
+        "restore the run from a copy",
+        error=MeasurementError,
+        upgrade=partial(upgrade_manifest, folder),
+    )
+
+
+def store_of(folder: Path, manifest: Manifest) -> Path:
+    """The store that holds a run's pins, noise reruns and labels."""
+    return (folder.resolve() / manifest.store).resolve() if manifest.store else store_around(folder)
 
 
 def verify(folder: Path) -> Manifest:
@@ -49,3 +57,9 @@ def verify(folder: Path) -> Manifest:
 def sealed_runs(store: Path) -> Iterator[Path]:
     """The folders of the sealed runs anywhere in a store."""
     return (path.parent for path in sorted(store.rglob(MANIFEST)))
+
+
+def refuse_a_run(folder: Path, advice: str = "name another folder") -> None:
+    """Refuse to write into a folder that holds a run."""
+    if is_sealed(folder) or (folder / UNFINISHED).exists():
+        raise InputError(f"{folder} is a run, which nothing may be written into: {advice}")

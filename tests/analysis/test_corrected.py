@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from harness.analysis.analyse import analyse
-from harness.analysis.trust import TURN_KEY, Trust
+from harness.analysis.human_labels import TURN_KEY, HumanLabels
 from harness.core.manifest import ArmInfo, Stop
 from tests.support.runs import make_results
 
@@ -18,7 +18,11 @@ def corrected(candidates, stop=None):
     results = make_results(scores)
     results.manifest.arms["b0"] = ArmInfo(hash="b0", stop=stop)
     labels = results.scores.select(*TURN_KEY, label=pl.col("value"))
-    return analyse(results, trust=Trust(labels={"quality": labels})).contrast("quality").corrected
+    return (
+        analyse(results, human=HumanLabels(labels={"quality": labels}))
+        .contrast("quality")
+        .corrected
+    )
 
 
 def test_it_is_widened_after_early_stopping():

@@ -116,7 +116,7 @@ def test_engagement_decides_only_when_named_and_informative():
 @pytest.mark.parametrize(("kappa", "code"), [(None, 4), (0.4, 4), (0.7, 0)])
 def test_a_gate_can_require_a_validated_judge(kappa, code):
     gate, trust = GateSpec(**RAIL, min_kappa=0.6), kappa and trust_of(kappa, 80)
-    assert analyse(make_results(arms(200)), gate=gate, trust=trust).exit_code == code
+    assert analyse(make_results(arms(200)), gate=gate, human=trust).exit_code == code
 
 
 def test_a_gate_without_its_measurement_is_invalid():

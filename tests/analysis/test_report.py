@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from harness.analysis.analyse import analyse, with_trust
-from harness.analysis.lineup import Lineup
+from harness.analysis.analyse import analyse, with_labels
+from harness.analysis.compared_arms import ComparedArms
 from harness.analysis.result import Report
 from harness.core.config.policy import AnalysisSpec
 from harness.core.instrument import Part
@@ -144,7 +144,7 @@ def test_the_notes_say_that_the_judge_is_not_validated(model, small):
     results = make_results({"a": SCORES}, parts={"judge": Part.of(model, 0, model=model)})
     assert noted(analyse(results), "not validated")
     assert noted(analyse(results), "very small") is small
-    calibrated = analyse(results, trust=trust_of(0.7, 60))
+    calibrated = analyse(results, human=trust_of(0.7, 60))
     assert not noted(calibrated, "not validated")
     assert calibrated.instrument.calibration_n == 60
 
@@ -172,5 +172,7 @@ def test_later_labels_do_not_give_a_staircase_a_verdict():
     scores = np.where(np.arange(20)[:, None] < [20, 10, 5], SCORES, NAN)
     arms = dict.fromkeys("ab", scores)
     results = make_results(arms, end_reasons=dict.fromkeys(arms, "max_turns"), kind="sweep")
-    later = with_trust(analyse(results), Lineup.of(results), AnalysisSpec(), trust_of(0.7, 60))
+    later = with_labels(
+        analyse(results), ComparedArms.of(results), AnalysisSpec(), trust_of(0.7, 60)
+    )
     assert (later.instrument.calibration_n, "staircase" in later.headline) == (60, True)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from harness.analysis.compared_arms import ComparedArms
 from harness.analysis.grid import Grid
-from harness.analysis.lineup import Lineup
 from harness.analysis.pairs import pair
-from harness.analysis.verdicts import Terms
+from harness.analysis.verdicts import AnalysisContext
 from harness.core.config.policy import AnalysisSpec
 from tests.support.runs import make_results
 
@@ -41,4 +41,6 @@ def suites(baseline, candidate, cases, metric="quality"):
 
 
 def terms_of(results):
-    return Terms(Lineup.of(results), Grid(results), AnalysisSpec(), None, None, valid=True)
+    return AnalysisContext(
+        ComparedArms.of(results), Grid(results), AnalysisSpec(), None, None, valid=True
+    )

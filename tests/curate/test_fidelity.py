@@ -5,7 +5,7 @@ import pytest
 
 import harness
 from harness.curate.fidelity import separability
-from harness.report.curation import fidelity_summary
+from harness.curate.rendering import fidelity_summary
 from tests.curate.chats import chat, judge, words, write
 
 

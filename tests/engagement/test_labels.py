@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 import harness
 from harness.core.conversation import Conversation
 from harness.core.messages import message
-from harness.scoring.engagement.examples import read_examples
-from harness.scoring.engagement.labels import Labeller
+from harness.training.examples import read_examples
+from harness.training.labels import Labeller
 
 DAY = datetime(2025, 3, 30, tzinfo=UTC)
 CHAT = [message("user", "Hi"), message("assistant", "Hello")]

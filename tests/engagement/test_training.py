@@ -13,10 +13,10 @@ import harness
 from harness.cli.app import app
 from harness.core.config.engagement import EngagementSpec
 from harness.core.messages import message
-from harness.scoring.engagement import finetune, probe
 from harness.scoring.engagement.classifier import Classifier
-from harness.scoring.engagement.examples import hold_out, read_examples
 from harness.scoring.engagement.network import Network
+from harness.training import finetune, probe
+from harness.training.examples import hold_out, read_examples
 from tests.support.classifiers import VISION, save_model, text, unit
 
 TUNING = {"epochs": 2, "learning_rate": 0.01, "batch_size": 16}

@@ -3,13 +3,15 @@
 import csv
 import re
 
+from harness.analysis.human_labels import HumanLabels
 from harness.analysis.result.agreement import Calibration
-from harness.analysis.trust import Trust
 
 
 def trust_of(kappa, n, metric="quality"):
     kappas = {"kappa": kappa, "weighted_kappa": kappa, "ci95": None, "weighted_ci95": None}
-    return Trust({metric: Calibration(**kappas, n=n, metric=metric, sessions=n, run_id="labelled")})
+    return HumanLabels(
+        {metric: Calibration(**kappas, n=n, metric=metric, sessions=n, run_id="labelled")}
+    )
 
 
 def read_sheet(path):

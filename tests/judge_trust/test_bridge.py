@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import harness
-from harness.analysis.bridge import bridge_between
-from harness.analysis.labelling import Archive
-from harness.analysis.lineup import Lineup
+from harness.agreement.bridge import bridge_between
+from harness.agreement.labelling import ComparedSessions
+from harness.analysis.compared_arms import ComparedArms
 from harness.core.instrument import Part
 from tests.support.runs import make_results, write_run
 
@@ -33,7 +33,7 @@ def written(store, runs):
     return [write_run(store / name, run) for name, run in zip(("old", "new"), runs, strict=True)]
 
 
-class NoText(Archive):
+class NoText(ComparedSessions):
     def quotes(self, keys, metric):
         return {key: key._asdict() | {"user": "", "reply": "", "reason": None} for key in keys}
 
@@ -46,7 +46,7 @@ def simulated(shifts, worlds):
             replace(run, scores=run.scores.with_columns(value=np.ravel([*scores.values()])))
             for run, scores in zip(runs, scores_twice(rng, shifts), strict=True)
         )
-        yield bridge_between(old, NoText(Lineup.of(new), []), {}).metrics[0]
+        yield bridge_between(old, NoText(ComparedArms.of(new), []), {}).metrics[0]
 
 
 def test_a_planted_offset_is_covered_and_seldom_flagged():

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import harness
-from harness.api.rescore import rescore_many
+from harness.rescoring.api import rescore_many
 from harness.store.pins import read_pins
 from harness.store.sealed import is_sealed, read_manifest
 from tests.support.projects import simple_cases

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from harness import InputError
-from harness.logs.tables import read_table
+from harness.files.tables import read_table
 
 CLEAN = "name,date,user_score\nalpha,2024-03-14,1234.5\nbeta,2024-03-01,-2\n"
 EXPECTED = [

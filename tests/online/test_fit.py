@@ -8,7 +8,7 @@ from scipy.optimize import least_squares
 
 import harness
 from harness import InputError, MeasurementError
-from harness.logs.experiments import read_history
+from harness.online.experiments import read_history
 from harness.online.map import read_map
 from harness.online.regression import Regression
 from tests.online.tables import FREEZE, synthetic_history, week, write

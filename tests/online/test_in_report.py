@@ -3,8 +3,8 @@ from rich.console import Console
 
 import harness
 from harness.core.manifest import ArmInfo
+from harness.online.ledger import read_entries
 from harness.report.terminal import render_report
-from harness.store.ledger import read_entries
 from tests.support.runs import make_results, write_run
 
 

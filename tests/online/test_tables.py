@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness import InputError
-from harness.logs.experiments import read_history, read_online_results
-from harness.logs.spreadsheet import guarded, unguarded
+from harness.files.spreadsheet import guarded, unguarded
+from harness.online.experiments import read_history, read_online_results
 from tests.online.tables import write
 
 KEY = ["experiment", "control", "treatment"]

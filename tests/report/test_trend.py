@@ -5,7 +5,7 @@ import pytest
 
 import harness
 from harness.core.instrument import Part
-from harness.report.trend import render_trend
+from harness.trends.rendering import render_trend
 from tests.support.browser import open_page
 from tests.support.runs import make_results, write_run
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.logs.config import load_config
+from harness.files.config import load_config
 
 NIGHTLY = Path(__file__).parents[2] / "scenarios/nightly"
 

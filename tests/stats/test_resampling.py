@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from harness.stats.bootstrap import bootstrap_intervals, bootstrap_means
-from harness.stats.looks import MaxT, holm
+from harness.stats.multiple_testing import MaxT, holm
 from harness.stats.noise import noise_floor
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import harness
-from harness.analysis.sweep.cells import sweep_of
-from harness.analysis.sweep.question import question_of
-from harness.analysis.sweep.study import study_of
+from harness.sweeps.cells import sweep_of
+from harness.sweeps.question import parse_request
+from harness.sweeps.study import study_of
 from tests.analysis.worlds import leaving_after_bad_turns, talk
 from tests.support.runs import make_results, write_run
 
@@ -27,7 +27,7 @@ def world(seed, effect, cases=1000, arms="ab"):
 def swept(scores, budgets=(1000,), depths=(0, 2, 8), **made):
     runs = {Path("run"): make_results(scores, **made)}
     study = study_of({Path("run"): list(scores)}, None)
-    return sweep_of(runs, question_of(budgets, depths), study, None)
+    return sweep_of(runs, parse_request(budgets, depths), study, None)
 
 
 def picks(effect, worlds=8):

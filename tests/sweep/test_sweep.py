@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import harness
-from harness.api.sweep import dry_sweep
+from harness.sweeps.api import dry_sweep
 from tests.support.projects import simple_cases
 from tests.support.server import digest, failure, is_probe
 

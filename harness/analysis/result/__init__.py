@@ -30,7 +30,6 @@ from harness.analysis.result.contrasts import (
     Verdict,
 )
 from harness.analysis.result.report import (
-    REPORT_FORMAT,
     Gate,
     GateCheck,
     InstrumentReport,
@@ -40,12 +39,10 @@ from harness.analysis.result.report import (
     RunInfo,
     SuiteReport,
 )
-from harness.analysis.result.trend import Trend, TrendPoint, TrendSegment, TrendSeries
 
 __all__ = [
     "GAINS",
     "LOSSES",
-    "REPORT_FORMAT",
     "Accounting",
     "ArmReport",
     "Contrast",
@@ -74,10 +71,6 @@ __all__ = [
     "SuiteReport",
     "Tested",
     "Tokens",
-    "Trend",
-    "TrendPoint",
-    "TrendSegment",
-    "TrendSeries",
     "TurnDelta",
     "TurnSummary",
     "Verdict",

@@ -10,10 +10,9 @@ from harness.analysis.result.contrasts import Contrast, Ranked, SessionContrast
 from harness.analysis.result.stopping import EarlyStop
 from harness.core.errors import ExitCode
 from harness.core.forecast import Forecast
-from harness.core.frozen import Frozen
+from harness.core.frozen import Frozen, Versioned
 from harness.core.instrument import Metric, Part
 
-REPORT_FORMAT = 1
 Outcome = Literal["pass", "fail", "cannot_tell"]
 
 
@@ -106,8 +105,7 @@ class LeftOut(Frozen):
     """The smaller depth, where the depths differ."""
 
 
-class Report(Frozen):
-    format_version: int = REPORT_FORMAT
+class Report(Versioned):
     headline: str
     """The verdict, in a sentence."""
     valid: bool

@@ -18,7 +18,7 @@ _WORTH_A_STEP = 16
 
 
 @dataclass(eq=False)
-class Job:
+class Generation:
     tokens: list[int]
     """The prompt, and then the reply as it grows."""
     decoder: Decoder
@@ -31,31 +31,31 @@ class Job:
     def __post_init__(self) -> None:
         self.known = np.array(self.tokens)
 
-    def shared_with(self, other: "Job") -> int:
+    def shared_with(self, other: "Generation") -> int:
         length = min(len(self.known), len(other.known))
         differs = self.known[:length] != other.known[:length]
         return int(differs.argmax()) if differs.any() else length
 
 
-class Batch:
+class RunningBatch:
     """Holds at most `capacity` tokens, or one sequence where that alone is longer."""
 
     def __init__(self, forward: Forward, capacity: int) -> None:
         self._forward = forward
         self._capacity = capacity
-        self._waiting: deque[Job] = deque()
-        self._running: list[Job] = []
-        self._kept: list[Job] = []
+        self._waiting: deque[Generation] = deque()
+        self._running: list[Generation] = []
+        self._kept: list[Generation] = []
         """Finished jobs whose memory may serve again, the least recently used first."""
 
-    def clear(self) -> list[Job]:
+    def clear(self) -> list[Generation]:
         """Forget everything, and give the jobs that were not finished."""
         jobs = [*self._running, *self._waiting]
         self._waiting, self._running, self._kept = deque(), [], []
         return jobs
 
     @torch.inference_mode()
-    def step(self, arrivals: list[Job]) -> list[Job]:
+    def step(self, arrivals: list[Generation]) -> list[Generation]:
         """Make one forward pass, and give the jobs that it finished."""
         self._waiting += arrivals
         self._running = [job for job in self._running if not job.abandoned]
@@ -76,7 +76,7 @@ class Batch:
     def _admit(self) -> None:
         unread = sum(len(job.tokens) - job.memory.length for job in self._running)
         held = _room(self._running)
-        held_back: list[Job] = []
+        held_back: list[Generation] = []
         while self._waiting and unread < STEP_TOKENS:
             if len(self._running) >= MAX_RUNNING or len(held_back) >= MAX_RUNNING:
                 break
@@ -96,7 +96,7 @@ class Batch:
             held += _room([job])
         self._waiting.extendleft(reversed(held_back))
 
-    def _take_prefix(self, job: Job) -> bool:
+    def _take_prefix(self, job: Generation) -> bool:
         """Start from the longest prefix in memory, or say no if a longer one is on its way."""
         most = len(job.tokens) - 1  # the last token is always read, for its logits
         shared = {other: min(job.shared_with(other), most) for other in self._kept + self._running}
@@ -123,7 +123,7 @@ class Batch:
             self._waiting.appendleft(job)
             over -= _room([job])
 
-    def _chunks(self) -> dict[Job, Chunk]:
+    def _chunks(self) -> dict[Generation, Chunk]:
         chunks = {}
         left = STEP_TOKENS
         for job in self._running:
@@ -134,7 +134,7 @@ class Batch:
             left -= len(new)
         return chunks
 
-    def _retire(self, job: Job) -> None:
+    def _retire(self, job: Generation) -> None:
         self._running.remove(job)
         if self._forward.shares_prefixes:
             job.known = np.array(job.tokens[: job.memory.length])
@@ -145,5 +145,5 @@ class Batch:
             self._kept.append(job)
 
 
-def _room(jobs: list[Job]) -> int:
+def _room(jobs: list[Generation]) -> int:
     return sum(room_for(len(job.tokens)) for job in jobs)

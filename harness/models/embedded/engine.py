@@ -17,7 +17,7 @@ from harness.models.chat import ChatModel, ModelInfo, Reply, Request
 from harness.models.sources import locate
 
 if TYPE_CHECKING:
-    from harness.models.embedded.batch import Job
+    from harness.models.embedded.batch import Generation
     from harness.models.embedded.decoding import Sampling
     from harness.models.embedded.loaded import LoadedModel
 
@@ -54,15 +54,15 @@ class _Driver:
     def __init__(self, source: str, dtype: str, thread: ThreadPoolExecutor) -> None:
         self._source, self._dtype, self._thread = source, dtype, thread
         self._model: LoadedModel | None = None
-        self._waiters: dict[Job, asyncio.Future[None]] = {}
-        self._arrivals: list[Job] = []
+        self._waiters: dict[Generation, asyncio.Future[None]] = {}
+        self._arrivals: list[Generation] = []
         self._stepping: asyncio.Task[None] | None = None
 
     async def call(self, work: Callable[["LoadedModel"], T]) -> T:
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self._thread, lambda: work(self._load()))
 
-    async def finish(self, job: "Job") -> None:
+    async def finish(self, job: "Generation") -> None:
         self._waiters[job] = asyncio.get_running_loop().create_future()
         self._arrivals.append(job)
         if self._stepping is None or self._stepping.done():

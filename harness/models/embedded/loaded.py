@@ -17,7 +17,7 @@ from harness.core.errors import ContextOverflowError, InputError
 from harness.core.messages import ToolCall
 from harness.models.chat import ModelInfo, Reply, Request
 from harness.models.embedded.attention import forward_for
-from harness.models.embedded.batch import Batch, Job
+from harness.models.embedded.batch import Generation, RunningBatch
 from harness.models.embedded.decoding import ChoiceDecoder, Decoder, JsonDecoder, Sampling
 from harness.models.embedded.prompts import decode_reply, encode_prompt, label_tokens, tool_obstacle
 from harness.models.embedded.weights import load_weights
@@ -32,7 +32,7 @@ class LoadedModel:
         self.info = ModelInfo(self._weights.context, self._weights.revision)
         with torch.inference_mode():
             forward = forward_for(self._weights.model)
-        self.batch = Batch(forward, self._cache_bytes() // forward.bytes_per_token)
+        self.batch = RunningBatch(forward, self._cache_bytes() // forward.bytes_per_token)
 
     def sampling(self, spec: ModelSpec) -> Sampling:
         """The spec's settings, then the model's own, then plain sampling: the order in vLLM."""
@@ -57,7 +57,7 @@ class LoadedModel:
             raise InputError(f"{spec.model}: `extra_body.{_VARIABLES}` must be a mapping")
         return encode_prompt(self._weights.tokenizer, request, variables)
 
-    def job(self, spec: ModelSpec, sampling: Sampling, request: Request, seed: int) -> Job:
+    def job(self, spec: ModelSpec, sampling: Sampling, request: Request, seed: int) -> Generation:
         weights = self._weights
         if request.tools and self._tool_obstacle:
             raise InputError(f"{spec.model} cannot be given tools: {self._tool_obstacle}")
@@ -72,15 +72,15 @@ class LoadedModel:
         common = sampling, generator, limit, weights.end_tokens
         if request.choices:
             labels = label_tokens(weights.tokenizer, request.choices)
-            return Job(
+            return Generation(
                 prompt, ChoiceDecoder(*common, labels=labels, spell=weights.tokenizer.decode)
             )
         if request.schema:
             decoder = JsonDecoder(*common, schema=request.schema, vocabulary=self._vocabulary)
-            return Job(prompt, decoder)
-        return Job(prompt, Decoder(*common))
+            return Generation(prompt, decoder)
+        return Generation(prompt, Decoder(*common))
 
-    def reply(self, job: Job, request: Request) -> Reply:
+    def reply(self, job: Generation, request: Request) -> Reply:
         decoder, tokenizer = job.decoder, self._weights.tokenizer
         if decoder.error:
             raise decoder.error

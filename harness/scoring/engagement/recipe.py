@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from harness.core import jsonio
 from harness.core.errors import InputError
 from harness.core.frozen import Frozen
-from harness.logs.documents import validate
+from harness.files.documents import validate
 from harness.store.files import write_atomically
 
 FORMAT = 1

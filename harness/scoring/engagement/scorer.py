@@ -15,7 +15,7 @@ from harness.core.instrument import Part
 from harness.core.session import Score, Session
 from harness.models.calls import Calls
 from harness.scoring.engagement.transcript import METRIC
-from harness.store.journal import CallKey, Page
+from harness.store.journal import CallKey, SessionJournal
 
 if TYPE_CHECKING:
     from harness.scoring.engagement.classifier import Classifier
@@ -54,7 +54,7 @@ class EngagementScorer:
         return known
 
 
-def _journalled(session: Session, page: Page) -> list[Score]:
+def _journalled(session: Session, page: SessionJournal) -> list[Score]:
     """Scores are recorded in order, so these are the first turns'."""
     keys = (CallKey(turn, METRIC.scorer) for turn in range(len(session.turns)))
     return [Score(**page.earlier[key]) for key in keys if key in page.earlier]

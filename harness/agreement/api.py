@@ -1,0 +1,225 @@
+"""How far to trust a judge: its agreement with people, and its offset from another instrument."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from os import PathLike
+from pathlib import Path
+from typing import cast
+
+import polars as pl
+
+from harness.agreement.bridge import bridge_between, keep_bridge
+from harness.agreement.labelling import (
+    ComparedSessions,
+    draw_turns,
+    labels_in_logs,
+    labels_in_sheets,
+    sheet_rows,
+)
+from harness.agreement.measure import agreement_on, notes_on_agreement
+from harness.agreement.result import Agreement, Bridge, Correction, Sheet
+from harness.agreement.sheets import write_sheet
+from harness.analysis.compared_arms import ComparedArms
+from harness.analysis.corrected import FEWEST_LABELLED, corrected_delta
+from harness.analysis.grid import Grid
+from harness.analysis.human_labels import find_labels, keep_agreement
+from harness.analysis.pairs import pair
+from harness.analysis.result import Delta
+from harness.analysis.verdicts import delta_fields
+from harness.core.errors import InputError
+from harness.core.instrument import Metric
+from harness.core.manifest import Manifest
+from harness.core.rubric import Rubric
+from harness.core.wording import listed, plural
+from harness.files.documents import read_document
+from harness.files.opening import StrPath
+from harness.scoring.rubric import DEFAULT_RUBRIC, rubric_part, rubric_questions
+from harness.store.results import read_run
+from harness.store.sealed import refuse_a_run, store_of
+
+
+def judge_sample(
+    run: StrPath,
+    out: StrPath,
+    *,
+    cases: int = 100,
+    turns: int = 1,
+    seed: int = 0,
+    baseline: StrPath | None = None,
+    rubric: StrPath | None = None,
+) -> Sheet:
+    """Write a CSV of random turns for people to label, with no arm's name and no score.
+
+    Each case gives the same `turns` turns of every arm, those of a `baseline` run included.
+    """
+    path = Path(out)
+    if min(cases, turns) < 1 or seed < 0:
+        raise InputError("--cases and --turns must be at least 1, and --seed at least 0")
+    if path.exists():
+        raise InputError(f"{path} exists, and may hold labels: name a new --out")
+    refuse_a_run(path.parent)
+    archive = _judged(run, baseline)
+    manifest = archive.compared.results.manifest
+    final = manifest.analysis.turns == "final"
+    grid, pairs = Grid(archive.compared.results), archive.compared.pairs
+    keys = draw_turns(grid, pairs, archive.criteria[0].name, cases, turns, seed, final=final)
+    found, notes = _rubric_of(Path(run), manifest, rubric), []
+    if found is None:
+        guide = "\n".join(f"{m.name}: from {m.low:g} to {m.high:g}" for m in archive.criteria)
+        notes.append("The run's rubric was not found, so the sheet lacks its anchors (--rubric).")
+    else:
+        guide = rubric_questions(found)[0].instructions.partition("\n\n")[2]
+    names = [metric.name for metric in archive.criteria]
+    write_sheet(path, sheet_rows(archive, keys), names, guide)
+    drawn = len({key.case_id for key in keys})
+    return Sheet(path=path, cases=drawn, turns=len(keys), criteria=names, notes=notes)
+
+
+def judge_agreement(
+    run: StrPath,
+    labels: StrPath | Sequence[StrPath] = (),
+    *,
+    field: str | None = None,
+    metric: str | None = None,
+    baseline: StrPath | None = None,
+    store: StrPath | None = None,
+) -> Agreement:
+    """Set the judge's scores against people's labels, and keep the result in the store.
+
+    `labels` are filled-in sheets. Without any, they are the `field` of imported replies, by
+    default `rating`.
+    """
+    paths = [Path(each) for each in ([labels] if isinstance(labels, str | PathLike) else labels)]
+    if paths and field:
+        raise InputError("name sheets or a --field, not both")
+    archive = _judged(run, baseline)
+    compared, criteria = archive.compared, _criteria(archive, metric)
+    manifest = compared.results.manifest
+    folder = _store(store_of(Path(run), manifest), store)
+    table = _labels(archive, list(dict.fromkeys(paths)), field or "rating", criteria)
+    found = [each for m in criteria if (each := agreement_on(archive, table, m))]
+    if not found:
+        raise InputError(f"no label is of a turn that the judge scored in {run}")
+    earlier = find_labels(folder, compared).agreement
+    notes: list[str] = []
+    for each in found:
+        notes += notes_on_agreement(each, table)
+        keep_agreement(folder, compared, each, table)
+        if (was := earlier.get(each.metric)) and (was.kappa, was.n) != (each.kappa, each.n):
+            notes.append(f"For {each.metric}, this replaces a record of {plural(was.n, 'turn')}.")
+    corrections = list(_corrections(archive, folder, manifest.analysis.turns == "final"))
+    if corrections and not paths:
+        notes.append("The correction holds only if chance decided which replies were rated.")
+    if compared.pairs and not corrections:
+        notes.append(f"A corrected delta needs {FEWEST_LABELLED} cases labelled in both arms.")
+    instrument = compared.results.manifest.instrument
+    return Agreement(
+        judge=instrument.judge,
+        rubric=instrument.rubric,
+        criteria=found,
+        corrections=corrections,
+        notes=notes,
+        store=folder,
+    )
+
+
+def judge_bridge(
+    old: StrPath,
+    new: StrPath,
+    *,
+    metrics: Mapping[str, str] | None = None,
+    store: StrPath | None = None,
+) -> Bridge:
+    """The offset between two runs of the same sessions, which the store keeps for its trend.
+
+    `metrics` gives the new name of each renamed criterion by its old one.
+    """
+    before, after = read_run(Path(old)), read_run(Path(new))
+    if before.manifest.origin.id != after.manifest.origin.id:
+        raise InputError(
+            f"{old} and {new} hold different sessions: score {old} under the new config with "
+            "`harness rescore`, and bridge to that"
+        )
+    bridge = bridge_between(
+        before, ComparedSessions(ComparedArms.of(after), [Path(new)]), metrics or {}
+    )
+    # The trend with the seam is the old run's, unless that one lies in no store.
+    homes = store_of(Path(old), before.manifest), store_of(Path(new), after.manifest)
+    home = homes[0] if Path(old).resolve().is_relative_to(homes[0]) else homes[1]
+    return bridge.model_copy(update={"path": keep_bridge(_store(home, store), bridge)})
+
+
+def _store(own: Path, given: StrPath | None) -> Path:
+    store = own if given is None else Path(given)
+    refuse_a_run(store)
+    return store
+
+
+def _judged(run: StrPath, baseline: StrPath | None) -> ComparedSessions:
+    results = read_run(Path(run))
+    if baseline is None:
+        archive = ComparedSessions(ComparedArms.of(results), [Path(run)])
+    else:
+        compared = ComparedArms.across(read_run(Path(baseline)), results, common=True)
+        archive = ComparedSessions(compared, [Path(baseline), Path(run)])
+    if not archive.criteria:
+        raise InputError(f"no judge has scored {run}: score it first with `harness rescore`")
+    return archive
+
+
+def _criteria(archive: ComparedSessions, name: str | None) -> list[Metric]:
+    if criteria := [each for each in archive.criteria if name in (None, each.name)]:
+        return criteria
+    known = ", ".join(each.name for each in archive.criteria)
+    raise InputError(f"the rubric has no criterion {name!r}; it has: {known}")
+
+
+def _labels(
+    archive: ComparedSessions, paths: list[Path], field: str, criteria: list[Metric]
+) -> pl.DataFrame:
+    if not paths:
+        if len(criteria) > 1:
+            names = listed([each.name for each in criteria])
+            raise InputError(f"the rubric has {names}: say with --metric which `{field}` rates")
+        return labels_in_logs(archive, field, criteria[0])
+    table = labels_in_sheets(archive, paths)
+    if table.is_empty():
+        raise InputError(f"{listed(list(map(str, paths)))}: no label is filled in")
+    return table
+
+
+def _corrections(archive: ComparedSessions, store: Path, final: bool) -> Iterator[Correction]:
+    grid, trust = Grid(archive.compared.results), find_labels(store, archive.compared)
+    for arms in archive.compared.pairs:
+        for metric, labels in trust.labels.items():
+            paired = pair(grid, *arms, metric, final=final)
+            if corrected := corrected_delta(arms, paired, grid.by_cell(labels, "label")):
+                yield Correction(
+                    baseline=arms[0],
+                    candidate=arms[1],
+                    metric=metric,
+                    judged=Delta(**delta_fields(paired.estimate)),
+                    corrected=corrected,
+                )
+
+
+def _rubric_of(run: Path, manifest: Manifest, given: StrPath | None) -> Rubric | None:
+    """Find the run's rubric. Format 1 kept only its hash, and its path from the config."""
+    wanted = manifest.instrument.hashes["rubric"]
+
+    def if_same(path: Path) -> Rubric | None:
+        rubric = read_document(path, Rubric)
+        return rubric if rubric_part(rubric).hash == wanted else None
+
+    if given is not None:
+        if rubric := if_same(Path(given)):
+            return rubric
+        raise InputError(f"{given} is not the rubric that {run} was scored with")
+    if manifest.rubric:
+        return manifest.rubric
+    named = cast(dict[str, str], manifest.config.get("judge", {})).get("rubric", DEFAULT_RUBRIC)
+    for folder in (*run.resolve().parents, Path.cwd()):
+        with suppress(InputError, OSError):
+            if rubric := if_same(folder / Path(named).expanduser()):
+                return rubric
+    return None

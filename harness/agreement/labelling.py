@@ -1,0 +1,186 @@
+"""Which turns people are to label, and which turns their labels belong to."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from harness.agreement.sheets import SheetRow, logged_ratings, read_labels
+from harness.analysis.compared_arms import ComparedArms
+from harness.analysis.grid import Grid, Rows
+from harness.analysis.human_labels import KEY_TYPES, TURN_KEY
+from harness.analysis.pairs import ArmPair, pair
+from harness.core import jsonio
+from harness.core.errors import InputError
+from harness.core.hashing import content_hash
+from harness.core.instrument import Metric
+from harness.core.messages import reply_text
+from harness.core.session import ScoredSession
+from harness.core.wording import listed
+from harness.scoring.transcript import transcript
+from harness.stats.distributions import Floats, Ints
+from harness.store.tables import read_sessions, table_path
+
+_LABEL_TYPES = KEY_TYPES | {"metric": pl.String, "rater": pl.String, "label": pl.Int64}
+_LONGEST_QUOTE = 300
+
+
+class TurnKey(NamedTuple):
+    arm: str
+    case_id: str
+    repeat: int
+    turn: int
+
+
+def scale_of(metric: Metric) -> range:
+    return range(int(metric.low), int(metric.high) + 1)
+
+
+@dataclass(frozen=True)
+class ComparedSessions:
+    """A lineup, and the folders that hold its runs' text."""
+
+    compared: ComparedArms
+    folders: Sequence[Path]
+
+    @property
+    def criteria(self) -> list[Metric]:
+        return [each for each in self.compared.results.manifest.metrics if each.scorer == "judge"]
+
+    def turn_id(self, key: TurnKey) -> str:
+        """It gives nothing away, needs no key file, and holds in every rescore of the run."""
+        run, arm = self.compared.origins[key.arm]
+        return f"t{content_hash((self.compared.runs[run].manifest.origin.id, arm, *key[1:]))}"
+
+    def sessions_of(self, keys: Iterable[TurnKey]) -> Iterator[tuple[TurnKey, ScoredSession]]:
+        wanted: dict[tuple[int, str, str, int], list[TurnKey]] = {}
+        for key in keys:
+            run, arm = self.compared.origins[key.arm]
+            wanted.setdefault((run, arm, key.case_id, key.repeat), []).append(key)
+        for run, folder in enumerate(self.folders):
+            for stored in read_sessions(folder, {each[2] for each in wanted if each[0] == run}):
+                yield from ((key, stored) for key in wanted.get((run, *stored.session.key), ()))
+
+    def quotes(self, keys: Iterable[TurnKey], metric: str) -> dict[TurnKey, dict[str, Any]]:
+        """The fields of `QuotedTurn`."""
+        quotes = {}
+        for key, stored in self.sessions_of(keys):
+            messages, turn = stored.session.messages, stored.session.turns[key.turn]
+            reasons = (s.reason for s in stored.scores if (s.turn, s.metric) == (key.turn, metric))
+            quotes[key] = key._asdict() | {
+                "user": _shortened(messages[turn.start - 1]["content"]),
+                "reply": _shortened(reply_text(messages[turn.start : turn.end])),
+                "reason": next(reasons, None),
+            }
+        return quotes
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}…"
+
+
+def draw_turns(
+    grid: Grid,
+    pairs: Sequence[ArmPair],
+    metric: str,
+    cases: int,
+    turns: int,
+    seed: int,
+    *,
+    final: bool = False,
+) -> list[TurnKey]:
+    """Random cases, and of each a random repeat and random turns that both arms of a pair reached.
+
+    No score has a part in it, which is what makes the corrected delta unbiased.
+    """
+    rng = np.random.default_rng(seed)
+    unit_lots, case_lots = rng.random(grid.units), rng.random(len(grid.case_ids))
+    slot_lots, cell_lots = rng.random(len(grid.slot_case)), rng.random(len(grid.cell_slot))
+    rows = {arms: pair(grid, *arms, metric, final=final).rows for arms in pairs}
+    rows = {arms: each for arms, each in rows.items() if len(each)}
+    if not rows:  # one arm, or imported ones that each have cases of their own
+        rows = {(arm, arm): grid.rows(arm, metric)[0] for arm in grid.arms}
+    offered = np.unique(np.concatenate([each.cases.keys for each in rows.values()]))
+    # A delta weighs units alike, so each gives one case before any gives a second.
+    rounds = _places_within(grid.case_unit[offered], case_lots[offered])
+    chosen = offered[np.lexsort((unit_lots[grid.case_unit[offered]], rounds))[:cases]]
+    keys = set()
+    for arms, each in rows.items():
+        for cell in _cells(each, chosen, slot_lots, cell_lots, turns).tolist():
+            slot, turn = grid.cell_slot[cell], int(grid.cell_turn[cell])
+            case_id, repeat = grid.case_ids[grid.slot_case[slot]], int(grid.slot_repeat[slot])
+            played = (arm for arm in arms if turn < grid.length[grid.arms.index(arm), slot])
+            keys |= {TurnKey(arm, case_id, repeat, turn) for arm in played}
+    return sorted(keys)
+
+
+def _cells(rows: Rows, cases: Ints, slot_lots: Floats, cell_lots: Floats, turns: int) -> Ints:
+    grid = rows.grid
+    slots = rows.sessions.keys[np.isin(grid.slot_case[rows.sessions.keys], cases)]
+    slots = slots[_places_within(grid.slot_case[slots], slot_lots[slots]) == 0]
+    cells = rows.index[np.isin(grid.cell_slot[rows.index], slots)]
+    return cells[_places_within(grid.cell_slot[cells], cell_lots[cells]) < turns]
+
+
+def _places_within(groups: Ints, lots: Floats) -> Ints:
+    """Each item's place among those of its group, from 0, by its lot."""
+    order = np.lexsort((lots, groups))
+    places = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+    return places[np.argsort(order)]
+
+
+def sheet_rows(archive: ComparedSessions, keys: Iterable[TurnKey]) -> list[SheetRow]:
+    """What the judge saw of each turn. The order of the ids is a random one."""
+    rows = []
+    for key, stored in archive.sessions_of(keys):
+        messages, turn = stored.session.messages, stored.session.turns[key.turn]
+        before, reply = messages[: turn.start], messages[turn.start : turn.end]
+        rows.append(SheetRow(archive.turn_id(key), transcript(before), transcript(reply)))
+    return sorted(rows)
+
+
+def labels_in_sheets(archive: ComparedSessions, paths: Sequence[Path]) -> pl.DataFrame:
+    """A row for each label."""
+    scales = {metric.name: scale_of(metric) for metric in archive.criteria}
+    turns = map(TurnKey._make, archive.compared.results.turns.select(TURN_KEY).iter_rows())
+    known = {archive.turn_id(key): key for key in turns}
+    seen: dict[tuple[TurnKey, str, str], tuple[int, str]] = {}
+    for turn_id, metric, rater, label, place in read_labels(paths, scales):
+        if turn_id not in known:
+            raise InputError(
+                f"{place}: no turn of {archive.folders[-1]} has this id: "
+                "name the run, and any --baseline, that the sheet was drawn from"
+            )
+        earlier, where = seen.setdefault((known[turn_id], metric, rater), (label, place))
+        if earlier != label:
+            raise InputError(
+                f"{place}: {where} gives this turn another {metric}; "
+                "if they are by two people, name them in a column `rater`"
+            )
+    rows = [(*key, metric, rater, label) for (key, metric, rater), (label, _) in seen.items()]
+    return pl.DataFrame(rows, _LABEL_TYPES, orient="row")
+
+
+def labels_in_logs(archive: ComparedSessions, field: str, metric: Metric) -> pl.DataFrame:
+    """The ratings that imported replies came with."""
+    rows, others = [], Counter[str]()
+    for name, (run, arm) in archive.compared.origins.items():
+        folder = archive.folders[run]
+        stored = pl.scan_parquet(table_path(folder, "turns"), glob=False).filter(arm=arm)
+        turns = stored.select(*TURN_KEY[1:], "metadata").drop_nulls().collect()
+        for case_id, repeat, turn, metadata in turns.iter_rows():
+            others.update((fields := jsonio.loads(metadata)).keys() - {"conversation"})
+            try:
+                ratings = logged_ratings(fields, field, scale_of(metric))
+            except ValueError as error:
+                place = f"{folder}: case {case_id}, turn {turn}"
+                raise InputError(f"{place}: {field}: {error}") from None
+            rows += [(name, case_id, repeat, turn, metric.name, *each) for each in ratings.items()]
+    if not rows:
+        mend = f"name one of {listed(list(others), 8)} with --field" if others else "name a sheet"
+        raise InputError(f"no reply in {archive.folders[-1]} has a `{field}`: {mend}")
+    return pl.DataFrame(rows, _LABEL_TYPES, orient="row")

@@ -1,0 +1,77 @@
+"""From logs to a suite, and how much the simulator is like the users in them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from harness.core.config.curate import CurateSpec, Cutoff, Order
+from harness.core.config.root import Config
+from harness.core.errors import InputError
+from harness.curate.fidelity import sample_moments
+from harness.curate.fidelity_run import check_fidelity
+from harness.curate.masking import masked
+from harness.curate.output import Files, curate
+from harness.curate.pool import Pool
+from harness.curate.result import Curation, Fidelity
+from harness.files.config import load_config
+from harness.files.documents import validate
+from harness.files.opening import StrPath
+from harness.logs.conversations import read_conversations, tolerance
+
+
+def curate_suite(
+    logs: StrPath,
+    config: StrPath | Config,
+    top_k: int,
+    out: StrPath,
+    *,
+    columns: Mapping[str, str] | None = None,
+    cutoff: Cutoff | None = None,
+    order: Order | None = None,
+    seed: int | None = None,
+    skip_unreadable: bool = False,
+    ray: str | None = None,
+) -> Curation:
+    """Write the `top_k` cases that best tell assistants apart, in rank order, and a report.
+
+    `out` is a .jsonl file or a folder. The same `out` resumes, and a larger `top_k` extends it.
+    """
+    loaded = load_config(config, seed=seed)
+    given = {name: value for name, value in (("cutoff", cutoff), ("order", order)) if value}
+    spec = validate(CurateSpec, dict(loaded.curate) | given, "option")
+    if loaded.judge is None:
+        raise InputError("the config needs a `judge`, to rate turns and to write briefs")
+    if top_k < 1:
+        raise InputError("--top-k must be 1 or more")
+    files = Files.at(Path(out))
+    files.refuse_to_lose_work()
+    unreadable, on_unreadable = tolerance(skip_unreadable)
+    pool = Pool(read_conversations(logs, columns, on_unreadable=on_unreadable), spec, loaded.seed)
+    loaded = loaded.model_copy(update={"curate": spec})
+    return curate(pool, _shown(unreadable, spec), loaded, top_k, files, ray)
+
+
+def simulator_fidelity(
+    logs: StrPath,
+    config: StrPath | Config,
+    *,
+    sample: int = 200,
+    columns: Mapping[str, str] | None = None,
+    seed: int | None = None,
+    skip_unreadable: bool = False,
+) -> Fidelity:
+    """Give the simulator `sample` logged replies, and compare its next turns with the real ones."""
+    loaded = load_config(config, seed=seed)
+    if loaded.user is None:
+        raise InputError("the config needs a `user`: the simulator to check")
+    if sample < 1:
+        raise InputError("--sample must be 1 or more")
+    unreadable, on_unreadable = tolerance(skip_unreadable)
+    conversations = read_conversations(logs, columns, on_unreadable=on_unreadable)
+    if not (moments := sample_moments(conversations, sample, loaded.seed, loaded.curate.mask)):
+        raise InputError(f"{logs}: no conversation has a reply to a user")
+    return check_fidelity(moments, _shown(unreadable, loaded.curate), loaded)
+
+
+def _shown(problems: list[str], spec: CurateSpec) -> list[str]:
+    """A problem may quote the value that could not be read."""
+    return [masked(each) for each in problems] if spec.mask else problems

@@ -1,0 +1,119 @@
+"""Takes a pool through rating, ranking, fitting and briefing, until it has the top K cases."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from harness.core.case import Brief
+from harness.core.config.root import Config
+from harness.core.display import say
+from harness.core.errors import MeasurementError
+from harness.core.messages import Message
+from harness.core.session import SessionKey
+from harness.curate.pool import Pool
+from harness.curate.result import TurnRating
+from harness.curate.selection import SelectedConversation, ranked
+from harness.curate.worker import BRIEF, RATINGS, CuratorSetup, Step, open_curator
+from harness.runner.pool import Crew, open_standing_crew
+from harness.runner.progress import Progress
+from harness.store.journal import Journal
+from harness.store.unfinished import begin_or_resume
+
+_FIT_SETTINGS = {"reply_tokens", "user_tokens", "context"}
+
+
+async def choose_cases(
+    pool: Pool, config: Config, top_k: int, journal: Journal, ray: str | None
+) -> "Chooser":
+    assert config.judge is not None
+    async with open_standing_crew(
+        open_curator, config, journal, {"judge": config.judge}, ray
+    ) as crew:
+        identity = {
+            "curate": config.curate.model_dump(exclude=_FIT_SETTINGS),
+            "seed": config.seed,
+            "pool of conversations": pool.hash,
+            "judge": crew.setup.judge.hash,
+        }
+        begin_or_resume(journal.folder.parent, identity)
+        say(f"Conversations in the pool: {len(pool.entries):,}")
+        chooser = Chooser(pool, config, crew, crew.setup)
+        await chooser.choose(top_k)
+    return chooser
+
+
+@dataclass
+class Chooser:
+    pool: Pool
+    config: Config
+    crew: Crew
+    setup: CuratorSetup
+    chosen: list[SelectedConversation] = field(default_factory=list)
+    unrated: list[str] = field(default_factory=list)
+    too_long: Counter[str] = field(default_factory=Counter)
+
+    async def choose(self, top_k: int) -> None:
+        """Goes down one order that K has no part in, so every top K is a prefix of a larger one."""
+        spec = self.config.curate
+        queue = [SelectedConversation(entry, []) for entry in self.pool.entries]
+        if spec.order == "ranked":
+            queue = ranked(await self._rated(queue), spec)
+        while queue and (missing := top_k - len(self.chosen)):
+            batch, queue = queue[:missing], queue[missing:]
+            if spec.order == "random" and spec.cutoff == "critical":
+                batch = await self._rated(batch)
+            obstacles = await self._results(self.setup.fit, "cases fitted", batch, self._history)
+            for pick, obstacle in zip(batch, obstacles, strict=True):
+                if obstacle["value"]:
+                    self.too_long[obstacle["value"]] += 1
+                else:
+                    self.chosen.append(pick)
+        briefs = await self._results(BRIEF, "briefs", self.chosen, self._history)
+        for pick, brief in zip(self.chosen, briefs, strict=True):
+            pick.brief = Brief(**brief["value"]) if brief.get("value") else None
+
+    async def _rated(self, picks: list[SelectedConversation]) -> list[SelectedConversation]:
+        results = await self._results(RATINGS, "conversations rated", picks, self._whole)
+        for pick, result in zip(picks, results, strict=True):
+            if "value" in result:
+                pick.ratings = [TurnRating(**each) for each in result["value"]]
+            elif result["error"] == "context_overflow":
+                self.too_long["judge"] += 1
+            else:
+                self.unrated.append(f"{pick.entry.id} was not rated: {result['reason']}")
+        return [pick for pick in picks if pick.ratings]
+
+    async def _results(
+        self,
+        name: str,
+        noun: str,
+        picks: Sequence[SelectedConversation],
+        text: Callable[[SelectedConversation], list[Message]],
+    ) -> list[dict[str, Any]]:
+        """A few failures get a second try and then stand. Many stop the command, which resumes."""
+        journal, keys = self.crew.journal, [SessionKey(name, pick.entry.id, 0) for pick in picks]
+        allowed = self.config.analysis.max_excluded * len(keys)
+        for _ in range(2):
+            left = [
+                (k, pick) for k, pick in zip(keys, picks, strict=True) if not journal.is_finished(k)
+            ]
+            if left:
+                with Progress(noun, len(keys), len(keys) - len(left)) as progress:
+                    await self.crew.work((Step(key, text(pick)) for key, pick in left), progress)
+            failed = [key for key, _ in left if not journal.is_finished(key)]
+            if len(failed) > allowed:
+                raise MeasurementError(
+                    f"the judge failed on {len(failed):,} of {len(keys):,} conversations, more "
+                    f"than `analysis.max_excluded` allows, first on {failed[0].case_id}: "
+                    f"{journal.result(failed[0])['reason']}. The same --out resumes"
+                )
+        for key in failed:
+            journal.finish(key, journal.result(key))
+        return [journal.result(key) for key in keys]
+
+    def _whole(self, pick: SelectedConversation) -> list[Message]:
+        return self.pool.candidate(pick.entry).messages
+
+    def _history(self, pick: SelectedConversation) -> list[Message]:
+        return pick.history(self._whole(pick), self.config.curate)

@@ -1,0 +1,70 @@
+"""The job of curation: all its model work, on the journal."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from harness.core.errors import CallError
+from harness.core.instrument import Part
+from harness.core.messages import Message
+from harness.core.session import SessionKey
+from harness.curate.briefs import infer_brief
+from harness.curate.fit import Fit, open_fit
+from harness.curate.ratings import QUESTIONS, UnratedError, rate_turns
+from harness.models.calls import Calls
+from harness.runner.worker import Workshop
+from harness.scoring.judge import Judge, open_judge
+
+RATINGS, BRIEF = "ratings", "brief"
+
+
+class Step(NamedTuple):
+    """`key.arm` names the step: `RATINGS`, `BRIEF` or the setup's `fit`."""
+
+    key: SessionKey
+    messages: list[Message]
+
+
+@dataclass(frozen=True)
+class CuratorSetup:
+    judge: Part
+    fit: str
+    """Differs with the depth and the contexts, so a change of those repeats only this step."""
+    contexts: dict[str, int]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Curator:
+    setup: CuratorSetup
+    workshop: Workshop
+    judge: Judge
+    fit: Fit
+
+    async def do(self, step: Step) -> int:
+        journal = self.workshop.journal
+        calls = Calls(journal.page(step.key), self.workshop.config.seed)
+        try:
+            journal.finish(step.key, {"value": await self._value(step, calls)})
+        except (UnratedError, CallError) as error:
+            failure = {"error": error.cause, "reason": str(error)}
+            journal.finish(step.key, failure, provisional=error.cause != "context_overflow")
+        return 1
+
+    async def _value(self, step: Step, calls: Calls) -> object:
+        if step.key.arm == RATINGS:
+            ratings = await rate_turns(self.judge, step.messages, calls)
+            return [each.model_dump(exclude_defaults=True) for each in ratings]
+        if step.key.arm == BRIEF:
+            brief = await infer_brief(self.judge, step.messages, calls)
+            return brief and brief.model_dump(exclude_defaults=True)
+        return await self.fit.obstacle(step.messages)
+
+
+async def open_curator(workshop: Workshop) -> Curator:
+    config = workshop.config
+    assert config.judge is not None
+    judge = await open_judge(workshop.models, config.judge, QUESTIONS)
+    fit = await open_fit(config, workshop.models, judge)
+    contexts = {limit.role: limit.context for limit in fit.limits}
+    setup = CuratorSetup(judge.part, f"fit {fit.hash}", contexts, fit.notes)
+    return Curator(setup, workshop, judge, fit)

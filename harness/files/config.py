@@ -1,0 +1,32 @@
+"""Reading a config."""
+
+from pathlib import Path
+from typing import Any
+
+from harness.core.config.root import Config
+from harness.core.errors import InputError
+from harness.files.documents import read_document, validate
+from harness.files.opening import StrPath
+
+USUAL_NAME = "harness.yaml"
+
+
+def load_config(source: StrPath | Config, **overrides: Any) -> Config:
+    """The config in a YAML file or a project's folder, with the overrides that are not None."""
+    if isinstance(source, Config):
+        config = source
+    else:
+        path = Path(source, USUAL_NAME) if Path(source).is_dir() else Path(source)
+        config = _read(path).model_copy(update={"folder": path.absolute().parent})
+    given = {key: value for key, value in overrides.items() if value is not None}
+    return validate(Config, dict(config) | given, "option") if given else config
+
+
+def _read(path: Path) -> Config:
+    try:
+        return read_document(path, Config)
+    except InputError as error:
+        if ": criteria: unknown key" in str(error):
+            advice = "name it in a config, as `judge: {model: ..., rubric: ...}`"
+            raise InputError(f"{path} is a rubric: {advice}") from None
+        raise

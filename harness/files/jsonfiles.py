@@ -1,0 +1,141 @@
+"""The values in a JSON or JSONL file, one at a time, each with its line."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NoReturn, TextIO
+
+from harness.core import jsonio
+from harness.core.errors import InputError
+from harness.files.opening import MAX_RECORD, lines_of, open_text
+
+OnUnreadable = Callable[[InputError], None]
+"""Is told of a record that cannot be read. If it returns, reading goes on after that record."""
+
+MAX_DEPTH = 100
+"""Levels of nesting in a value that is kept."""
+
+_NOT_SPACE = re.compile(r"\S")
+_UNSTORABLE = re.compile(r"\\u(?:0000|[dD][89a-fA-F])")
+
+
+def refuse(problem: InputError) -> NoReturn:
+    raise problem from None
+
+
+def check_depth(value: Any) -> None:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        level = [
+            item
+            for each in level
+            if isinstance(each, dict | list)
+            for item in (each.values() if isinstance(each, dict) else each)
+        ]
+        if not level:
+            return
+    raise ValueError(f"nested more than {MAX_DEPTH} levels deep")
+
+
+def json_lines(path: Path, on_unreadable: OnUnreadable = refuse) -> Iterator[tuple[str, Any]]:
+    with open_text(path) as file:
+        for number, line in enumerate(lines_of(file, path), 1):
+            if line.isspace():
+                continue
+            if number == 1 and line.strip() in ("[", "{"):  # indented JSON under this suffix
+                yield from json_values(path)
+                return
+            try:
+                value = jsonio.loads(line)
+            except (ValueError, RecursionError) as error:
+                on_unreadable(InputError(f"{path}:{number}: not valid JSON: {_cause(error)}"))
+            else:
+                yield f"{path}:{number}", value
+
+
+def json_values(path: Path) -> Iterator[tuple[str, Any]]:
+    """The items of a top-level array, or else the top-level values."""
+    with open_text(path) as file:
+        stream = _Stream(file, path)
+        if not stream.take("["):
+            while stream.peek():
+                yield stream.value()
+            return
+        count = 0
+        while not stream.take("]"):
+            if count and not stream.take(","):
+                raise InputError(f"{stream.place}: not valid JSON: expected `,` or `]`")
+            place, value = stream.value()
+            count += 1
+            yield f"{place} (record {count})", value
+        if stream.peek():
+            raise InputError(f"{stream.place}: text follows the array: is this a .jsonl file?")
+
+
+class _Stream:
+    """Decodes from a window on the file. Streaming parsers refuse the NaN that real logs have."""
+
+    def __init__(self, file: TextIO, path: Path) -> None:
+        self._file, self._path = file, path
+        self._text, self._at, self._line = "", 0, 1
+        self._decode = json.JSONDecoder().raw_decode
+
+    @property
+    def place(self) -> str:
+        return f"{self._path}:{self._line}"
+
+    def peek(self) -> str:
+        while not (found := _NOT_SPACE.search(self._text, self._at)):
+            self._advance(len(self._text))
+            if not self._widen():
+                return ""
+        self._advance(found.start())
+        return found[0]
+
+    def take(self, mark: str) -> bool:
+        if found := self.peek() == mark:
+            self._at += 1
+        return found
+
+    def value(self) -> tuple[str, Any]:
+        self.peek()
+        while True:
+            try:
+                value, end = self._decode(self._text, self._at)
+                if _UNSTORABLE.search(self._text, self._at, end):
+                    value = jsonio.scrub(value)
+            except json.JSONDecodeError as error:
+                cut_off = error.pos > len(self._text) - 16 or error.msg.startswith("Unterminated")
+                if cut_off and self._widen():
+                    continue
+                self._advance(error.pos)
+                raise InputError(f"{self.place}: not valid JSON: {_cause(error)}") from None
+            except (ValueError, RecursionError) as error:
+                raise InputError(f"{self.place}: not valid JSON: {_cause(error)}") from None
+            place = self.place
+            self._advance(end)
+            return place, value
+
+    def _advance(self, to: int) -> None:
+        self._line += self._text.count("\n", self._at, to)
+        self._at = to
+
+    def _widen(self) -> bool:
+        held = len(self._text) - self._at
+        if held >= MAX_RECORD:
+            raise InputError(f"{self.place}: a value is over the limit of {MAX_RECORD >> 20} MB")
+        if more := self._file.read(min(max(2**20, 7 * held), MAX_RECORD - held)):
+            self._text, self._at = self._text[self._at :] + more, 0
+        return bool(more)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        if error.doc.startswith(("```", "//", "#"), error.pos):
+            return "remove the comment or code fence"
+        before = error.doc[max(0, error.pos - 200) : error.pos].rstrip()
+        if before.endswith(",") and error.doc.startswith(("}", "]"), error.pos):
+            return "remove the comma after the last item"
+        return f"{error.msg}, at column {error.colno}"
+    return "nested too deeply" if isinstance(error, RecursionError) else str(error)

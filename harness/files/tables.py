@@ -1,0 +1,214 @@
+"""Tables as people save them: CSV with any separator, Parquet, JSON or JSONL.
+
+    for row in read_table(path, ["experiment", "date"], optional=["horizon_days"]):
+        row.label("experiment"), row.moment("date"), row.integer("horizon_days")
+
+Column names are compared in one spelling (`harness.files.values.key`). A getter returns None for
+an empty cell or a missing column, and raises an `InputError` with the place for a bad value.
+"""
+
+import csv
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+from harness.core.errors import InputError
+from harness.files import values
+from harness.files.jsonfiles import OnUnreadable, json_lines, json_values, refuse
+from harness.files.opening import MAX_RECORD, StrPath, format_of, lines_of, open_text
+from harness.files.values import ColumnConventions, Neighbours, key
+
+T = TypeVar("T")
+
+DELIMITED = (".csv", ".tsv")
+JSON_LINES = (".jsonl", ".ndjson")
+PARQUET = (".parquet", ".pq")
+
+_SEPARATORS = ",;\t|"
+_LINES_ABOVE_HEADER = 50
+_NUMERIC = re.compile(r"\W?(?!0\d)\W?\d.{0,30}")  # 007 is a code
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    place: str
+    """The file and the line or row, for messages."""
+    cells: dict[str, Any]
+    """As stored, by column name in its one spelling."""
+    table: "Table | None" = None
+
+    def label(self, column: str) -> str | None:
+        value = self.cells.get(column)
+        return None if values.is_empty(value) else self._parse(column, lambda v, _: values.label(v))
+
+    def number(self, column: str) -> float | None:
+        return self._unless_blank(column, values.number)
+
+    def integer(self, column: str) -> int | None:
+        return self._unless_blank(column, values.integer)
+
+    def flag(self, column: str) -> bool | None:
+        return self._unless_blank(column, values.flag)
+
+    def moment(self, column: str) -> datetime | None:
+        return self._unless_blank(column, values.moment)
+
+    def value(self, column: str) -> Any:
+        """The cell in its own type. In CSV, which has none, what reads as a number is one."""
+        value = self.cells.get(column)
+        if not (isinstance(value, str) and self.table and self.table.is_text):
+            return value
+        text = values.label(value)
+        if text.lower() in ("true", "false"):
+            return text.lower() == "true"
+        if text.lower() in ("nan", "n/a", "#n/a"):
+            return None
+        try:
+            number = self.number(column) if _NUMERIC.fullmatch(text) else None
+        except InputError:
+            number = None
+        if number is None or abs(number) >= 1e15:  # a long id would lose digits
+            return text or None
+        return int(number) if number.is_integer() else number
+
+    def error(self, column: str, cause: str) -> InputError:
+        return InputError(f"{self.place}: {column}: {cause}")
+
+    def _unless_blank(self, column: str, parse: Callable[[Any, Neighbours], T]) -> T | None:
+        return None if values.is_blank(self.cells.get(column)) else self._parse(column, parse)
+
+    def _parse(self, column: str, parse: Callable[[Any, Neighbours], T]) -> T:
+        neighbours: Neighbours = (
+            partial(self.table.habits, column) if self.table else ColumnConventions
+        )
+        try:
+            return parse(self.cells[column], neighbours)
+        except ValueError as error:
+            raise self.error(column, str(error)) from None
+
+
+def read_table(
+    path: StrPath, required: Collection[str] = (), *, optional: Collection[str] = ()
+) -> Iterator[Row]:
+    """The rows that are not empty. The header is the row that has most of the named columns."""
+    empty = True
+    for row in Table(Path(path), [*required, *optional]).rows():
+        if empty and (missing := [name for name in required if key(name) not in row.cells]):
+            found = ", ".join(name[:30] for name in islice(row.cells, 30))
+            raise InputError(f"{path}: no column {', '.join(missing)}; it has: {found}")
+        empty = False
+        yield row
+    if empty:
+        raise InputError(f"{path}: the table has no rows")
+
+
+def keyed(record: dict[str, Any]) -> dict[str, Any]:
+    """The record under its keys' one spelling, unless two keys would then be the same."""
+    cells = {key(str(name)): value for name, value in record.items()}
+    return cells if len(cells) == len(record) else cells | record
+
+
+class Table:
+    def __init__(self, path: Path, expected: Iterable[str]) -> None:
+        self.path = path
+        self._format = format_of(path)
+        self.is_text = self._format not in (*PARQUET, *JSON_LINES, ".json")
+        self._expected = set(map(key, expected))
+        self._habits: dict[str, ColumnConventions] = {}
+
+    def rows(self, on_unreadable: OnUnreadable = refuse) -> Iterator[Row]:
+        for place, record in self.records(on_unreadable):
+            if isinstance(record, dict):
+                yield Row(place, record if self.is_text else keyed(record), self)
+            else:
+                on_unreadable(InputError(f"{place}: expected an object with named fields"))
+
+    def records(self, on_unreadable: OnUnreadable = refuse) -> Iterator[tuple[str, Any]]:
+        if self._format in (".xlsx", ".xls", ".ods", ".numbers"):
+            raise InputError(f"{self.path}: this is a workbook: save the sheet as CSV in UTF-8")
+        if self._format in PARQUET:
+            return _parquet_records(self.path)
+        if self._format in JSON_LINES:
+            return json_lines(self.path, on_unreadable)
+        return self._csv_records(on_unreadable) if self.is_text else json_values(self.path)
+
+    def habits(self, column: str) -> ColumnConventions:
+        """Takes a pass over the file, so it is asked only of a value with two readings."""
+        if column not in self._habits:
+            cells = (row.cells.get(column) for row in self.rows(lambda _: None))
+            self._habits[column] = ColumnConventions.of(cells)
+        return self._habits[column]
+
+    def _csv_records(self, on_unreadable: OnUnreadable) -> Iterator[tuple[str, Any]]:
+        csv.field_size_limit(MAX_RECORD)
+        above, separator, spaced = self._find_header()
+        with open_text(self.path) as file:
+            lines = (line.replace("\0", "\ufffd") for line in lines_of(file, self.path))
+            reader = csv.reader(
+                islice(lines, above, None),
+                delimiter=separator,
+                skipinitialspace=spaced,
+                strict=True,
+            )
+            line = above + 1
+            try:
+                header = self._header(next(reader, []), line)
+                line = above + reader.line_num + 1
+                for cells in reader:
+                    place, line = f"{self.path}:{line}", above + reader.line_num + 1
+                    if any(map(str.strip, cells[len(header) :])):
+                        cause = "more cells than the header has: is a separator not in quotes?"
+                        on_unreadable(InputError(f"{place}: {cause}"))
+                    elif any(map(str.strip, cells)):
+                        record = dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
+                        record.pop("", None)
+                        yield place, record
+            except csv.Error as error:
+                raise InputError(f"{self.path}:{line}: a quote is out of place ({error})") from None
+
+    def _header(self, cells: list[str], line: int) -> list[str]:
+        names = [key(cell) for cell in cells]
+        while names and not cells[len(names) - 1].strip():
+            names.pop()
+        seen: set[str] = set()
+        for name in filter(None, names):
+            if name in seen:
+                raise InputError(f"{self.path}:{line}: two columns are named {name[:30]}")
+            seen.add(name)
+        return names
+
+    def _find_header(self) -> tuple[int, str, bool]:
+        """The lines above the header, its separator, and whether a space follows each."""
+        with open_text(self.path) as file:
+            lines = list(islice(lines_of(file, self.path), _LINES_ABOVE_HEADER))
+
+        def merit(candidate: tuple[int, str]) -> tuple[int, bool, int, int]:
+            index, separator = candidate
+            cells = lines[index][:100_000].split(separator)
+            names = {key(cell) for cell in cells if len(cell) < 100} - {""}
+            return len(names & self._expected), len(names) > 1, -index, len(names)
+
+        candidates = [(index, mark) for index in range(len(lines)) for mark in _SEPARATORS]
+        if not candidates:
+            return 0, ",", False
+        index, separator = max(candidates, key=merit)
+        return index, separator, f"{separator} " in lines[index]
+
+
+def _parquet_records(path: Path) -> Iterator[tuple[str, Any]]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+            batches = file.iter_batches(256, use_threads=False)
+            records = (record for batch in batches for record in batch.to_pylist())
+            for number, record in enumerate(records, 1):
+                yield f"{path} (row {number})", record
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{path}: not a readable Parquet file: {error}") from None

@@ -1,0 +1,1 @@
+"""Making a sealed run of conversations that were held elsewhere."""

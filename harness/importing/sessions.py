@@ -1,0 +1,68 @@
+"""A logged conversation as a session."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+from harness.core import jsonio
+from harness.core.conversation import Conversation, replies, user_turns
+from harness.core.messages import Message, tool_calls_in
+from harness.core.session import EndReason, Session, Turn
+from harness.logs.fields import plain_fields
+from harness.models.reasoning import split_reasoning
+from harness.scoring.rules import arguments_object
+
+
+def session_of(conversation: Conversation, arm: str) -> Session:
+    """Its case and its repeat are known only once the whole log is read."""
+    messages, starts = list(conversation.messages), user_turns(conversation.messages)
+    turns = [_turn(conversation, messages, span) for span in replies(conversation.messages)]
+    if turns:
+        fields = jsonio.loads(turns[-1].metadata or "{}")
+        if overall := plain_fields(conversation.metadata):
+            fields["conversation"] = overall
+        turns[-1] = replace(turns[-1], completed=conversation.completed, metadata=_json(fields))
+    # Without a reply there is nothing to score, but a failure must stay in the denominator.
+    unanswered = EndReason.ARM_ERROR if conversation.completed is False else EndReason.SKIPPED
+    error = conversation.metadata.get("error")
+    return Session(
+        arm=arm,
+        case_id="",
+        repeat=0,
+        messages=messages,
+        history_length=starts[0] if starts else len(messages),
+        turns=turns,
+        end_reason=EndReason.LOG_ENDED if turns else unanswered,
+        end_turn=max(len(turns) - 1, 0),
+        completed=conversation.completed,
+        error=str(error) if error else None,
+    )
+
+
+def _turn(conversation: Conversation, messages: list[Message], span: range) -> Turn:
+    """Moves the reasoning of the replies in `span` out of `messages`."""
+    fields: dict[str, Any] = {}
+    thoughts = []
+    for index in (index for index in span if messages[index]["role"] == "assistant"):
+        text, thought = split_reasoning(messages[index]["content"])
+        messages[index] = {**messages[index], "content": text}
+        fields |= conversation.message_metadata.get(index, {})
+        thoughts += [fields.pop("reasoning", None), fields.pop("reasoning_content", None), thought]
+    calls = tool_calls_in(messages[span.start : span.stop])
+    return Turn(
+        start=span.start,
+        end=span.stop,
+        completed=None if conversation.completed is None else False,
+        bad_tool_calls=sum(arguments_object(c["function"]["arguments"]) is None for c in calls),
+        reasoning="\n".join(str(each) for each in thoughts if each) or None,
+        metadata=_json(fields),
+    )
+
+
+def _json(fields: dict[str, Any]) -> str | None:
+    if not fields:
+        return None
+    try:
+        return jsonio.dumps(fields).decode()
+    except TypeError:  # Parquet has types that JSON lacks
+        return json.dumps(fields, default=str)

@@ -1,0 +1,182 @@
+"""Forecasting online results from offline runs, and auditing the forecasts."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import date
+from io import BytesIO
+from itertools import combinations
+from os import PathLike
+from pathlib import Path
+
+import polars as pl
+
+from harness.core.errors import InputError
+from harness.core.forecast import Forecast
+from harness.files.opening import StrPath
+from harness.files.spreadsheet import guarded
+from harness.files.tables import PARQUET
+from harness.files.values import label
+from harness.online.audit import audit
+from harness.online.experiments import read_features, read_history
+from harness.online.features import against, contrasts
+from harness.online.fit import fit_map
+from harness.online.history import ENGAGEMENT, History
+from harness.online.ledger import LEDGER
+from harness.online.map import OnlineMap, instrument_label, read_map
+from harness.online.predict import forecast, record
+from harness.online.result import Audit, Export, ExportedContrast
+from harness.store.files import write_atomically
+from harness.store.results import Results
+from harness.store.sealed import is_sealed, read_manifest, verify
+
+Tables = StrPath | Sequence[StrPath]
+
+_DEFAULT_STORE = Path("runs")
+
+
+def online_export(
+    run: StrPath,
+    out: StrPath | None = None,
+    *,
+    experiment: str | None = None,
+    control: str | None = None,
+    all_pairs: bool = False,
+) -> Export:
+    """A run's contrasts with their features, written to `out` as CSV or Parquet.
+
+    `experiment` is the name that the online results will have; by default it is the run's id.
+    """
+    results = _open(run)
+    manifest = results.manifest
+    pairs = against(manifest, control)
+    if all_pairs:
+        pairs += combinations([treatment for _, treatment in pairs], 2)
+    rows = contrasts(results, pairs, label(experiment or manifest.id))
+    table = None if out is None else Path(out)
+    if table:
+        _write_contrasts(table, rows)
+    notes = []
+    if any(row.tier_direction is None for row in rows):
+        notes.append("`tier_direction` is blank where different models have no `tier`: fill it in.")
+    return Export(contrasts=rows, table=table, notes=notes)
+
+
+def online_fit(
+    table: StrPath,
+    out: StrPath | None = None,
+    *,
+    offline: Tables = (),
+    features: Sequence[str] = (),
+    freeze: date | None = None,
+    instrument: StrPath | None = None,
+) -> OnlineMap:
+    """Select features, fit a map and freeze it in `out`.
+
+    `table` is a joined table, or online results that join the `offline` tables. With `freeze`,
+    later experiments are left for the audit. `instrument` is a run that was measured as the
+    table's offline numbers were, for a table that does not say.
+    """
+    history = _history(table, offline, features)
+    if instrument is not None:
+        history = _measured_with(history, Path(instrument))
+    frozen = fit_map(history, freeze)
+    if out is not None:
+        _write_new(out, frozen.model_dump_json(indent=2).encode() + b"\n")
+    return frozen
+
+
+def online_predict(
+    run: StrPath,
+    map: StrPath,
+    *,
+    experiment: str | None = None,
+    control: str | None = None,
+    horizon_days: float | None = None,
+    features: StrPath | None = None,
+    store: StrPath | None = None,
+) -> Forecast:
+    """Rank a run's arms by their forecasts, and append those to the ledger in `store`.
+
+    The store is by default the folder that holds the run. `features` is a table, by `treatment`,
+    of what the map needs and the run does not hold.
+    """
+    frozen, results = read_map(Path(map)), _open(run)
+    given = {} if features is None else read_features(Path(features), frozen.terms)
+    made = forecast(results, frozen, control=control, days=horizon_days, given=given)
+    folder = Path(run).absolute().parent if store is None else Path(store)
+    record(_outside_runs(folder / LEDGER).parent, made, experiment and label(experiment))
+    return made.model_copy(update={"ledger": folder / LEDGER})
+
+
+def online_audit(
+    table: StrPath,
+    map: StrPath | None = None,
+    *,
+    offline: Tables = (),
+    features: Sequence[str] = (),
+    store: StrPath | None = None,
+    page: StrPath | None = None,
+) -> Audit:
+    """How well a map, or without one the raw offline score, agrees with online results.
+
+    The ledger is that of `store`, or of `runs` if there is one. `page` is an HTML file to write.
+    """
+    frozen = None if map is None else read_map(Path(map))
+    history = _history(table, offline, features, frozen)
+    if store is None and (_DEFAULT_STORE / LEDGER).is_file():
+        store = _DEFAULT_STORE
+    result = audit(history, frozen, None if store is None else Path(store))
+    if page is not None:
+        from harness.online.audit_rendering import write_audit_page
+
+        if Path(page).suffix.lower() not in (".html", ".htm"):
+            raise InputError(f"{page}: the page's name must end in .html")
+        write_audit_page(_outside_runs(page), result)
+    return result
+
+
+def _open(run: StrPath) -> Results:
+    return Results.read(Path(run), verify(Path(run)))
+
+
+def _outside_runs(out: StrPath) -> Path:
+    if is_sealed(Path(out).parent):
+        raise InputError(f"{out} is inside a sealed run, which never changes: write it elsewhere")
+    return Path(out)
+
+
+def _history(
+    table: StrPath, offline: Tables, features: Sequence[str], frozen: OnlineMap | None = None
+) -> History:
+    paths = [offline] if isinstance(offline, str | PathLike) else offline
+    names = [features] if isinstance(features, str) else list(features)
+    names += [name for name in (frozen.terms if frozen else ()) if name != ENGAGEMENT]
+    return read_history(Path(table), [Path(each) for each in paths], names)
+
+
+def _measured_with(history: History, run: Path) -> History:
+    measured = instrument_label(read_manifest(run).instrument)
+    if set(history.instruments) - {measured}:
+        raise InputError(f"{history.source} names another instrument than that of {run}")
+    return replace(history, rows=history.rows.with_columns(instrument=pl.lit(measured)))
+
+
+def _write_contrasts(path: Path, rows: list[ExportedContrast]) -> None:
+    is_parquet = path.suffix.lower() in PARQUET
+    if not is_parquet and path.suffix.lower() != ".csv":
+        raise InputError(f"{path}: the table's name must end in .csv or .parquet")
+    table = pl.DataFrame([row.model_dump() for row in rows], infer_schema_length=None)
+    table = table.cast({pl.Null: pl.Float64})
+    if not is_parquet:
+        table = table.with_columns(pl.col(pl.String).map_elements(guarded, pl.String))
+    content = BytesIO()
+    (table.write_parquet if is_parquet else table.write_csv)(content)
+    _write_new(path, content.getvalue())
+
+
+def _write_new(out: StrPath, content: bytes) -> None:
+    """Replaces nothing, as a map is evidence and a table may have been filled in by hand."""
+    path = _outside_runs(out)
+    if path.exists() and path.read_bytes() != content:
+        raise InputError(f"{path} exists and holds something else: remove it, or use another name")
+    write_atomically(path, content)

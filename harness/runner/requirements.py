@@ -1,0 +1,43 @@
+"""What a suite's cases ask of a config."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from harness.core.case import Case
+from harness.core.config.root import Config
+from harness.core.errors import InputError
+
+
+@dataclass
+class SuiteRequirements:
+    simulator: str | None = None
+    """The first case with a simulated user."""
+    judge: str | None = None
+    """The first case with a question for the judge."""
+    goals: bool = False
+    constraints: bool = False
+    functions: set[str] = field(default_factory=set)
+
+    def noting(self, cases: Iterable[Case]) -> Iterator[Case]:
+        """Passes the cases on, so that a suite is read only once."""
+        for case in cases:
+            rules = case.rules
+            if case.user.simulated:
+                self.simulator = self.simulator or case.id
+            if any(rule.ask for rule in rules):
+                self.judge = self.judge or case.id
+            self.goals |= bool(case.goal)
+            self.constraints |= bool(case.constraints)
+            self.functions.update(rule.python for rule in rules if rule.python)
+            yield case
+
+    def check_judge(self, config: Config) -> None:
+        if self.judge and not config.judge:
+            raise InputError(f"case {self.judge} has an `ask` rule, and the config has no `judge`")
+
+    def check_simulator(self, config: Config) -> None:
+        if self.simulator and config.depth and not config.user:
+            raise InputError(
+                f"case {self.simulator} needs a simulated user at depth {config.depth}: "
+                "add `user` to the config, give the case a script, or use --depth 0"
+            )

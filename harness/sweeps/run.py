@@ -1,0 +1,171 @@
+"""A sweep is one more plan: each case is played as deep as the deepest cell that holds it."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from harness.core import jsonio
+from harness.core.config.policy import AnalysisSpec
+from harness.core.config.root import Config
+from harness.core.errors import InputError, MeasurementError
+from harness.core.frozen import Frozen
+from harness.core.hashing import content_hash
+from harness.core.instrument import Part
+from harness.runner.estimate import RunEstimate, estimate
+from harness.runner.noted import note_setup
+from harness.runner.plan import Plan, make_plan
+from harness.runner.rollout_worker import Setup
+from harness.runner.run import conduct
+from harness.store.journal import Journal
+from harness.store.results import Results
+from harness.store.sealed import is_sealed, verify
+from harness.store.tables import read_sessions
+from harness.store.unfinished import JOURNAL, begin_or_resume, claim, refuse_changes
+from harness.sweeps.question import SweepRequest
+from harness.sweeps.staircase import affordable, staircase, token_prices, turn_price, width_at
+
+RUN, PILOT = "run", "pilot"
+_PILOT_CASES, _PILOT_EXCLUDED = 20, 0.2
+_SPARE = 1.1  # later cases may be cheaper than the pilot's
+_SHAPE = ("suite", "depth", "staircase")
+_SET_UP = ("user", "judge", "rubric", "checks", "classifier", "tools")
+
+
+class SweepEstimate(Frozen):
+    """Turns are for one arm, and hold if no session ends early."""
+
+    staircase_turns: int
+    turns_apart: int | None
+    """If each cell were run by itself. None while only the pilot can be priced."""
+    cases_wanted: int
+    """By the widest cell."""
+    run: RunEstimate
+    """For all arms."""
+
+    def describe(self) -> list[str]:
+        if self.turns_apart is None:
+            first = (
+                "Budgets in tokens need a pilot, which measures what a case costs at each depth. "
+                f"It takes up to {self.staircase_turns:,} turns an arm, and is all that is priced:"
+            )
+        else:
+            first = (
+                f"The staircase takes up to {self.staircase_turns:,} turns an arm, against "
+                f"{self.turns_apart:,} for the cells run apart."
+            )
+        short = (
+            f"The suite has {self.run.cases:,} cases, and the widest cell wants "
+            f"{self.cases_wanted:,}. Cells that it cannot fill will not be of equal cost."
+        )
+        return [first, *[short] * (self.run.cases < self.cases_wanted), *self.run.describe()]
+
+
+@dataclass(frozen=True)
+class Climb:
+    config: Config
+    question: SweepRequest
+    folder: Path
+    ray: str | None = None
+
+    def _pilot_plan(self) -> Plan:
+        allowed = max(self.config.analysis.max_excluded, _PILOT_EXCLUDED)
+        return self._plan_for([(self.question.depths[-1], _PILOT_CASES)], allowed)
+
+    def price(self) -> SweepEstimate:
+        turns_apart, wanted = None, 0
+        if self.question.unit == "tokens" and not is_sealed(self.folder / PILOT):
+            plan = self._pilot_plan()
+        else:
+            plan, cells = self._staircase(self._pilot())
+            turns = sum((depth + 1) * min(size, len(plan.suite)) for depth, size in cells)
+            turns_apart, wanted = turns * self.config.repeats, max(size for _, size in cells)
+        return SweepEstimate(
+            staircase_turns=(sum(plan.depths) + len(plan.depths)) * self.config.repeats,
+            turns_apart=turns_apart,
+            cases_wanted=wanted,
+            run=estimate(plan),
+        )
+
+    def finish(self) -> Path:
+        """The sealed staircase. What the folder holds already is not played again."""
+        pilot, run = self._pilot(), self.folder / RUN
+        plan, _ = self._staircase(pilot)
+        if pilot and not is_sealed(run):
+            _take_over(self.folder / PILOT, pilot, plan, run)
+        self._conduct(plan, run)
+        return run
+
+    def _pilot(self) -> Results | None:
+        if self.question.unit == "turns":
+            return None
+        return self._conduct(self._pilot_plan(), self.folder / PILOT)
+
+    def _staircase(self, pilot: Results | None) -> tuple[Plan, list[tuple[int, int]]]:
+        question = self.question
+        prices = {
+            depth: token_prices(pilot, depth) if pilot else turn_price(depth, self.config.repeats)
+            for depth in question.depths
+        }
+        cells = [
+            (depth, affordable(question, budget, depth, prices[depth]))
+            for budget in question.budgets
+            for depth in question.depths
+        ]
+        steps = cells
+        if pilot:
+            steps = [(depth, round(size * _SPARE)) for depth, size in cells]
+            steps.append((pilot.manifest.instrument.depth, pilot.cases.height))
+        return self._plan_for(steps, self.config.analysis.max_excluded), cells
+
+    def _conduct(self, plan: Plan, run: Path) -> Results:
+        if not is_sealed(run):
+            report = conduct(plan, run, kind="sweep", ray=self.ray)
+            if not report.valid:
+                raise MeasurementError(report.invalid_reasons[0])
+        results = Results.read(run, verify(run))
+        _refuse_unless_it_holds(run, results, plan)
+        return results
+
+    def _plan_for(self, steps: list[tuple[int, int]], max_excluded: float) -> Plan:
+        config = self.config
+        widest = max(size for _, size in steps)
+        changes = {
+            "depth": max(depth for depth, _ in steps),
+            "limit": min(widest, config.limit or widest),
+            # Cells are compared, not arms, so nothing may be decided or forecast from this run.
+            "gate": None,
+            "map": None,
+            "analysis": AnalysisSpec(max_excluded=max_excluded, baseline="first_arm"),
+        }
+        plan = make_plan(config.model_copy(update=changes))
+        depths = staircase((depth, min(size, len(plan.suite))) for depth, size in steps)
+        inputs = plan.inputs | {"staircase": content_hash(depths)}
+        return replace(plan, depths=depths, inputs=inputs)
+
+
+def _refuse_unless_it_holds(run: Path, results: Results, plan: Plan) -> None:
+    """A sealed staircase also serves smaller budgets and depths."""
+    inputs = {name: value for name, value in plan.inputs.items() if name not in _SHAPE}
+    refuse_changes(run, results.manifest.inputs, jsonio.loads(jsonio.dumps(inputs)))
+    hashes = zip(results.cases["hash"], plan.suite.entries, strict=False)
+    if any(stored != entry.hash for stored, entry in hashes):
+        raise InputError(f"{run} was made with another suite: name a new --out")
+    for depth in sorted(set(plan.depths)):
+        needed, held = sum(each >= depth for each in plan.depths), width_at(results, depth)
+        if held < needed:
+            raise InputError(
+                f"{run} holds {held:,} cases at depth {depth}, and these budgets need "
+                f"{needed:,}: name a new --out"
+            )
+
+
+def _take_over(source: Path, pilot: Results, plan: Plan, run: Path) -> None:
+    """The pilot's sessions are the staircase's first, so they are paid for once."""
+    made = pilot.manifest
+    parts: dict[str, Part] = {n: part for n, part in made.instrument if part and n in _SET_UP}
+    with claim(run):
+        begin_or_resume(run, plan.inputs)
+        note_setup(run, Setup(parts, made.metrics, made.arms))
+        with Journal(run / JOURNAL) as journal:
+            for each in read_sessions(source):
+                if not journal.has_result(each.session.key):
+                    journal.finish(each.session.key, each, provisional=each.retryable)

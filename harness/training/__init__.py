@@ -1,0 +1,1 @@
+"""Labelling logs, training an engagement classifier on them, and writing its card."""

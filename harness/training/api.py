@@ -1,0 +1,135 @@
+"""Label a team's logs, train an engagement classifier on them, and write its card."""
+
+import os
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+
+from harness.core import jsonio
+from harness.core.config.engagement import EngagementSpec, Precision
+from harness.core.errors import InputError
+from harness.files import values
+from harness.files.documents import validate
+from harness.files.opening import StrPath
+from harness.logs.conversations import read_conversations
+from harness.scoring.engagement.card import CARD_FILE, Card
+from harness.scoring.engagement.recipe import write_stored
+from harness.store.files import replacing
+from harness.training.examples import read_examples
+from harness.training.job import OnProgress, Settings, Training
+from harness.training.labels import Kind, Labeller, Labelling
+from harness.training.rendering import write_card_page
+
+
+def _quietly(stage: str, done: int, total: int) -> None:
+    pass
+
+
+def label_engagement(
+    logs: StrPath,
+    out: StrPath | None = None,
+    *,
+    kind: Kind = "return",
+    hours: float = 6,
+    exported_at: datetime | str | None = None,
+    columns: Mapping[str, str] | None = None,
+) -> Labelling:
+    """Count the labels, and write the labelled conversations to `out` as JSONL.
+
+    `return` labels a conversation by whether its user began another within `hours` of its end.
+    `continued` labels a reply by whether the user answered it. `exported_at` is by default the
+    last time in the logs.
+    """
+    if kind not in ("return", "continued"):
+        raise InputError(f"the kind of label is `return` or `continued`, not `{kind}`")
+    try:
+        watermark = None if exported_at is None else values.moment(exported_at)
+    except ValueError as error:
+        raise InputError(f"--exported-at: {error}") from None
+    path = None if out is None else Path(out)
+    if path and (path.suffix != ".jsonl" or path.resolve().is_relative_to(Path(logs).resolve())):
+        raise InputError(f"{path}: --out must be a .jsonl file apart from the logs")
+    labeller = Labeller(read_conversations(logs, columns), kind, hours, watermark)
+    again = read_conversations(logs, columns)
+    if path is None:
+        return labeller.label(again, lambda _: None)
+    with replacing(path) as draft, draft.open("wb") as file:
+        counts = labeller.label(again, lambda record: file.write(jsonio.dumps(record) + b"\n"))
+    return counts.model_copy(update={"out": path})
+
+
+def train_engagement(
+    data: StrPath,
+    base: StrPath,
+    out: StrPath,
+    *,
+    label: str = "label",
+    columns: Mapping[str, str] | None = None,
+    device: str = "auto",
+    credit: str | None = None,
+    note: str | None = None,
+    on_progress: OnProgress = _quietly,
+    **settings: float | str | None,
+) -> Training:
+    """Train a classifier into the folder `out`. After an interruption, the same call resumes.
+
+    The settings are `head_only`, `holdout`, `max_length`, `epochs`, `learning_rate`, `batch_size`,
+    `seed` and `dtype`. `credit` and `note` go on the card, and so into every report.
+    """
+    chosen = validate(Settings, settings, "training")
+    examples = read_examples(data, label, columns)
+    from harness.training.train import train
+
+    training = train(
+        examples,
+        os.fspath(base),
+        Path(out),
+        chosen,
+        device=device,
+        credit=credit,
+        note=note,
+        on_progress=on_progress,
+    )
+    if training.card:
+        _write_card(training.card, Path(out))
+    return training
+
+
+def evaluate_engagement(
+    model: StrPath,
+    data: StrPath,
+    out: StrPath | None = None,
+    *,
+    label: str = "label",
+    by: Sequence[str] = (),
+    against: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    positive_class: str | None = None,
+    device: str = "auto",
+    dtype: Precision = "auto",
+    on_progress: OnProgress = _quietly,
+) -> Card:
+    """Write `card.json` and `card.html` into the model's folder, or into `out`.
+
+    `by` names fields to slice by, and `against` a numeric field that the slices' mean scores are
+    correlated with in place of the label.
+    """
+    if out is None and not Path(model).is_dir():
+        raise InputError(
+            f"{model}: no such folder; for a hub model, say where its card goes: --out"
+        )
+    given = {"model": os.fspath(model), "label": positive_class, "device": device, "dtype": dtype}
+    spec = validate(EngagementSpec, given, "evaluation")
+    examples = read_examples(data, label, columns)
+    from harness.scoring.engagement.classifier import Classifier
+    from harness.training.evaluation import evaluate
+
+    fields = [by] if isinstance(by, str) else by
+    card = evaluate(Classifier(spec, Path.cwd()), examples, on_progress, fields, against)
+    _write_card(card, Path(out or model))
+    return card
+
+
+def _write_card(card: Card, folder: Path) -> None:
+    write_stored(folder / CARD_FILE, card)
+    write_card_page(card, (folder / CARD_FILE).with_suffix(".html"))

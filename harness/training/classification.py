@@ -1,0 +1,93 @@
+"""How well scores tell two labels apart, when the rows of one cluster are not independent."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness.core.frozen import Interval
+from harness.stats.distributions import Floats
+from harness.stats.rates import estimated_wilson
+
+_FEWEST_CLUSTERS = 5
+
+
+class Sample(NamedTuple):
+    """Both labels must occur."""
+
+    labels: NDArray[np.bool_]
+    scores: Floats
+    clusters: NDArray[np.intp]
+
+
+class CalibrationBin(NamedTuple):
+    low: float
+    high: float
+    n: int
+    mean_score: float
+    positive_rate: float
+
+
+def roc_auc(sample: Sample) -> tuple[float, Interval | None]:
+    """With a 95% interval from Obuchowski's variance, which is DeLong's summed by cluster."""
+    labels, scores, clusters = sample
+    positive, negative = scores[labels], scores[~labels]
+    wins, losses = _share_below(negative, positive), 1 - _share_below(positive, negative)
+    auc = float(wins.mean())
+    influence = np.empty(len(labels))
+    influence[labels], influence[~labels] = (wins - auc) / len(wins), (losses - auc) / len(losses)
+    sums = np.bincount(np.unique(clusters, return_inverse=True)[1], influence)
+    # A label that few clusters have varies as little as those few show.
+    fewest = min(len(np.unique(clusters[side])) for side in (labels, ~labels))
+    if fewest < _FEWEST_CLUSTERS:
+        return auc, None
+    variance = (sums**2).sum() * len(sums) / (len(sums) - 1)
+    # No more is credited than independent rows would give to a score that is noise.
+    independent = 3 * len(positive) * len(negative) / (len(labels) + 1)
+    size = auc * (1 - auc) / variance if variance > 1e-18 else len(sums)
+    return auc, estimated_wilson(auc, min(size, independent), fewest - 1)
+
+
+def _share_below(others: Floats, scores: Floats) -> Floats:
+    ordered = np.sort(others)
+    below, up_to = (np.searchsorted(ordered, scores, side) for side in ("left", "right"))
+    return (below + up_to) / (2 * len(ordered))
+
+
+def pr_auc(sample: Sample) -> tuple[float, Interval | None]:
+    """Average precision, with a 95% interval from a jackknife over groups of whole clusters."""
+    order = np.argsort(-sample.scores, kind="stable")
+    labels, scores = sample.labels[order], sample.scores[order]
+    thresholds = np.append(np.flatnonzero(np.diff(scores)), len(scores) - 1)
+
+    def precision(kept: NDArray[np.bool_]) -> float:
+        hits, calls = np.cumsum(labels & kept)[thresholds], np.cumsum(kept)[thresholds]
+        return float(np.diff(hits, prepend=0) @ (hits / np.maximum(calls, 1)) / hits[-1])
+
+    whole = min(1.0, precision(np.ones_like(labels)))
+    clusters = np.unique(sample.clusters[order], return_inverse=True)[1]
+    groups = np.random.default_rng(0).permutation(clusters.max() + 1)[clusters] % 100
+    count, positive_groups = groups.max() + 1, len(np.unique(groups[labels]))
+    if positive_groups < _FEWEST_CLUSTERS:
+        return whole, None
+    variance = np.var([precision(groups != group) for group in range(count)]) * (count - 1)
+    size = whole * (1 - whole) / variance if variance > 1e-18 else positive_groups
+    return whole, estimated_wilson(whole, size, positive_groups - 1)
+
+
+def calibration(sample: Sample, bins: int = 10) -> list[CalibrationBin]:
+    """Bins of equal width, less the empty ones."""
+    places = np.minimum((sample.scores * bins).astype(int), bins - 1)
+    members = {int(place): places == place for place in np.unique(places)}
+    return [
+        CalibrationBin(
+            i / bins, (i + 1) / bins, int(m.sum()), sample.scores[m].mean(), sample.labels[m].mean()
+        )
+        for i, m in members.items()
+    ]
+
+
+def calibration_error(bins: Sequence[CalibrationBin]) -> float:
+    gaps = [abs(each.mean_score - each.positive_rate) for each in bins]
+    return float(np.average(gaps, weights=[each.n for each in bins]))

@@ -1,0 +1,174 @@
+"""Measures a classifier on labelled conversations that it has not seen."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from sklearn.metrics import brier_score_loss, log_loss
+
+from harness.core.errors import InputError, MeasurementError
+from harness.files.values import key
+from harness.models.sources import file_of
+from harness.scoring.engagement.card import Bin, Card, Dropped, Slice, Slicing
+from harness.scoring.engagement.classifier import Classifier
+from harness.scoring.engagement.recipe import read_stored
+from harness.stats.distributions import Floats
+from harness.training import classification
+from harness.training.classification import Sample
+from harness.training.examples import Data
+from harness.training.job import TRAINING_FILE, OnProgress, TrainedOn
+
+_MOST_SLICES = 100
+_MOST_UNASKED_SLICES = 20
+_LAST_TURN_SLICE = 10
+
+
+def evaluate(
+    classifier: Classifier,
+    data: Data,
+    on_progress: OnProgress,
+    by: Sequence[str] = (),
+    against: str | None = None,
+) -> Card:
+    record = file_of(classifier.source, TRAINING_FILE)
+    data, dropped = _unseen(data, record)
+    data.require_both_labels("an evaluation")
+    labels = np.array(data.labels)
+    groupings = _groupings(data, by)
+    targets = _numbers(data, against) if against else labels.astype(float)
+    values, truncated = _scores(classifier, data, on_progress)
+    users = np.unique([e.user_hash for e in data.examples for _ in e.labels], return_inverse=True)
+    sample = Sample(labels, data.by_label(values), users[1])
+
+    replies = (e.transcript.messages[i] for e in data.examples for i in e.transcript.replies)
+    lengths = data.by_label(np.array([len(reply["content"]) for reply in replies], float))
+    turns = data.by_label(np.array([turn for e in data.examples for turn in e.turns], float))
+    groupings["reply length"] = _thirds(lengths)
+    if data.unit == "reply":
+        last = _LAST_TURN_SLICE
+        groupings["turn"] = [str(int(turn)) if turn < last else f"{last}+" for turn in turns]
+    auc, auc_interval = classification.roc_auc(sample)
+    pr_auc, pr_interval = classification.pr_auc(sample)
+    bins = classification.calibration(sample)
+    return Card(
+        classifier=classifier.hash,
+        data=Path(data.name).name,
+        credit=classifier.recipe and classifier.recipe.credit,
+        note=classifier.recipe and classifier.recipe.note,
+        unit=data.unit,
+        n=len(labels),
+        positives=labels.sum(),
+        users=len(data.users),
+        dropped=dropped,
+        overlap_checked=record is not None,
+        truncated_replies=truncated,
+        informative=auc_interval is not None and auc_interval[0] > 0.5,
+        auc=auc,
+        auc_ci95=auc_interval,
+        pr_auc=pr_auc,
+        pr_auc_ci95=pr_interval,
+        brier=brier_score_loss(labels, sample.scores),
+        log_loss=log_loss(labels, sample.scores),
+        calibration_error=classification.calibration_error(bins),
+        calibration=[Bin(**each._asdict()) for each in bins],
+        length_auc=classification.roc_auc(sample._replace(scores=lengths))[0],
+        turn_auc=classification.roc_auc(sample._replace(scores=turns))[0],
+        against=against or "label",
+        slicings=[_slicing(name, names, sample, targets) for name, names in groupings.items()],
+    )
+
+
+def _unseen(data: Data, record: Path | None) -> tuple[Data, Dropped]:
+    if record is None:
+        return data, Dropped(unlabelled=data.unlabelled)
+    trained = read_stored(record, TrainedOn)
+    texts, users = set(trained.conversations), set(trained.users)
+    new = [each for each in data.examples if each.text_hash not in texts]
+    unseen = data.only(each for each in new if each.user_hash not in users)
+    if not unseen.examples:
+        raise InputError(
+            f"{data.name}: the model was trained on all of its conversations or their users; "
+            "evaluate on other users, or train with --holdout"
+        )
+    return unseen, Dropped(
+        unlabelled=data.unlabelled,
+        in_training=len(data.examples) - len(new),
+        user_in_training=len(new) - len(unseen.examples),
+    )
+
+
+def _scores(classifier: Classifier, data: Data, on_progress: OnProgress) -> tuple[Floats, int]:
+    """Each reply's score, and how many were truncated."""
+    chunks = [[e.transcript for e in chunk] for chunk in data.chunks(classifier.characters_at_once)]
+    scored = []
+    pool = ThreadPoolExecutor(classifier.threads)
+    try:
+        on_progress("Scoring", 0, len(data.examples))
+        for results in pool.map(classifier.score, chunks):
+            scored += results
+            on_progress("Scoring", len(scored), len(data.examples))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    scores = [score for each in scored for score in each]
+    if failed := next((score for score in scores if score.value is None), None):
+        raise MeasurementError(f"{data.name}: {failed.reason}")
+    return np.array([score.value for score in scores]), sum(score.truncated for score in scores)
+
+
+def _groupings(data: Data, by: Sequence[str]) -> dict[str, list[str]]:
+    """Each label's slice under the given fields, or else under every field of a few names."""
+    cells = (each for example in data.examples for each in example.fields.cells.items())
+    fields = map(key, by) if by else sorted({f for f, value in cells if isinstance(value, str)})
+    groupings = {}
+    for field in fields:
+        names = [str(e.fields.cells.get(field, "(none)")) for e in data.examples for _ in e.labels]
+        count = len(set(names))
+        if by and (set(names) == {"(none)"} or count > _MOST_SLICES):
+            found = f"has {count} values, over {_MOST_SLICES}" if count > 1 else "is in no record"
+            raise InputError(f"{data.name}: cannot slice by `{field}`, which {found}")
+        if by or 1 < count <= min(_MOST_UNASKED_SLICES, len(names) / 2):
+            groupings[field] = names
+    return groupings
+
+
+def _numbers(data: Data, field: str) -> Floats:
+    numbers = []
+    for example in data.examples:
+        if (value := example.fields.number(key(field))) is None:
+            raise example.fields.error(field, "missing, and --against needs it")
+        numbers += [value] * len(example.labels)
+    return np.array(numbers)
+
+
+def _thirds(lengths: Floats) -> list[str]:
+    low, high = np.quantile(lengths, [1 / 3, 2 / 3]).round().astype(int)
+    names = [f"0 to {low} characters", f"{low + 1} to {high} characters", f"{high + 1} or more"]
+    return [names[third] for third in np.searchsorted([low, high], lengths)]
+
+
+def _slicing(by: str, names: list[str], sample: Sample, targets: Floats) -> Slicing:
+    members = defaultdict(list)
+    for index, name in enumerate(names):
+        members[name].append(index)
+    slices, means = [], []
+    for name in sorted(
+        members, key=lambda name: (len(name) - len(name.lstrip("0123456789")), name)
+    ):
+        own = Sample._make(column[members[name]] for column in sample)
+        auc, interval = classification.roc_auc(own) if len(set(own.labels)) == 2 else (None, None)
+        slices.append(
+            Slice(
+                value=name,
+                n=len(own.labels),
+                mean_score=own.scores.mean(),
+                positive_rate=own.labels.mean(),
+                auc=auc,
+                auc_ci95=interval,
+            )
+        )
+        means.append((own.scores.mean(), targets[members[name]].mean()))
+    varied = len(means) > 3 and np.ptp(means, axis=0).min() > 1e-12
+    correlation = np.corrcoef(means, rowvar=False)[0, 1] if varied else None
+    return Slicing(by=by, slices=slices, correlation=correlation)

@@ -1,0 +1,163 @@
+"""A store's runs over time, in the terminal and as a page. No line joins two instruments."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+
+from markupsafe import Markup
+from rich.console import RenderableType
+
+from harness.analysis.wording import Scale
+from harness.core.wording import MISSING, plural
+from harness.report.charts import LineSeries, Mark, Points, Reference, chart
+from harness.report.page import write_page
+from harness.report.terminal import bullets, spaced
+from harness.report.text import Cell, Listing, line, sparkline, table
+from harness.report.wording import verdict
+from harness.trends.result import Trend, TrendPoint, TrendSegment, TrendSeries
+
+_RECENT_RUNS = 20
+_MOST_BANDS = 4
+
+
+def render_trend(trend: Trend) -> RenderableType:
+    parts: list[RenderableType] = []
+    for suite, series in _by_suite(trend).items():
+        rows = [[each.arm, each.metric.name, *_recent(each)] for each in series]
+        parts.append(table(["Arm", "Metric", "Runs", "Recent", "Latest [95%]", "n"], rows, suite))
+        parts += bullets(_breaks(series))
+    parts += bullets(_left_out(trend))
+    if trend.page:
+        parts.append(line(f"Charts: {trend.page}"))
+    return spaced(line(_headline(trend)), *parts)
+
+
+def write_trend_page(trend: Trend, path: Path) -> None:
+    suites = [
+        {"name": suite, "charts": _charts(series), "breaks": _breaks(series), "runs": _runs(series)}
+        for suite, series in _by_suite(trend).items()
+    ]
+    context = {"headline": _headline(trend), "suites": suites, "left_out": _left_out(trend)}
+    write_page(path, "trend.html", title="Trend", script="", **context)
+
+
+def _by_suite(trend: Trend) -> dict[str, list[TrendSeries]]:
+    suites = defaultdict(list)
+    for series in trend.series:
+        suites[series.suite].append(series)
+    return suites
+
+
+def _points(series: TrendSeries) -> list[TrendPoint]:
+    return [point for segment in series.segments for point in segment.points]
+
+
+def _headline(trend: Trend) -> str:
+    runs = {point.run_id: point.created_at for each in trend.series for point in _points(each)}
+    if not runs:
+        return f"{trend.store} has no run to chart."
+    first, last = min(runs.values()), max(runs.values())
+    return f"{plural(len(runs), 'run')} from {first:%Y-%m-%d} to {last:%Y-%m-%d}."
+
+
+def _left_out(trend: Trend) -> list[str]:
+    return [f"Left out {folder}: {why}" for folder, why in trend.left_out.items()]
+
+
+def _breaks(series: list[TrendSeries]) -> list[str]:
+    changes: dict[tuple[datetime, str], dict[str, None]] = defaultdict(dict)
+    for each in series:
+        for segment in (segment for segment in each.segments if segment.changed):
+            when = segment.points[0].created_at, ", ".join(segment.changed)
+            changes[when] |= dict.fromkeys(_seam(each, segment))
+    return [
+        " ".join(
+            [f"{at:%Y-%m-%d %H:%M}: the instrument changed ({parts}), so the line breaks.", *seams]
+        )
+        for (at, parts), seams in sorted(changes.items())
+    ]
+
+
+def _seam(series: TrendSeries, segment: TrendSegment) -> Iterator[str]:
+    name, scale = series.metric.name, Scale.of(series.metric)
+    if (seam := segment.seam) is None:
+        return
+    if not seam.differs_by_arm:
+        yield f"On the same sessions, {name} moves by {scale.delta(seam.offset)}."
+    else:
+        yield f"It moves {name} differently for each arm, so no single offset is valid."
+        if seam.arm_offset:
+            yield f"That of {series.arm} moves by {scale.delta(seam.arm_offset)}."
+    if seam.unexplained:
+        yield f"No offset allows for the change of {', '.join(seam.unexplained)}."
+
+
+def _break_label(series: TrendSeries, segment: TrendSegment) -> str:
+    label = ", ".join(segment.changed)
+    if (seam := segment.seam) is None:
+        return label
+    offset = "differs by arm" if seam.differs_by_arm else Scale.of(series.metric).delta(seam.offset)
+    return f"{label}: offset {offset}"
+
+
+def _recent(series: TrendSeries) -> list[Cell]:
+    points = _points(series)
+    means: list[float | None] = []
+    for segment in series.segments:
+        means += [None, *(point.mean for point in segment.points)]
+    means = means[1:][-_RECENT_RUNS:]
+    known = [mean for mean in means if mean is not None]
+    curve = sparkline(means, min(known), max(known)).replace(" ", "┊")
+    last = points[-1]
+    return [len(points), curve, Scale.of(series.metric).value(last.mean, last.ci95), last.n]
+
+
+def _charts(series: list[TrendSeries]) -> list[Markup]:
+    arms = list(dict.fromkeys(each.arm for each in series))
+    marks: dict[str, list[Mark]] = defaultdict(list)
+    for each in series:
+        scale, drawn = Scale.of(each.metric), marks[each.metric.name]
+        for segment in each.segments:
+            points = segment.points
+            drawn.append(
+                LineSeries(
+                    each.arm,
+                    x=[point.created_at for point in points],
+                    y=[point.mean * scale.factor for point in points],
+                    bounds=[scale.bounds(p.ci95) for p in points if len(arms) <= _MOST_BANDS],
+                    notes=[f"{point.run.name}, n = {point.n:,}" for point in points],
+                    color=arms.index(each.arm),
+                )
+            )
+            change = Reference(x=points[0].created_at, label=_break_label(each, segment))
+            if segment.changed and change not in drawn:
+                drawn.append(change)
+        if pinned := [point for point in _points(each) if point.pinned]:
+            times, means = [p.created_at for p in pinned], [p.mean * scale.factor for p in pinned]
+            drawn.append(Points("pinned baseline", times, means, color="strong"))
+    units = {each.metric.name: Scale.of(each.metric).unit for each in series}
+    return [chart(*drawn, title=name, y=units[name] or "Mean") for name, drawn in marks.items()]
+
+
+def _runs(series: list[TrendSeries]) -> Listing:
+    """A row for each arm of each run, from the newest."""
+    metrics = list(dict.fromkeys(each.metric.name for each in series))
+    rows: dict[tuple[str, str], list[Cell]] = {}
+    for each in series:
+        for segment in each.segments:
+            for point in segment.points:
+                about: list[Cell] = [
+                    f"{point.created_at:%Y-%m-%d %H:%M}",
+                    point.run.name + " (pinned)" * point.pinned + " (rescored)" * point.rescored,
+                    (point.commit or "")[:8],
+                    segment.instrument[:8],
+                    verdict(point.gate) if point.gate else "",
+                    each.arm,
+                ]
+                row = rows.setdefault((point.run_id, each.arm), [*about, *[MISSING] * len(metrics)])
+                value = Scale.of(each.metric).value(point.mean)
+                row[len(about) + metrics.index(each.metric.name)] = f"{value} (n = {point.n:,})"
+    newest_first = sorted(rows.values(), key=lambda row: str(row[0]), reverse=True)
+    headers = ["Time", "Run", "Commit", "Instrument", "Gate", "Arm", *metrics]
+    return Listing(headers, newest_first, "Runs").without_empty_columns()
