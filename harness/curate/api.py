@@ -6,7 +6,7 @@ from pathlib import Path
 from harness.core.config.curate import CurateSpec, Cutoff, Order
 from harness.core.config.root import Config
 from harness.core.errors import InputError
-from harness.curate.fidelity import sample_moments
+from harness.curate.fidelity import sample_replies
 from harness.curate.fidelity_run import check_fidelity
 from harness.curate.masking import masked
 from harness.curate.output import Files, curate
@@ -67,7 +67,7 @@ def simulator_fidelity(
         raise InputError("--sample must be 1 or more")
     unreadable, on_unreadable = tolerance(skip_unreadable)
     conversations = read_conversations(logs, columns, on_unreadable=on_unreadable)
-    if not (moments := sample_moments(conversations, sample, loaded.seed, loaded.curate.mask)):
+    if not (moments := sample_replies(conversations, sample, loaded.seed, loaded.curate.mask)):
         raise InputError(f"{logs}: no conversation has a reply to a user")
     return check_fidelity(moments, _shown(unreadable, loaded.curate), loaded)
 

@@ -20,7 +20,7 @@ FEWEST_PAIRS = 20
 _FOLDS, _DRAWS = 5, 1000
 
 
-class Moment(NamedTuple):
+class SampledReply(NamedTuple):
     """A logged reply, and what the user did next."""
 
     key: str
@@ -38,9 +38,9 @@ class _Logged(NamedTuple):
     offset: int
 
 
-def sample_moments(
+def sample_replies(
     conversations: Iterable[Conversation], size: int, seed: int, mask: bool
-) -> list[Moment]:
+) -> list[SampledReply]:
     """One reply from each of `size` conversations, so that the sampled replies are independent."""
     spool: Spool[Conversation] = Spool()
     logged = []
@@ -62,7 +62,9 @@ def sample_moments(
         messages = for_models(conversation.messages, mask)
         real = next((each["content"] for each in spoken(messages[end:])), None)
         hidden = mask and is_personal_id(conversation.id, conversation.user_id)
-        moments.append(Moment(key, key if hidden else conversation.id, messages[:end], start, real))
+        moments.append(
+            SampledReply(key, key if hidden else conversation.id, messages[:end], start, real)
+        )
     return moments
 
 

@@ -12,7 +12,7 @@ from harness.core.errors import CallError, MeasurementError
 from harness.core.messages import reply_text
 from harness.core.session import EndReason, SessionKey
 from harness.curate.briefs import infer_brief
-from harness.curate.fidelity import FEWEST_PAIRS, Moment, lengths, separability, stop_rates
+from harness.curate.fidelity import FEWEST_PAIRS, SampledReply, lengths, separability, stop_rates
 from harness.curate.ratings import QUESTIONS
 from harness.curate.result import Fidelity, NextTurns
 from harness.models.calls import Calls
@@ -30,7 +30,7 @@ _NEXT_TURN = "next turn"
 _EXAMPLES = 20
 
 
-def check_fidelity(moments: list[Moment], unreadable: list[str], config: Config) -> Fidelity:
+def check_fidelity(moments: list[SampledReply], unreadable: list[str], config: Config) -> Fidelity:
     assert config.user is not None
     with tempfile.TemporaryDirectory() as scratch, Journal(Path(scratch, JOURNAL)) as journal:
         run_async(_simulate(moments, config, journal))
@@ -68,7 +68,7 @@ def check_fidelity(moments: list[Moment], unreadable: list[str], config: Config)
     )
 
 
-async def _simulate(moments: list[Moment], config: Config, journal: Journal) -> None:
+async def _simulate(moments: list[SampledReply], config: Config, journal: Journal) -> None:
     roles = {name: spec for name, spec in (("user", config.user), ("judge", config.judge)) if spec}
     async with open_standing_crew(open_understudy, config, journal, roles, None) as crew:
         with Progress("replies", len(moments)) as progress:
@@ -84,7 +84,7 @@ class Understudy:
     judge: Judge | None
     setup: None = None
 
-    async def do(self, moment: Moment) -> int:
+    async def do(self, moment: SampledReply) -> int:
         journal, key = self.workshop.journal, SessionKey(_NEXT_TURN, moment.key, 0)
         calls = Calls(journal.page(key), self.workshop.config.seed)
         try:

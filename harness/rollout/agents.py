@@ -97,14 +97,14 @@ class FunctionAgent:
         self._state_lost = False
 
     async def step(self, messages: Sequence[Message], key: CallKey) -> Step:
-        if (done := self._calls.page.earlier.get(key)) is not None:
+        if (done := self._calls.journal.earlier.get(key)) is not None:
             self._state_lost = done.get("state") is None
             self._offer["state"] = copy.deepcopy(done.get("state"))
         elif self._state_lost:
             raise StateLost
         else:
             done = await self._attempt(messages, key)
-            self._calls.page.record(key, done)
+            self._calls.journal.record(key, done)
         if "failure" in done:
             raise SessionEnded(EndReason(done["failure"]), done["error"])
         return Step(done["messages"], done["reasoning"])

@@ -52,7 +52,7 @@ class Play:
             reason, error = _UNDECIDED.get(failure.cause, EndReason.CHECK_ERROR), str(failure)
         completed = bool(self.turns and self.turns[-1].completed) and reason not in ARM_FAULTS
         return Session(
-            *self.calls.page.key,
+            *self.calls.journal.key,
             messages=self.messages,
             history_length=len(self.case.messages),
             turns=self.turns,

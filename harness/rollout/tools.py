@@ -135,9 +135,9 @@ class FunctionTools:
         tools: dict[str, Tool],
         cassette: Cassette | None,
         state: dict[str, Any],
-        page: SessionJournal,
+        journal: SessionJournal,
     ) -> None:
-        self._tools, self._cassette, self._page = tools, cassette, page
+        self._tools, self._cassette, self._journal = tools, cassette, journal
         self.state = copy.deepcopy(state)
         self._state_lock = asyncio.Lock()  # first come, so state changes in call order
 
@@ -170,7 +170,7 @@ class FunctionTools:
         return ToolResult(await self._journalled(called, arguments, key))
 
     async def _journalled(self, called: Tool, arguments: dict[str, Any], key: CallKey) -> str:
-        if (done := self._page.earlier.get(key)) is None:
+        if (done := self._journal.earlier.get(key)) is None:
             done = {"content": await self._content(called, arguments)}
             if called.stateful:
                 done["state"] = usercode.as_json(self.state)
@@ -178,7 +178,7 @@ class FunctionTools:
                     raise InputError(
                         f"the tool {called.name} left state that is not plain JSON, or has a secret"
                     )
-            self._page.record(key, done)
+            self._journal.record(key, done)
         elif called.stateful:
             self.state = copy.deepcopy(done["state"])
         return str(done["content"])

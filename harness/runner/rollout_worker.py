@@ -98,19 +98,19 @@ class Player:
         return len(unit.arms)
 
     async def _play(self, case: Case, depth: int, calls: Calls) -> Session:
-        arm, evaluator = calls.page.key.arm, self.scoring.evaluator
+        arm, evaluator = calls.journal.key.arm, self.scoring.evaluator
         play = Play(
             case,
             self.workshop.config.arms[arm],
             self.agents[arm](calls),
             BriefedUser(case.user, self.simulator, evaluator, calls),
-            FunctionTools(self.tools, self.cassette, case.state, calls.page),
+            FunctionTools(self.tools, self.cassette, case.state, calls.journal),
             evaluator,
             calls,
         )
         try:
             return await play.to_depth(depth)
         except StateLost:
-            calls.page.restart()
+            calls.journal.restart()
             calls.usage.clear()
             return await self._play(case, depth, calls)

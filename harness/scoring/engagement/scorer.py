@@ -44,20 +44,20 @@ class EngagementScorer:
     async def score(
         self, case: Case, sessions: Sequence[Session], calls: Sequence[Calls]
     ) -> list[list[Score]]:
-        known = [_journalled(s, c.page) for s, c in zip(sessions, calls, strict=True)]
+        known = [_journalled(s, c.journal) for s, c in zip(sessions, calls, strict=True)]
         wanted = [i for i, session in enumerate(sessions) if len(known[i]) < len(session.turns)]
         fresh = await self._score_sessions([sessions[i] for i in wanted]) if wanted else []
         for index, scores in zip(wanted, fresh, strict=True):
             for score in scores[len(known[index]) :]:
-                calls[index].page.record(CallKey(score.turn, METRIC.scorer), score)
+                calls[index].journal.record(CallKey(score.turn, METRIC.scorer), score)
                 known[index].append(score)
         return known
 
 
-def _journalled(session: Session, page: SessionJournal) -> list[Score]:
+def _journalled(session: Session, journal: SessionJournal) -> list[Score]:
     """Scores are recorded in order, so these are the first turns'."""
     keys = (CallKey(turn, METRIC.scorer) for turn in range(len(session.turns)))
-    return [Score(**page.earlier[key]) for key in keys if key in page.earlier]
+    return [Score(**journal.earlier[key]) for key in keys if key in journal.earlier]
 
 
 class Batcher:
