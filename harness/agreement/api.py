@@ -20,12 +20,16 @@ from harness.agreement.measure import agreement_on, notes_on_agreement
 from harness.agreement.result import Agreement, Bridge, Correction, Sheet
 from harness.agreement.sheets import write_sheet
 from harness.analysis.compared_arms import ComparedArms
-from harness.analysis.corrected import FEWEST_LABELLED, corrected_delta
+from harness.analysis.context import delta_fields
 from harness.analysis.grid import Grid
-from harness.analysis.human_labels import find_labels, keep_agreement
+from harness.analysis.human_labels import (
+    FEWEST_LABELLED,
+    corrected_delta,
+    find_labels,
+    save_agreement,
+)
 from harness.analysis.pairs import pair
 from harness.analysis.result import Delta
-from harness.analysis.verdicts import delta_fields
 from harness.core.errors import InputError
 from harness.core.instrument import Metric
 from harness.core.manifest import Manifest
@@ -104,7 +108,7 @@ def judge_agreement(
     notes: list[str] = []
     for each in found:
         notes += notes_on_agreement(each, table)
-        keep_agreement(folder, compared, each, table)
+        save_agreement(folder, compared, each, table)
         if (was := earlier.get(each.metric)) and (was.kappa, was.n) != (each.kappa, each.n):
             notes.append(f"For {each.metric}, this replaces a record of {plural(was.n, 'turn')}.")
     corrections = list(_corrections(archive, folder, manifest.analysis.turns == "final"))
@@ -193,7 +197,7 @@ def _corrections(archive: ComparedSessions, store: Path, final: bool) -> Iterato
     for arms in archive.compared.pairs:
         for metric, labels in trust.labels.items():
             paired = pair(grid, *arms, metric, final=final)
-            if corrected := corrected_delta(arms, paired, grid.by_cell(labels, "label")):
+            if corrected := corrected_delta(arms, paired, grid.turn_values(labels, "label")):
                 yield Correction(
                     baseline=arms[0],
                     candidate=arms[1],

@@ -9,9 +9,9 @@ import polars as pl
 from harness.agreement.kappa import rank_correlation
 from harness.agreement.labelling import ComparedSessions, TurnKey
 from harness.agreement.result import ArmGap, Bridge, MetricBridge, MovedTurn
+from harness.analysis.context import FEWEST_UNITS, delta_fields
 from harness.analysis.human_labels import TURN_KEY
-from harness.analysis.result.contrasts import Delta
-from harness.analysis.verdicts import FEWEST_UNITS, delta_fields
+from harness.analysis.result import Delta
 from harness.core.errors import InputError
 from harness.core.frozen import Versioned
 from harness.core.hashing import content_hash

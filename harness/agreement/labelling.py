@@ -99,7 +99,7 @@ def draw_turns(
     """
     rng = np.random.default_rng(seed)
     unit_lots, case_lots = rng.random(grid.units), rng.random(len(grid.case_ids))
-    slot_lots, cell_lots = rng.random(len(grid.slot_case)), rng.random(len(grid.cell_slot))
+    slot_lots, cell_lots = rng.random(len(grid.session_case)), rng.random(len(grid.turn_session))
     rows = {arms: pair(grid, *arms, metric, final=final).rows for arms in pairs}
     rows = {arms: each for arms, each in rows.items() if len(each)}
     if not rows:  # one arm, or imported ones that each have cases of their own
@@ -111,8 +111,8 @@ def draw_turns(
     keys = set()
     for arms, each in rows.items():
         for cell in _cells(each, chosen, slot_lots, cell_lots, turns).tolist():
-            slot, turn = grid.cell_slot[cell], int(grid.cell_turn[cell])
-            case_id, repeat = grid.case_ids[grid.slot_case[slot]], int(grid.slot_repeat[slot])
+            slot, turn = grid.turn_session[cell], int(grid.turn_number[cell])
+            case_id, repeat = grid.case_ids[grid.session_case[slot]], int(grid.session_repeat[slot])
             played = (arm for arm in arms if turn < grid.length[grid.arms.index(arm), slot])
             keys |= {TurnKey(arm, case_id, repeat, turn) for arm in played}
     return sorted(keys)
@@ -120,10 +120,10 @@ def draw_turns(
 
 def _cells(rows: Rows, cases: Ints, slot_lots: Floats, cell_lots: Floats, turns: int) -> Ints:
     grid = rows.grid
-    slots = rows.sessions.keys[np.isin(grid.slot_case[rows.sessions.keys], cases)]
-    slots = slots[_places_within(grid.slot_case[slots], slot_lots[slots]) == 0]
-    cells = rows.index[np.isin(grid.cell_slot[rows.index], slots)]
-    return cells[_places_within(grid.cell_slot[cells], cell_lots[cells]) < turns]
+    slots = rows.sessions.keys[np.isin(grid.session_case[rows.sessions.keys], cases)]
+    slots = slots[_places_within(grid.session_case[slots], slot_lots[slots]) == 0]
+    cells = rows.index[np.isin(grid.turn_session[rows.index], slots)]
+    return cells[_places_within(grid.turn_session[cells], cell_lots[cells]) < turns]
 
 
 def _places_within(groups: Ints, lots: Floats) -> Ints:

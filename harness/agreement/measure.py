@@ -9,8 +9,7 @@ from harness.agreement.kappa import Ratings, cohen_kappa, confusion, rank_correl
 from harness.agreement.labelling import ComparedSessions, TurnKey, scale_of
 from harness.agreement.result import CriterionAgreement, Disagreement
 from harness.analysis.human_labels import TURN_KEY
-from harness.analysis.result import Share
-from harness.analysis.result.agreement import Kappas
+from harness.analysis.result import Kappas, Share
 from harness.core.instrument import Metric
 from harness.core.wording import plural
 from harness.store.results import SESSION_KEY

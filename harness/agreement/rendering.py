@@ -13,13 +13,12 @@ from harness.agreement.result import (
     QuotedTurn,
     Sheet,
 )
-from harness.analysis.result import Delta
-from harness.analysis.result.agreement import Kappas
-from harness.analysis.wording import Scale
+from harness.analysis.result import Delta, Kappas
+from harness.analysis.scales import Scale
 from harness.core.wording import estimate, number, plural, share
+from harness.report.summary import verdict
 from harness.report.terminal import bullets, spaced
 from harness.report.text import Cell, Toned, line, table
-from harness.report.wording import verdict
 
 _MOST_QUOTED, _MOST_TURNS = 5, 12
 

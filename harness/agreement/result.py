@@ -3,9 +3,7 @@
 from datetime import datetime
 from pathlib import Path
 
-from harness.analysis.result.agreement import Calibration, Kappas
-from harness.analysis.result.arms import Share
-from harness.analysis.result.contrasts import CorrectedDelta, Delta
+from harness.analysis.result import Calibration, CorrectedDelta, Delta, Kappas, Share
 from harness.core.frozen import Frozen
 from harness.core.instrument import Instrument, Metric, Part
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from harness.analysis.arms import describe_arms
 from harness.analysis.compared_arms import ComparedArms
+from harness.analysis.context import AnalysisContext
 from harness.analysis.contrasts import all_contrasts
-from harness.analysis.corrected import with_agreement, with_corrections
 from harness.analysis.endings import session_contrasts
-from harness.analysis.gate import decide, obstacles_to
+from harness.analysis.gate import decide, reasons_not_to_apply
 from harness.analysis.grid import Grid
 from harness.analysis.headline import headline
-from harness.analysis.human_labels import HumanLabels
+from harness.analysis.human_labels import HumanLabels, with_agreement, with_corrections
 from harness.analysis.noise import Reruns, reruns_of
 from harness.analysis.notes import notes_on, notes_on_judge
 from harness.analysis.ranking import rank_arms
@@ -20,7 +20,6 @@ from harness.analysis.result import InstrumentReport, Report, RunInfo, SuiteRepo
 from harness.analysis.stopping import work_saved
 from harness.analysis.tokens import total_by_role, total_cost
 from harness.analysis.validity import invalid_reasons
-from harness.analysis.verdicts import AnalysisContext
 from harness.core.config.policy import AnalysisSpec, GateSpec
 from harness.core.errors import ExitCode
 from harness.core.instrument import Instrument
@@ -67,7 +66,9 @@ def analyse(
     decision = None
     if gate:
         unpaired = [no_baseline or NO_BASELINE] if no_baseline or not compared.pairs else []
-        obstacles = invalid or unpaired or list(obstacles_to(context, gate, contrasts, instrument))
+        obstacles = (
+            invalid or unpaired or list(reasons_not_to_apply(context, gate, contrasts, instrument))
+        )
         decision = decide(context, gate, contrasts, sessions, obstacles)
     gate_code = decision.exit_code if decision else ExitCode.DONE
     rankings = {

@@ -50,19 +50,19 @@ class ComparedArms:
         """Where both runs have several arms, those of one name meet. Otherwise the baseline run's
         first arm meets each of the candidate run's. If names clash, each run's label goes in front.
         """
-        refuse_a_staircase(baseline)
-        refuse_a_staircase(candidate)
+        refuse_mixed_depths(baseline)
+        refuse_mixed_depths(candidate)
         refuse_other_instruments(
             baseline.manifest.instrument, candidate.manifest.instrument, common
         )
         left_out = None
         if baseline.manifest.instrument.differences(candidate.manifest.instrument):
-            baseline, candidate, left_out = _common_ground(baseline, candidate)
+            baseline, candidate, left_out = _cut_to_shared(baseline, candidate)
         ours, theirs = list(baseline.manifest.arms), list(candidate.manifest.arms)
-        meetings = [(arm, arm) for arm in ours if arm in theirs]
-        if len(meetings) < 2:
-            meetings = [(ours[0], arm) for arm in theirs]
-        sides = [list(dict.fromkeys(side)) for side in zip(*meetings, strict=True)]
+        pairs = [(arm, arm) for arm in ours if arm in theirs]
+        if len(pairs) < 2:
+            pairs = [(ours[0], arm) for arm in theirs]
+        sides = [list(dict.fromkeys(side)) for side in zip(*pairs, strict=True)]
         clash = not set(sides[0]).isdisjoint(sides[1])
         names = [
             {arm: f"{label}/{arm}" if clash and label else arm for arm in side}
@@ -71,7 +71,7 @@ class ComparedArms:
         runs = [baseline.only_arms(sides[0]), candidate.only_arms(sides[1])]
         return cls(
             _joined(_renamed(runs[0], names[0]), _renamed(runs[1], names[1])),
-            [(names[0][old], names[1][new]) for old, new in meetings],
+            [(names[0][old], names[1][new]) for old, new in pairs],
             runs,
             {name: ArmSource(run, arm) for run in (0, 1) for arm, name in names[run].items()},
             left_out,
@@ -89,7 +89,7 @@ class ComparedArms:
         return list(combinations((candidate for _, candidate in self.pairs), 2))
 
 
-def refuse_a_staircase(results: Results) -> None:
+def refuse_mixed_depths(results: Results) -> None:
     if results.manifest.mixed_depths:
         raise MeasurementError(
             f"run {results.manifest.id} is a sweep's, whose cases differ in depth: "
@@ -122,7 +122,7 @@ def _part(instrument: Instrument, name: str) -> str:
     return "none" if part is None else str(part)
 
 
-def _common_ground(baseline: Results, candidate: Results) -> tuple[Results, Results, LeftOut]:
+def _cut_to_shared(baseline: Results, candidate: Results) -> tuple[Results, Results, LeftOut]:
     old, new = (
         dict(run.cases.select("case_id", "hash").iter_rows()) for run in (baseline, candidate)
     )

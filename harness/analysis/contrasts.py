@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from harness.analysis.context import AnalysisContext, delta_fields
 from harness.analysis.endings import own_failures
-from harness.analysis.moved import moved_cases
 from harness.analysis.pairs import ArmPair, Paired, pair, stability_intervals
 from harness.analysis.result import (
     GAINS,
@@ -18,8 +18,7 @@ from harness.analysis.result import (
     Resolution,
 )
 from harness.analysis.scans import start_of_loss, turn_deltas
-from harness.analysis.slices import declared_slices, lead_slices, slice_deltas
-from harness.analysis.verdicts import AnalysisContext, delta_fields
+from harness.analysis.slices import declared_slices, largest_slices, moved_cases, slice_deltas
 from harness.core.instrument import Metric
 from harness.stats.distributions import ALPHA, Flags
 from harness.stats.estimates import intercept
@@ -33,7 +32,7 @@ def all_contrasts(context: AnalysisContext) -> list[Contrast]:
     if not pairs:
         return []
     crashers = {arms: _fails_more_often(context, arms) for arms in pairs}
-    declared, leads = declared_slices(context), lead_slices(context.grid)
+    declared, largest = declared_slices(context), largest_slices(context.grid)
     contrasts = []
     for metric in context.grid.metrics:
         drafts = list(_drafts(context, metric, pairs))
@@ -42,7 +41,7 @@ def all_contrasts(context: AnalysisContext) -> list[Contrast]:
             crasher = crashers[draft.baseline, draft.candidate]
             contrast = draft.model_copy(update=_decision(context, metric, draft, p, crasher))
             if contrast.against_baseline:
-                contrast = _with_details(context, contrast, declared, leads)
+                contrast = _with_details(context, contrast, declared, largest)
             contrasts.append(contrast)
     order = {arms: place for place, arms in enumerate(pairs)}
     return sorted(contrasts, key=lambda each: order[each.baseline, each.candidate])
@@ -70,7 +69,7 @@ def _with_details(
     context: AnalysisContext,
     contrast: Contrast,
     declared: Mapping[str, Flags],
-    leads: Mapping[str, Flags],
+    largest: Mapping[str, Flags],
 ) -> Contrast:
     """In which turns, slices and cases the difference lies."""
     every_turn = pair(context.grid, contrast.baseline, contrast.candidate, contrast.metric)
@@ -84,7 +83,7 @@ def _with_details(
         "regression_starts": start_of_loss(every_turn, per_turn, contrast.verdict)
         if per_turn
         else None,
-        "slices": slice_deltas(context, contrast.baseline, paired, declared, leads),
+        "slices": slice_deltas(context, contrast.baseline, paired, declared, largest),
         "moved": moved_cases(paired),
     }
     return contrast.model_copy(update=details)
@@ -109,7 +108,7 @@ def _measures(
         "min_effect": context.min_effect(metric),
         "resolution": _resolution(context, paired, floor or 0, ALPHA / family),
     }
-    if rows.by_slot:
+    if rows.per_session:
         return fields | {
             "paired_turns": None,
             "pooled": None,

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from harness.analysis.context import AnalysisContext
 from harness.analysis.grid import Grid
 from harness.analysis.pairs import Paired, pair_sessions
 from harness.analysis.result import SessionContrast, Share, ShareContrast, Tested
-from harness.analysis.verdicts import AnalysisContext
 from harness.core.instrument import Metric
 from harness.stats.multiple_testing import holm
 

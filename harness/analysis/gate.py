@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
+from harness.analysis.context import AnalysisContext
 from harness.analysis.guardrails import check_guardrails
 from harness.analysis.result import (
     GAINS,
@@ -11,12 +12,11 @@ from harness.analysis.result import (
     Gate,
     GateCheck,
     InstrumentReport,
+    Outcome,
     SessionContrast,
 )
-from harness.analysis.result.report import Outcome
+from harness.analysis.scales import Scale
 from harness.analysis.slices import named_slices
-from harness.analysis.verdicts import AnalysisContext
-from harness.analysis.wording import Scale
 from harness.core.config.policy import GateSpec
 from harness.core.errors import ExitCode
 from harness.core.hashing import content_hash
@@ -65,7 +65,7 @@ def outcome_of(checks: Iterable[GateCheck]) -> Outcome:
     return "pass" if outcomes == {"pass"} else "cannot_tell"
 
 
-def obstacles_to(
+def reasons_not_to_apply(
     context: AnalysisContext,
     spec: GateSpec,
     contrasts: Sequence[Contrast],

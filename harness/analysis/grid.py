@@ -32,26 +32,26 @@ class Grid:
         self.units = groups.n_unique()
 
         sessions = results.outcomes.filter(PLAYED)
-        self._lay_out_slots(results.sessions)
+        self._order_sessions(results.sessions)
         self._at = self._places(sessions)
-        self.played = self._by_slot(np.ones(sessions.height, bool), False)
-        self.failed = self._by_slot(sessions["outcome"].eq("arm_failed").to_numpy(), False)
-        self.length = self._by_slot(sessions["turns"].cast(pl.Int64).to_numpy(), 0)
+        self.played = self._session_values(np.ones(sessions.height, bool), False)
+        self.failed = self._session_values(sessions["outcome"].eq("arm_failed").to_numpy(), False)
+        self.length = self._session_values(sessions["turns"].cast(pl.Int64).to_numpy(), 0)
         self.end_reasons: list[str] = sessions["end_reason"].unique().sort().to_list()
-        self.end_reason = self._by_slot(_codes(sessions["end_reason"], self.end_reasons), -1)
+        self.end_reason = self._session_values(_codes(sessions["end_reason"], self.end_reasons), -1)
 
-        completed = self._by_slot(sessions["completed"].cast(pl.Float64).to_numpy(), np.nan)
-        has_goal = np.isin(self.slot_case, self.slot_case[~np.isnan(completed).all(axis=0)])
+        completed = self._session_values(sessions["completed"].cast(pl.Float64).to_numpy(), np.nan)
+        has_goal = np.isin(self.session_case, self.session_case[~np.isnan(completed).all(axis=0)])
         self.completed = np.where(self.failed & has_goal, 0.0, completed)
 
         widths = (self.length + self.failed).max(axis=0)
-        self._first_cell = np.cumsum(widths) - widths
-        self.cell_slot = np.repeat(np.arange(len(widths)), widths)
-        self.cell_turn = np.arange(len(self.cell_slot)) - self._first_cell[self.cell_slot]
+        self._first_turn = np.cumsum(widths) - widths
+        self.turn_session = np.repeat(np.arange(len(widths)), widths)
+        self.turn_number = np.arange(len(self.turn_session)) - self._first_turn[self.turn_session]
         self._results = results
         scores = results.scores.select(*SESSION_KEY, "turn", "metric", "value")
         self.values = {
-            metric.name: self.by_cell(scores.filter(metric=metric.name), "value")
+            metric.name: self.turn_values(scores.filter(metric=metric.name), "value")
             for metric in results.manifest.metrics
         }
         self.metrics = [COMPLETION] * bool(has_goal.any()) + results.manifest.metrics
@@ -66,7 +66,7 @@ class Grid:
 
     @cached_property
     def reply_chars(self) -> Floats:
-        return self.by_cell(self._results.turns, "reply_chars")
+        return self.turn_values(self._results.turns, "reply_chars")
 
     @cached_property
     def slices(self) -> dict[tuple[str, str], list[int]]:
@@ -79,22 +79,22 @@ class Grid:
 
     def rows(self, arm: str, metric: str) -> tuple["Rows", Floats]:
         """The values that an arm has for a metric, and where they lie."""
-        by_slot = self.is_completion(metric)
-        values = (self.completed if by_slot else self.values[metric])[self.arms.index(arm)]
+        per_session = self.is_completion(metric)
+        values = (self.completed if per_session else self.values[metric])[self.arms.index(arm)]
         index = np.flatnonzero(~np.isnan(values))
-        return Rows(self, index, by_slot), values[index]
+        return Rows(self, index, per_session), values[index]
 
     def is_completion(self, metric: str) -> bool:
         return metric not in self.values
 
-    def _lay_out_slots(self, sessions: pl.DataFrame) -> None:
+    def _order_sessions(self, sessions: pl.DataFrame) -> None:
         # A unit's cases lie together, so that averaging is a sum over runs of rows.
         order = np.argsort(self.case_unit, kind="stable")
         self._case_rank = np.argsort(order)
         self._repeats = int(sessions["repeat"].to_numpy().max(initial=0)) + 1
-        self._slot_keys = np.unique(self._keys(sessions))
-        self.slot_case = order[self._slot_keys // self._repeats]
-        self.slot_repeat = self._slot_keys % self._repeats
+        self._session_keys = np.unique(self._keys(sessions))
+        self.session_case = order[self._session_keys // self._repeats]
+        self.session_repeat = self._session_keys % self._repeats
 
     def _keys(self, table: pl.DataFrame) -> Ints:
         ranks = self._case_rank[_codes(table["case_id"], self.case_ids)]
@@ -102,19 +102,21 @@ class Grid:
         return keys
 
     def _places(self, table: pl.DataFrame) -> tuple[Ints, Ints]:
-        return _codes(table["arm"], self.arms), np.searchsorted(self._slot_keys, self._keys(table))
+        return _codes(table["arm"], self.arms), np.searchsorted(
+            self._session_keys, self._keys(table)
+        )
 
-    def _by_slot(self, values: np.ndarray, otherwise: float) -> np.ndarray:
-        array = np.full((len(self.arms), len(self._slot_keys)), otherwise, values.dtype)
+    def _session_values(self, values: np.ndarray, otherwise: float) -> np.ndarray:
+        array = np.full((len(self.arms), len(self._session_keys)), otherwise, values.dtype)
         array[self._at] = values
         return array
 
-    def by_cell(self, table: pl.DataFrame, column: str) -> Floats:
+    def turn_values(self, table: pl.DataFrame, column: str) -> Floats:
         arm, slot = self._places(table)
         turn, values = table["turn"].to_numpy(), table[column].cast(pl.Float64).to_numpy()
         kept = (turn < self.length[arm, slot]) & np.isfinite(values)
-        array = np.full((len(self.arms), len(self.cell_slot)), np.nan)
-        array[arm[kept], (self._first_cell[slot] + turn)[kept]] = values[kept]
+        array = np.full((len(self.arms), len(self.turn_session)), np.nan)
+        array[arm[kept], (self._first_turn[slot] + turn)[kept]] = values[kept]
         return array
 
 
@@ -123,7 +125,7 @@ def _codes(column: pl.Series, names: Iterable[str]) -> Ints:
 
 
 @dataclass(frozen=True)
-class _Level:
+class _Segments:
     """Runs of equal keys."""
 
     keys: Ints
@@ -131,7 +133,7 @@ class _Level:
     sizes: Ints
 
     @classmethod
-    def of(cls, keys: Ints) -> "_Level":
+    def of(cls, keys: Ints) -> "_Segments":
         edges = np.ones(len(keys) + 1, bool)
         np.not_equal(keys[1:], keys[:-1], out=edges[1:-1])
         bounds = np.flatnonzero(edges)
@@ -148,40 +150,40 @@ class _Level:
 class Rows:
     """Some of a grid's cells, or slots. They average into sessions, then cases, then units."""
 
-    def __init__(self, grid: Grid, index: Ints, by_slot: bool = False) -> None:
-        self.grid, self.index, self.by_slot = grid, index, by_slot
+    def __init__(self, grid: Grid, index: Ints, per_session: bool = False) -> None:
+        self.grid, self.index, self.per_session = grid, index, per_session
 
     @cached_property
-    def sessions(self) -> _Level:
-        return _Level.of(self.index if self.by_slot else self.grid.cell_slot[self.index])
+    def sessions(self) -> _Segments:
+        return _Segments.of(self.index if self.per_session else self.grid.turn_session[self.index])
 
     @cached_property
-    def cases(self) -> _Level:
-        return _Level.of(self.grid.slot_case[self.sessions.keys])
+    def cases(self) -> _Segments:
+        return _Segments.of(self.grid.session_case[self.sessions.keys])
 
     @cached_property
-    def units(self) -> _Level:
-        return _Level.of(self.grid.case_unit[self.cases.keys])
+    def units(self) -> _Segments:
+        return _Segments.of(self.grid.case_unit[self.cases.keys])
 
     def __len__(self) -> int:
         return len(self.index)
 
     def take(self, which: Ints | Flags) -> "Rows":
-        return Rows(self.grid, self.index[which], self.by_slot)
+        return Rows(self.grid, self.index[which], self.per_session)
 
     @property
     def turns(self) -> Ints:
         """The turn of each cell."""
-        turns: Ints = self.grid.cell_turn[self.index]
+        turns: Ints = self.grid.turn_number[self.index]
         return turns
 
     def by_turn(self) -> dict[int, Ints]:
         """The positions of each turn's rows."""
-        if self.by_slot or not len(self):
+        if self.per_session or not len(self):
             return {}
         turns = self.turns
         order = np.argsort(turns, kind="stable")
-        level = _Level.of(turns[order])
+        level = _Segments.of(turns[order])
         return dict(zip(level.keys.tolist(), np.split(order, level.starts[1:]), strict=True))
 
     def case_means(self, values: Floats) -> Floats:

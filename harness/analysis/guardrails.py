@@ -3,20 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from harness.analysis.context import FEWEST_UNITS, AnalysisContext
 from harness.analysis.pairs import ArmPair, Paired, pair
-from harness.analysis.result import GateCheck
-from harness.analysis.result.report import Outcome
+from harness.analysis.result import GateCheck, Outcome
+from harness.analysis.scales import Scale
 from harness.analysis.scans import scan_turns
 from harness.analysis.slices import declared_slices
-from harness.analysis.verdicts import FEWEST_UNITS, AnalysisContext
-from harness.analysis.wording import Scale
 from harness.core.config.policy import GateSpec
 from harness.stats.distributions import ALPHA
 from harness.stats.multiple_testing import holm
 
 
 @dataclass(frozen=True)
-class _Rail:
+class _Guardrail:
     """One guardrail for one candidate, on the whole suite or on a slice."""
 
     arms: ArmPair
@@ -36,14 +35,16 @@ class _Rail:
 
 
 def check_guardrails(context: AnalysisContext, spec: GateSpec) -> Iterator[GateCheck]:
-    rails = list(_rails(context, spec))
-    for rail, p_below in zip(rails, holm([rail.p_below for rail in rails]), strict=True):
-        metric, (baseline, candidate) = rail.paired.metric, rail.arms
-        where = f" on {rail.slice}" if rail.slice else ""
-        outcome, finding = _finding(rail, p_below, len(rails))
+    guardrails = list(_guardrails(context, spec))
+    for guardrail, p_below in zip(
+        guardrails, holm([guardrail.p_below for guardrail in guardrails]), strict=True
+    ):
+        metric, (baseline, candidate) = guardrail.paired.metric, guardrail.arms
+        where = f" on {guardrail.slice}" if guardrail.slice else ""
+        outcome, finding = _finding(guardrail, p_below, len(guardrails))
         yield GateCheck(
-            name=f"{metric.name} within {Scale.of(metric).margin(rail.margin)}{where}",
-            kind="slice" if rail.slice else "guardrail",
+            name=f"{metric.name} within {Scale.of(metric).margin(guardrail.margin)}{where}",
+            kind="slice" if guardrail.slice else "guardrail",
             baseline=baseline,
             candidate=candidate,
             metric=metric.name,
@@ -52,24 +53,24 @@ def check_guardrails(context: AnalysisContext, spec: GateSpec) -> Iterator[GateC
         )
 
 
-def _rails(context: AnalysisContext, spec: GateSpec) -> Iterator[_Rail]:
+def _guardrails(context: AnalysisContext, spec: GateSpec) -> Iterator[_Guardrail]:
     slices = declared_slices(context)
     for arms in context.compared.pairs:
         for metric, margin in spec.margins.items():
             whole = pair(context.grid, *arms, metric)
             parts = [(name, whole.only_cases(chosen)) for name, chosen in slices.items()]
             for name, part in [(None, whole), *parts]:
-                yield _Rail(arms, margin, context.turns_to_compare(part), part.by_turn(), name)
+                yield _Guardrail(arms, margin, context.turns_to_compare(part), part.by_turn(), name)
 
 
-def _finding(rail: _Rail, p_below: float, families: int) -> tuple[Outcome, str]:
-    paired, margin, scale = rail.paired, rail.margin, Scale.of(rail.paired.metric)
-    if not rail.testable:
+def _finding(guardrail: _Guardrail, p_below: float, families: int) -> tuple[Outcome, str]:
+    paired, margin, scale = guardrail.paired, guardrail.margin, Scale.of(guardrail.paired.metric)
+    if not guardrail.testable:
         return "cannot_tell", f"has too few cases to be tested ({len(paired.rows.cases.keys)})"
     size = scale.delta_in_words(paired.estimate.mean, paired.estimate.interval())
-    beyond = f"more than {scale.margin(margin)} below {rail.arms[0]}"
-    for turn, p in scan_turns(rail.turns, families, -margin).items():
-        if p < ALPHA and (drop := rail.turns[turn].estimate.mean) < -margin:
+    beyond = f"more than {scale.margin(margin)} below {guardrail.arms[0]}"
+    for turn, p in scan_turns(guardrail.turns, families, -margin).items():
+        if p < ALPHA and (drop := guardrail.turns[turn].estimate.mean) < -margin:
             there = f"{scale.size(drop, signed=True)} there; overall {size}"
             return "fail", f"is {beyond}, first shown at turn {turn} ({there})"
     if p_below < ALPHA:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from harness.analysis.result import LOSSES, Contrast, NoiseFloor, Report
-from harness.analysis.wording import Scale, scales, start_in_words
+from harness.analysis.scales import Scale, scales
 from harness.core.wording import listed, number, plural
 
 _GATE = {"fail": "fails", "cannot_tell": "cannot tell", "invalid": "is invalid"}
@@ -140,3 +140,7 @@ def _many(report: Report, contrasts: Sequence[Contrast]) -> str:
     if not clauses:
         return f"This suite cannot tell any of {candidates} from {baseline}."
     return f"Of {candidates} against {baseline}, {'; '.join(clauses)}."
+
+
+def start_in_words(contrast: Contrast) -> str:
+    return f"{'turn' if contrast.start_is_shown else 'about turn'} {contrast.regression_starts}"

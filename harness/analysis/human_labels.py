@@ -1,18 +1,25 @@
 """What a store knows of a run's judge: its agreement with people, and their labels."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from harness.analysis.compared_arms import ComparedArms
-from harness.analysis.result.agreement import Calibration
+from harness.analysis.context import delta_fields
+from harness.analysis.grid import Grid
+from harness.analysis.pairs import ArmPair, Paired, pair
+from harness.analysis.result import Calibration, Contrast, CorrectedDelta, InstrumentReport, Verdict
 from harness.core.errors import InputError
 from harness.core.frozen import Versioned
 from harness.core.hashing import content_hash
 from harness.core.instrument import Instrument
 from harness.core.manifest import Manifest
+from harness.stats.correction import prediction_powered
+from harness.stats.distributions import ALPHA, Floats
+from harness.stats.sequential import widened
 from harness.store.records import read_records, write_record
 from harness.store.results import SESSION_KEY
 
@@ -50,7 +57,7 @@ def _labels_prefix(manifest: Manifest) -> str:
     return f"{content_hash(manifest.origin.id)}-{manifest.instrument.hashes['rubric']}-"
 
 
-def keep_agreement(
+def save_agreement(
     store: Path, compared: ComparedArms, found: Calibration, labels: pl.DataFrame
 ) -> None:
     """Takes the place of what the store had on this criterion, for this judge and these runs."""
@@ -97,3 +104,60 @@ def _stored_labels(store: Path, compared: ComparedArms) -> Iterator[tuple[str, p
         for each in read_records(store / LABELS, _labels_prefix(results.manifest), _StoredLabels):
             rows = [(names[arm], *rest) for arm, *rest in each.turns if arm in names]
             yield each.metric, pl.DataFrame(rows, KEY_TYPES | {"label": pl.Float64}, orient="row")
+
+
+FEWEST_LABELLED = 10
+"""Units. Fewer give no corrected delta, since a few whole labels often agree by chance."""
+
+
+def with_agreement(instrument: InstrumentReport, human: HumanLabels) -> InstrumentReport:
+    measured = [each for each in human.agreement.values() if each.kappa is not None]
+    lowest = min(measured, key=lambda each: each.kappa or 0, default=None)
+    update = {
+        "human_calibration_kappa": lowest.kappa if lowest else None,
+        "calibration_n": lowest.n if lowest else None,
+        "agreement": dict(human.agreement),
+    }
+    return instrument.model_copy(update=update)
+
+
+def with_corrections(
+    contrasts: Sequence[Contrast], grid: Grid, human: HumanLabels, *, final: bool
+) -> Iterator[Contrast]:
+    people = {metric: grid.turn_values(labels, "label") for metric, labels in human.labels.items()}
+    for each in contrasts:
+        if each.against_baseline and each.metric in people:
+            arms = each.baseline, each.candidate
+            paired = pair(grid, *arms, each.metric, final=final)
+            corrected = corrected_delta(arms, paired, people[each.metric])
+            each = each.model_copy(update={"corrected": corrected})
+        yield each
+
+
+def corrected_delta(arms: ArmPair, paired: Paired, labels: Floats) -> CorrectedDelta | None:
+    """`labels` has people's value for each arm and cell of the grid, or NaN.
+
+    The differences are corrected, not each arm's scores by one shared rule, so it holds for a
+    judge that favours an arm.
+    """
+    grid = paired.rows.grid
+    cells = np.ix_(np.array([grid.arms.index(arm) for arm in arms]), paired.rows.index)
+    given = labels[cells]
+    # A turn that an arm forfeited has no reply, and is the scale's minimum for people too.
+    people = np.where(np.isnan(grid.reply_chars[cells]), paired.metric.low, given)
+    seen = np.flatnonzero(~np.isnan(people).any(axis=0) & ~np.isnan(given).all(axis=0))
+    part = paired.take(seen)
+    if len(part.rows.units.keys) < FEWEST_LABELLED:
+        return None
+    estimate, weight = prediction_powered(
+        paired.unit_deltas,
+        np.searchsorted(paired.rows.units.keys, part.rows.units.keys),
+        part.rows.unit_means((people[1] - people[0])[seen]),
+        part.unit_deltas,
+    )
+    estimate = widened(estimate, paired.widening)
+    candidates = len(grid.arms) - 1
+    verdict: Verdict = "cannot_tell"
+    if estimate.p_value() * candidates < ALPHA:
+        verdict = "better" if estimate.mean > 0 else "worse"
+    return CorrectedDelta(**delta_fields(estimate), verdict=verdict, judge_weight=weight)

@@ -89,6 +89,6 @@ class Reruns:
     def _by_rerun(self, own: Paired) -> Floats:
         grid, sessions = self._grid, own.rows.sessions
         samples = np.full((len(grid.case_ids), self.manifest.repeats), np.nan)
-        places = grid.slot_case[sessions.keys], grid.slot_repeat[sessions.keys]
+        places = grid.session_case[sessions.keys], grid.session_repeat[sessions.keys]
         samples[places] = sessions.means(own.baseline)
         return samples.reshape(len(samples), reruns_of(self.manifest), -1)

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 
 import polars as pl
 
+from harness.analysis.context import AnalysisContext
 from harness.analysis.result import ArmReport, Report, Share
+from harness.analysis.scales import scales
 from harness.analysis.stopping import stopping_notes
-from harness.analysis.verdicts import AnalysisContext
-from harness.analysis.wording import scales
 from harness.core.wording import listed, plural
 
 _SIZE = re.compile(r"(?<![\d.])(\d+(?:\.\d+)?)([mb])(?![a-z])", re.IGNORECASE)

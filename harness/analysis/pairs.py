@@ -50,7 +50,7 @@ class Paired:
 
     def only_cases(self, chosen: Flags) -> "Paired":
         """`chosen` has a flag for each case of the suite."""
-        by_session = chosen[self.rows.grid.slot_case[self.rows.sessions.keys]]
+        by_session = chosen[self.rows.grid.session_case[self.rows.sessions.keys]]
         return self.take(np.repeat(by_session, self.rows.sessions.sizes))
 
     @cached_property
@@ -87,7 +87,7 @@ class Paired:
     @cached_property
     def pooled(self) -> Estimate:
         """The mean over all paired turns, with its error clustered by unit."""
-        if self.rows.by_slot or len(self.rows) == self.estimate.n:
+        if self.rows.per_session or len(self.rows) == self.estimate.n:
             return self.estimate
         sizes = self.rows.unit_sizes
         return self._estimate(self.rows.unit_sums(self.deltas) / sizes, sizes)
@@ -98,7 +98,7 @@ class Paired:
         When users leave after bad turns, each estimate alone can be far off. A rate of
         sessions, such as completion, must also pass the exact test.
         """
-        if self.rows.by_slot and self.metric.kind == "rate" and null == 0:
+        if self.rows.per_session and self.metric.kind == "rate" and null == 0:
             return max(self.estimate.p_value(), self.exact_p)
         if self.pooled is self.estimate:
             return self.estimate.p_value(null)
@@ -130,30 +130,36 @@ def pair(grid: Grid, baseline: str, candidate: str, metric: str, *, final: bool 
     arms = [grid.arms.index(baseline), grid.arms.index(candidate)]
     values = grid.values[metric][arms]
     if grid.failed[arms].any():
-        past_the_end = grid.cell_turn - grid.length[arms][:, grid.cell_slot]
-        forfeited = grid.failed[arms][:, grid.cell_slot] & (past_the_end >= 0)
+        past_the_end = grid.turn_number - grid.length[arms][:, grid.turn_session]
+        forfeited = grid.failed[arms][:, grid.turn_session] & (past_the_end >= 0)
         counts = ~np.isnan(values).all(axis=0)
         if scale.kind != "rate":  # a rate has values only where a rule is in force
             counts |= (forfeited & (past_the_end == 0)).any(axis=0)
         values[forfeited & counts] = scale.low
-    paired = _where_both(grid, arms, scale, values, by_slot=False)
+    paired = _where_both(grid, arms, scale, values, per_session=False)
     return paired.final_turns() if final else paired
 
 
 def pair_sessions(
-    grid: Grid, baseline: str, candidate: str, metric: Metric, by_slot: np.ndarray
+    grid: Grid, baseline: str, candidate: str, metric: Metric, per_session: np.ndarray
 ) -> Paired:
     """Pairs a quantity that has one value for each session."""
     arms = [grid.arms.index(baseline), grid.arms.index(candidate)]
-    return _where_both(grid, arms, metric, np.where(grid.played[arms], by_slot[arms], np.nan), True)
+    return _where_both(
+        grid, arms, metric, np.where(grid.played[arms], per_session[arms], np.nan), True
+    )
 
 
 def _where_both(
-    grid: Grid, arms: list[int], metric: Metric, values: Floats, by_slot: bool
+    grid: Grid, arms: list[int], metric: Metric, values: Floats, per_session: bool
 ) -> Paired:
     index = np.flatnonzero(~np.isnan(values[0] + values[1]))
     return Paired(
-        metric, Rows(grid, index, by_slot), values[0][index], values[1][index], grid.widening(arms)
+        metric,
+        Rows(grid, index, per_session),
+        values[0][index],
+        values[1][index],
+        grid.widening(arms),
     )
 
 

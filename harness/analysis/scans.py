@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from harness.analysis.context import FEWEST_UNITS, AnalysisContext
 from harness.analysis.pairs import Paired
 from harness.analysis.result import LOSSES, TurnDelta, Verdict
-from harness.analysis.verdicts import FEWEST_UNITS, AnalysisContext
 from harness.stats.distributions import ALPHA
 from harness.stats.estimates import mean_of
 from harness.stats.multiple_testing import MaxT
@@ -33,7 +33,7 @@ def scan_turns(turns: Mapping[int, Paired], families: int = 1, null: float = 0) 
 
 def _head_starts(turns: Mapping[int, Paired]) -> Iterator[tuple[int, float]]:
     """Before each turn, the delta of the pairs that go on to reach it, less that of all pairs."""
-    slots = max((len(each.rows.grid.slot_case) for each in turns.values()), default=0)
+    slots = max((len(each.rows.grid.session_case) for each in turns.values()), default=0)
     sums, counts = np.zeros(slots), np.zeros(slots)
     for turn, each in turns.items():
         here = each.rows.sessions.keys

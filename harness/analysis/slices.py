@@ -4,14 +4,14 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from harness.analysis.context import FEWEST_UNITS, AnalysisContext
 from harness.analysis.grid import Grid
 from harness.analysis.pairs import Paired
-from harness.analysis.result import SliceDelta
-from harness.analysis.verdicts import FEWEST_UNITS, AnalysisContext
+from harness.analysis.result import MovedCase, SliceDelta
 from harness.stats.distributions import Flags
 from harness.stats.multiple_testing import holm
 
-_MOST_LEADS = 50
+_MOST_UNDECLARED = 50
 
 
 def named_slices(slices: Iterable[tuple[str, str]], name: str) -> list[tuple[str, str]]:
@@ -25,11 +25,11 @@ def declared_slices(context: AnalysisContext) -> dict[str, Flags]:
     return _flags(context.grid, keys)
 
 
-def lead_slices(grid: Grid) -> dict[str, Flags]:
+def largest_slices(grid: Grid) -> dict[str, Flags]:
     """The largest slices, leaving out those of one case or of all."""
     sizes = {key: len(cases) for key, cases in grid.slices.items()}
     proper = [key for key, size in sizes.items() if 1 < size < len(grid.case_ids)]
-    return _flags(grid, sorted(sorted(proper, key=lambda key: -sizes[key])[:_MOST_LEADS]))
+    return _flags(grid, sorted(sorted(proper, key=lambda key: -sizes[key])[:_MOST_UNDECLARED]))
 
 
 def _flags(grid: Grid, keys: Iterable[tuple[str, str]]) -> dict[str, Flags]:
@@ -42,9 +42,9 @@ def slice_deltas(
     baseline: str,
     paired: Paired,
     declared: Mapping[str, Flags],
-    leads: Mapping[str, Flags],
+    largest: Mapping[str, Flags],
 ) -> list[SliceDelta]:
-    slices = {name: paired.only_cases(chosen) for name, chosen in {**declared, **leads}.items()}
+    slices = {name: paired.only_cases(chosen) for name, chosen in {**declared, **largest}.items()}
     slices = {name: each for name, each in slices.items() if each}
     looks = {
         name: each.p_value() for name, each in slices.items() if each.estimate.n >= FEWEST_UNITS
@@ -71,3 +71,28 @@ def slice_deltas(
             )
         )
     return deltas
+
+
+_MOST_MOVED = 50
+
+
+def moved_cases(paired: Paired) -> list[MovedCase]:
+    rows, grid = paired.rows, paired.rows.grid
+    deltas, baselines = paired.case_deltas, rows.case_means(paired.baseline)
+    by_session = rows.sessions.means(paired.deltas)
+    moved = []
+    for place in np.argsort(-np.abs(deltas), kind="stable")[:_MOST_MOVED].tolist():
+        if abs(delta := deltas[place]) < 1e-9:
+            break
+        first, count = rows.cases.starts[place], rows.cases.sizes[place]
+        session = first + np.argmax(by_session[first : first + count] * delta)
+        moved.append(
+            MovedCase(
+                case_id=grid.case_ids[rows.cases.keys[place]],
+                repeat=int(grid.session_repeat[rows.sessions.keys[session]]),
+                delta=delta,
+                baseline_mean=baselines[place],
+                candidate_mean=baselines[place] + delta,
+            )
+        )
+    return moved

@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from harness.analysis.gate import outcome_of
-from harness.analysis.result import ArmReport, Contrast, Report
-from harness.analysis.result.stopping import EarlyStop
+from harness.analysis.result import ArmReport, Contrast, EarlyStop, Report
 from harness.core.hashing import derive_seed
 from harness.core.manifest import Stop
 from harness.core.wording import listed, plural
@@ -14,7 +13,7 @@ _MOST_LOOKS = 10
 _SMALLEST_BLOCK = 10  # in units; fewer whole scores often agree by chance
 
 
-def deal_blocks(groups: Sequence[str], seed: int) -> list[int]:
+def assign_looks(groups: Sequence[str], seed: int) -> list[int]:
     """For each case's group, the first look that sees it, from 1. Whole groups are dealt by lot."""
     order = sorted(set(groups), key=lambda group: (derive_seed(seed, "look", group), group))
     looks = min(max(len(order) // _SMALLEST_BLOCK, 1), _MOST_LOOKS)

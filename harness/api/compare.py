@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from pathlib import Path
 
-from harness.analysis.compared_arms import ComparedArms, refuse_a_staircase
+from harness.analysis.compared_arms import ComparedArms, refuse_mixed_depths
 from harness.analysis.result import Report
 from harness.analysis.stored import read_report
 from harness.core.config.root import Config
@@ -72,7 +72,7 @@ def pin(run: StrPath, *, arm: str | None = None, store: StrPath | None = None) -
     manifest = results.manifest
     if not (report := read_report(folder, manifest)).valid:
         raise MeasurementError(f"{folder} cannot be a baseline: {report.invalid_reasons[0]}")
-    refuse_a_staircase(results)
+    refuse_mixed_depths(results)
     if arm is None and len(manifest.arms) > 1:
         raise InputError(f"{folder} has the arms {', '.join(manifest.arms)}: name one with --arm")
     arm = next(iter(manifest.arms))

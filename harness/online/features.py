@@ -6,7 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from harness.analysis.arms import describe_arms
-from harness.analysis.compared_arms import ComparedArms, refuse_a_staircase
+from harness.analysis.compared_arms import ComparedArms, refuse_mixed_depths
 from harness.analysis.grid import Grid
 from harness.analysis.pairs import ArmPair, pair, stability_intervals
 from harness.analysis.validity import invalid_reasons
@@ -72,7 +72,7 @@ def contrasts(
 
 
 def _check_measured(results: Results) -> None:
-    refuse_a_staircase(results)
+    refuse_mixed_depths(results)
     manifest = results.manifest
     if all(metric.name != _METRIC for metric in manifest.metrics):
         raise InputError(

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from harness.analysis.result import ArmReport, Report
-from harness.analysis.wording import rate, scales
+from harness.analysis.scales import rate, scales
 from harness.core import jsonio
 from harness.core.instrument import Part
 from harness.core.wording import MISSING, count_of, estimate, number, percent, plural, share
+from harness.report.summary import turn_metrics
 from harness.report.text import Cell, Listing, Toned
-from harness.report.wording import turn_metrics
 
 _MOST_LISTED = 200
 

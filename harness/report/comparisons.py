@@ -3,11 +3,11 @@
 from collections import defaultdict
 
 from harness.analysis.result import Contrast, Report, SliceDelta
-from harness.analysis.wording import RATE, Scale, scales
+from harness.analysis.scales import RATE, Scale, scales
 from harness.core.instrument import Metric
 from harness.core.wording import MISSING, count_of, estimate, p_value
+from harness.report.summary import baseline_name, baselines, verdict
 from harness.report.text import Cell, Listing, Toned, sparkline
-from harness.report.wording import baseline_name, baselines, verdict
 
 DELTA = "Delta [95%]"
 _MEANS = "Baseline → candidate"

@@ -6,13 +6,13 @@ from itertools import cycle
 from markupsafe import Markup
 
 from harness.analysis.result import Contrast, Report
-from harness.analysis.wording import Scale
+from harness.analysis.scales import Scale
 from harness.core.instrument import Metric
 from harness.core.session import EndReason
 from harness.core.wording import plural
 from harness.report.charts import Bars, LineSeries, Mark, Points, Reference, chart
+from harness.report.summary import baseline_name, verdict
 from harness.report.text import Tone
-from harness.report.wording import baseline_name, verdict
 
 _MOST_BANDS = 4  # more of them hide each other
 _CALM_COLORS = (9, 7, 5, 4, 0, 1)
@@ -46,7 +46,7 @@ def scores_by_turn(report: Report, metric: Metric) -> Markup:
         *lines,
         title=f"{metric.name} by turn",
         x="Turn",
-        y="% of turns" if scale.unit else f"Mean, from {metric.low:g} to {metric.high:g}",
+        y="% of turns" if scale.suffix else f"Mean, from {metric.low:g} to {metric.high:g}",
         caption=f"Over each arm's active sessions{', with 95% bands' if banded else ''}.",
     )
 
@@ -77,7 +77,7 @@ def deltas_by_turn(report: Report, metric: Metric) -> Markup | None:
         *marks,
         title=f"{metric.name} against {baseline_name(report)}",
         x="Turn",
-        y="Delta, in points" if scale.unit else "Delta",
+        y="Delta, in points" if scale.suffix else "Delta",
         caption=f"Over the pairs in which both arms reached the turn.{floor}",
     )
 
@@ -107,7 +107,7 @@ def delta_intervals(report: Report, metric: Metric) -> Markup | None:
         for each in contrasts
     ]
     title = f"{metric.name}: deltas with 95% intervals"
-    return chart(Reference(x=0), *points, title=title, x="Points" if scale.unit else "Delta")
+    return chart(Reference(x=0), *points, title=title, x="Points" if scale.suffix else "Delta")
 
 
 def active_sessions(report: Report) -> Markup:

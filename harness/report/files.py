@@ -3,13 +3,12 @@
 from pathlib import Path
 
 from harness.analysis.result import Report
-from harness.report import arms, comparisons, figures, wording
+from harness.report import arms, comparisons, figures, summary
+from harness.report.case_viewer import Runs, case_viewer
 from harness.report.forecast import forecast_view
 from harness.report.junit import render_junit
 from harness.report.markdown import render_markdown
 from harness.report.page import write_page
-from harness.report.picks import Runs
-from harness.report.transcripts import case_viewer
 from harness.store.files import write_atomically
 
 
@@ -30,5 +29,5 @@ def write_pages(report: Report, folder: Path, runs: Runs) -> None:
         arms=arms,
         comparisons=comparisons,
         figures=figures,
-        wording=wording,
+        summary=summary,
     )

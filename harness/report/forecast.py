@@ -1,14 +1,11 @@
 """A forecast for people. A page shows it with `templates/forecast.html`."""
 
 from math import floor, log10
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from harness.core.forecast import NO_LAUNCH_DECISION, Call, Forecast
 from harness.core.wording import interval, number
-from harness.report.text import Cell, Listing, Tone, Toned, line, table
-
-if TYPE_CHECKING:
-    from rich.console import Group
+from harness.report.text import Cell, Listing, Tone, Toned
 
 _TONES: dict[Call, Tone] = {"higher": "good", "lower": "bad", "abstain": "unsure"}
 
@@ -48,10 +45,3 @@ def forecast_view(forecast: Forecast) -> ForecastView:
         NO_LAUNCH_DECISION,
     ]
     return ForecastView(Listing(headers, rows, title), sentences)
-
-
-def render_forecast(forecast: Forecast) -> "Group":
-    from rich.console import Group  # a page needs no Rich
-
-    view = forecast_view(forecast)
-    return Group(table(*view.listing), line(), *map(line, view.sentences))

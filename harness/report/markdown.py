@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from harness.analysis.result import Report
-from harness.report import arms, comparisons, wording
+from harness.report import arms, comparisons, summary
 from harness.report.forecast import forecast_view
 from harness.report.text import COMMAND, Cell, Listing, Toned, cell_text, figure_columns
 
@@ -26,16 +26,16 @@ def render_markdown(report: Report) -> str:
     facts = [f"{name}: {value}" for name, value in arms.provenance(report).items()]
     forecast = forecast_view(report.forecast) if report.forecast else None
     blocks = [
-        f"### {_SIGNS.get(wording.tone(report), '')}{_escape(report.headline)}",
-        _list(wording.reasons(report)),
-        _escape(wording.scope(report)),
+        f"### {_SIGNS.get(summary.tone(report), '')}{_escape(report.headline)}",
+        _list(summary.reasons(report)),
+        _escape(summary.scope(report)),
         _table(arms.completion(report)),
         *map(_table, comparisons.deltas(report) or [arms.means(report)]),
-        _list(wording.findings(report)),
+        _list(summary.findings(report)),
         _list([*arms.left_out(report, _MOST_LISTED), *report.notes], "#### Notes\n\n"),
         f"{_table(forecast.listing)}\n\n{_list(forecast.sentences)}" if forecast else "",
         _folded("Gate checks", _table(comparisons.gate_checks(report))),
-        _folded("By turn", *(_table(by_turn(report, m)) for m in wording.turn_metrics(report))),
+        _folded("By turn", *(_table(by_turn(report, m)) for m in summary.turn_metrics(report))),
         _folded("Slices", _table(comparisons.slices(report, _MOST_LISTED))),
         _folded(
             "Sessions",
@@ -77,6 +77,6 @@ def _table(listing: Listing) -> str:
     return "\n".join([f"#### {_escape(listing.title)}\n", *lines])
 
 
-def _folded(summary: str, *blocks: str) -> str:
+def _folded(label: str, *blocks: str) -> str:
     body = "\n\n".join(filter(None, blocks))
-    return body and f"<details><summary>{summary}</summary>\n\n{body}\n\n</details>"
+    return body and f"<details><summary>{label}</summary>\n\n{body}\n\n</details>"

@@ -7,9 +7,10 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 
 from harness.analysis.result import Report
+from harness.core.forecast import Forecast
 from harness.core.instrument import Metric
-from harness.report import arms, comparisons, wording
-from harness.report.forecast import render_forecast
+from harness.report import arms, comparisons, summary
+from harness.report.forecast import forecast_view
 from harness.report.text import Listing, Toned, line, table
 
 _MOST_SIDE_BY_SIDE = 3
@@ -24,12 +25,12 @@ def render_report(report: Report) -> RenderableType:
 def render_comparison(report: Report, folder: Path | None) -> RenderableType:
     """`folder` is where the report's files were written, if anywhere."""
     lead = Group(
-        line(Toned(report.headline, wording.tone(report))),
-        *bullets(wording.reasons(report)),
-        line(Toned(wording.scope(report), "muted")),
+        line(Toned(report.headline, summary.tone(report))),
+        *bullets(summary.reasons(report)),
+        line(Toned(summary.scope(report), "muted")),
     )
     by_turn = comparisons.by_turn if len(report.arms) <= _MOST_SIDE_BY_SIDE else comparisons.curves
-    metrics = [each for each in wording.turn_metrics(report) if not _is_identical(report, each)]
+    metrics = [each for each in summary.turn_metrics(report) if not _is_identical(report, each)]
     notes = list(report.notes)
     if len(report.arms) > _MOST_LISTED and len(metrics) > 1:
         metrics = metrics[:1]
@@ -38,7 +39,7 @@ def render_comparison(report: Report, folder: Path | None) -> RenderableType:
     return spaced(
         lead,
         *_tables(arms.completion(report), *(comparisons.deltas(report) or [arms.means(report)])),
-        *bullets(wording.findings(report)),
+        *bullets(summary.findings(report)),
         *([render_forecast(report.forecast)] if report.forecast else []),
         *_tables(
             *(by_turn(report, metric) for metric in metrics),
@@ -80,3 +81,8 @@ def spaced(first: RenderableType, *others: RenderableType) -> Group:
 
 def _tables(*listings: Listing) -> list[Table]:
     return [table(*listing) for listing in listings if listing.rows]
+
+
+def render_forecast(forecast: Forecast) -> Group:
+    view = forecast_view(forecast)
+    return Group(table(*view.listing), line(), *map(line, view.sentences))

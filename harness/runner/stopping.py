@@ -14,7 +14,7 @@ import polars as pl
 
 from harness.analysis.compared_arms import ComparedArms
 from harness.analysis.result import Report
-from harness.analysis.stopping import deal_blocks, settled_arms
+from harness.analysis.stopping import assign_looks, settled_arms
 from harness.core.config.root import Config
 from harness.core.display import say
 from harness.core.errors import InputError
@@ -38,7 +38,7 @@ def stopping_early(plan: Plan, metric: str | None = None) -> Plan:
     if metric not in names:
         wanted = f"no metric is called {metric!r}" if metric else "there is nothing to stop on"
         raise InputError(f"--stop-early: {wanted}; the metrics are: {', '.join(names) or 'none'}")
-    blocks = deal_blocks([entry.group for entry in plan.suite.entries], config.seed)
+    blocks = assign_looks([entry.group for entry in plan.suite.entries], config.seed)
     looks = StoppingSchedule(
         metric, max(blocks), blocks, dict.fromkeys(config.arms, range(1, max(blocks) + 1))
     )

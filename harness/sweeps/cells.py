@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from harness.analysis.context import delta_fields
 from harness.analysis.grid import COMPLETION
-from harness.analysis.verdicts import delta_fields
 from harness.core.errors import InputError, MeasurementError
 from harness.core.instrument import Metric
 from harness.core.wording import listed, plural

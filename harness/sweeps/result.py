@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from harness.analysis.result.contrasts import Delta
+from harness.analysis.result import Delta
 from harness.core.frozen import Frozen, Interval
 from harness.core.instrument import Metric
 

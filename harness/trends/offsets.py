@@ -2,7 +2,7 @@
 
 from harness.agreement.bridge import scorer_of
 from harness.agreement.result import Bridge
-from harness.analysis.result.contrasts import Delta
+from harness.analysis.result import Delta
 from harness.core.instrument import Instrument, Metric
 from harness.trends.result import InstrumentOffset
 

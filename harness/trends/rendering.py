@@ -8,13 +8,13 @@ from pathlib import Path
 from markupsafe import Markup
 from rich.console import RenderableType
 
-from harness.analysis.wording import Scale
+from harness.analysis.scales import Scale
 from harness.core.wording import MISSING, plural
 from harness.report.charts import LineSeries, Mark, Points, Reference, chart
 from harness.report.page import write_page
+from harness.report.summary import verdict
 from harness.report.terminal import bullets, spaced
 from harness.report.text import Cell, Listing, line, sparkline, table
-from harness.report.wording import verdict
 from harness.trends.result import Trend, TrendPoint, TrendSegment, TrendSeries
 
 _RECENT_RUNS = 20
@@ -136,7 +136,7 @@ def _charts(series: list[TrendSeries]) -> list[Markup]:
         if pinned := [point for point in _points(each) if point.pinned]:
             times, means = [p.created_at for p in pinned], [p.mean * scale.factor for p in pinned]
             drawn.append(Points("pinned baseline", times, means, color="strong"))
-    units = {each.metric.name: Scale.of(each.metric).unit for each in series}
+    units = {each.metric.name: Scale.of(each.metric).suffix for each in series}
     return [chart(*drawn, title=name, y=units[name] or "Mean") for name, drawn in marks.items()]
 
 

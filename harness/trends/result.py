@@ -3,7 +3,7 @@
 from datetime import datetime
 from pathlib import Path
 
-from harness.analysis.result.contrasts import Delta
+from harness.analysis.result import Delta
 from harness.core.frozen import Frozen, Interval
 from harness.core.instrument import Metric
 

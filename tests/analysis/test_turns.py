@@ -6,7 +6,7 @@ import numpy as np
 
 from harness.analysis.analyse import analyse
 from harness.analysis.scans import start_of_loss, turn_deltas
-from tests.analysis.worlds import suites, talk, terms_of
+from tests.analysis.worlds import context_of, suites, talk
 from tests.support.runs import make_results
 
 
@@ -14,10 +14,10 @@ def starts(drop, count=100, cases=40):
     """The start, and the first turn shown to be worse, in each suite that shows a loss."""
     rng = np.random.default_rng(0)
     difficulty = rng.normal(0, 0.3, count * cases)
-    terms = terms_of(make_results(dict.fromkeys("ab", np.zeros((2, 1)))))
+    context = context_of(make_results(dict.fromkeys("ab", np.zeros((2, 1)))))
     for paired in suites(talk(rng, difficulty), talk(rng, difficulty) - drop, cases):
         if paired.p_value() < 0.05:
-            turns = turn_deltas(terms, "a", paired)
+            turns = turn_deltas(context, "a", paired)
             first_shown = next((each.turn for each in turns if each.verdict == "worse"), None)
             yield start_of_loss(paired, turns, "worse"), first_shown
 

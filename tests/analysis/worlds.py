@@ -3,9 +3,9 @@
 import numpy as np
 
 from harness.analysis.compared_arms import ComparedArms
+from harness.analysis.context import AnalysisContext
 from harness.analysis.grid import Grid
 from harness.analysis.pairs import pair
-from harness.analysis.verdicts import AnalysisContext
 from harness.core.config.policy import AnalysisSpec
 from tests.support.runs import make_results
 
@@ -40,7 +40,7 @@ def suites(baseline, candidate, cases, metric="quality"):
         yield pair(grid, "a", "b", metric)
 
 
-def terms_of(results):
+def context_of(results):
     return AnalysisContext(
         ComparedArms.of(results), Grid(results), AnalysisSpec(), None, None, valid=True
     )

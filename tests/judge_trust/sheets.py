@@ -4,7 +4,7 @@ import csv
 import re
 
 from harness.analysis.human_labels import HumanLabels
-from harness.analysis.result.agreement import Calibration
+from harness.analysis.result import Calibration
 
 
 def trust_of(kappa, n, metric="quality"):

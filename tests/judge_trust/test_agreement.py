@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 
 import harness
 from harness.agreement.labelling import draw_turns
-from harness.analysis.corrected import corrected_delta
 from harness.analysis.grid import Grid
+from harness.analysis.human_labels import corrected_delta
 from harness.analysis.pairs import pair
 from harness.cli.app import app
 from harness.core.instrument import Part

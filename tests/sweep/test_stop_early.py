@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import harness
-from harness.analysis.stopping import deal_blocks
+from harness.analysis.stopping import assign_looks
 from harness.models.serving.plan import ServingPlan, Wave
 from harness.stats.estimates import mean_of
 from tests.support.projects import simple_cases
@@ -129,12 +129,12 @@ def test_a_winner_goes_on_while_a_guardrail_is_open(race):
 
 def test_groups_are_dealt_whole_and_evenly():
     groups = [f"g{n // 3}" for n in range(600)]
-    blocks = deal_blocks(groups, seed=0)
+    blocks = assign_looks(groups, seed=0)
 
     assert len(set(zip(groups, blocks, strict=True))) == 200
     assert [blocks.count(look) for look in range(1, 11)] == [60] * 10
-    assert blocks != deal_blocks(groups, seed=1)
-    assert set(deal_blocks(groups[:57], seed=0)) == {1}
+    assert blocks != assign_looks(groups, seed=1)
+    assert set(assign_looks(groups[:57], seed=0)) == {1}
 
 
 def test_what_cannot_be_stopped_is_refused_before_any_call(race, server):

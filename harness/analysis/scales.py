@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from math import isclose
 
-from harness.analysis.result import Contrast, Delta, Mean, Report, Share
+from harness.analysis.result import Delta, Mean, Report, Share
 from harness.core.frozen import Interval
 from harness.core.instrument import Metric
 from harness.core.wording import MISSING, interval, number, share
@@ -15,8 +15,8 @@ class Scale:
 
     factor: int
     digits: int
-    unit: str = ""
-    delta_unit: str = ""
+    suffix: str = ""
+    delta_suffix: str = ""
 
     @classmethod
     def of(cls, metric: Metric) -> "Scale":
@@ -28,7 +28,7 @@ class Scale:
         return bounds and (bounds[0] * self.factor, bounds[1] * self.factor)
 
     def value(self, value: float, bounds: Interval | None = None) -> str:
-        point = number(value * self.factor, self.digits) + self.unit
+        point = number(value * self.factor, self.digits) + self.suffix
         return f"{point} {interval(self.bounds(bounds), self.digits)}" if bounds else point
 
     def change(self, old: float, new: float) -> str:
@@ -46,7 +46,7 @@ class Scale:
     def size(self, value: float | None, *, signed: bool = False) -> str:
         if value is None:
             return MISSING
-        return number(value * self.factor, self.digits, signed=signed) + self.delta_unit
+        return number(value * self.factor, self.digits, signed=signed) + self.delta_suffix
 
     def delta(self, delta: Delta) -> str:
         point, bounds = self.size(delta.delta, signed=True), self.bounds(delta.ci95)
@@ -62,7 +62,7 @@ class Scale:
 
     def margin(self, value: float) -> str:
         """A size that a person chose, with no more digits than they gave."""
-        return f"{value * self.factor:g}{self.delta_unit}"
+        return f"{value * self.factor:g}{self.delta_suffix}"
 
 
 RATE = Scale(100, 1, "%", " pts")
@@ -74,7 +74,3 @@ def scales(report: Report) -> dict[str, Scale]:
 
 def rate(part: Share) -> str:
     return share(part.count, part.n) if part.count else str(part)
-
-
-def start_in_words(contrast: Contrast) -> str:
-    return f"{'turn' if contrast.start_is_shown else 'about turn'} {contrast.regression_starts}"

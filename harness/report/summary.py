@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from harness.analysis.headline import start_in_words
 from harness.analysis.result import LOSSES, Contrast, Report
-from harness.analysis.wording import Scale, scales, start_in_words
+from harness.analysis.scales import Scale, scales
 from harness.core.instrument import Metric
 from harness.core.wording import estimate, listed, plural
 from harness.report.text import Tone, Toned
