@@ -1,7 +1,5 @@
 """`harness engagement label|train|evaluate`."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -43,12 +41,12 @@ def label(
     as_json: Json = False,
 ) -> None:
     """Derive labels from what users did next."""
-    from harness.training.rendering import labelling_text
+    from harness.training.rendering import render_labelling
 
     result = harness.label_engagement(
         logs, out, kind=kind, hours=hours, exported_at=exported_at, columns=column_mapping(column)
     )
-    show(result, lambda: labelling_text(result), as_json)
+    show(result, lambda: render_labelling(result), as_json)
 
 
 @group.command()
@@ -74,29 +72,27 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train a classifier, and write its card from held-out users."""
-    from harness.training.rendering import training_text
+    from harness.training.rendering import render_training
 
-    with _progress() as on_progress:
-        result = harness.train_engagement(
-            data,
-            base,
-            out,
-            head_only=head_only,
-            holdout=holdout,
-            label=label,
-            max_length=max_length,
-            epochs=epochs,
-            learning_rate=learning_rate,
-            batch_size=batch_size,
-            seed=seed,
-            credit=credit,
-            note=note,
-            device=device,
-            dtype=dtype,
-            columns=column_mapping(column),
-            on_progress=on_progress,
-        )
-    show(result, lambda: training_text(result), as_json)
+    result = harness.train_engagement(
+        data,
+        base,
+        out,
+        head_only=head_only,
+        holdout=holdout,
+        label=label,
+        max_length=max_length,
+        epochs=epochs,
+        learning_rate=learning_rate,
+        batch_size=batch_size,
+        seed=seed,
+        credit=credit,
+        note=note,
+        device=device,
+        dtype=dtype,
+        columns=column_mapping(column),
+    )
+    show(result, lambda: render_training(result), as_json)
 
 
 @group.command()
@@ -122,43 +118,18 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Write a classifier's card, from users it was not trained on."""
-    from harness.training.rendering import card_text
+    from harness.training.rendering import render_card
 
-    with _progress() as on_progress:
-        card = harness.evaluate_engagement(
-            model,
-            data,
-            out,
-            label=label,
-            by=by or (),
-            against=against,
-            positive_class=positive_class,
-            device=device,
-            dtype=dtype,
-            columns=column_mapping(column),
-            on_progress=on_progress,
-        )
-    show(card, lambda: card_text(card, out or Path(model)), as_json)
-
-
-@contextmanager
-def _progress() -> Iterator[Callable[[str, int, int], None]]:
-    """A bar for the current stage; in a log file, a line for each tenth of it."""
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console, told = Console(stderr=True), set()
-    with Progress(
-        console=console, transient=True, disable=not console.is_terminal, speed_estimate_period=600
-    ) as bars:
-        task = bars.add_task("Loading", total=None)
-
-        def update(stage: str, done: int, total: int) -> None:
-            if stage != bars.tasks[task].description:
-                bars.reset(task, description=stage, completed=done)
-            bars.update(task, completed=done, total=total)
-            if not console.is_terminal and (tenth := (stage, 10 * done // total)) not in told:
-                told.add(tenth)
-                console.print(f"{stage}: {done:,} of {total:,}")
-
-        yield update
+    card = harness.evaluate_engagement(
+        model,
+        data,
+        out,
+        label=label,
+        by=by or (),
+        against=against,
+        positive_class=positive_class,
+        device=device,
+        dtype=dtype,
+        columns=column_mapping(column),
+    )
+    show(card, lambda: render_card(card, out or Path(model)), as_json)

@@ -47,7 +47,7 @@ def write_curation_page(path: Path, curation: Curation) -> None:
 
     write_page(
         path,
-        "curation.html",
+        "curate/curation.html",
         title="Curation",
         curation=curation,
         headline=_headline(curation),

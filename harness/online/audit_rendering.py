@@ -57,7 +57,7 @@ def render_audit(audit: Audit) -> Group:
 def write_audit_page(path: Path, audit: Audit) -> None:
     write_page(
         path,
-        "online_audit.html",
+        "online/audit.html",
         title="Online audit",
         audit=audit,
         tone=_TONES[audit.verdict],

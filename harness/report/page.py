@@ -1,9 +1,9 @@
 """The frame of every page: one file that works offline, in light and dark.
 
-    write_page(folder / "card.html", "card.html", title="Classifier card", card=card, roc=figure)
+    write_page(folder / "card.html", "training/card.html", title="Card", card=card, roc=figure)
 
-A template in `templates/` is the page's body. It is escaped automatically, and has the formats of
-`harness.core.wording` as functions and the macros of `templates/ui.html`:
+The template is the page's body, named by its path in the package or in `templates/`. It is escaped
+automatically, and has the formats of `harness.core.wording` and the macros of `templates/ui.html`:
 
     {% import "ui.html" as ui %}
     {{ ui.headline("The classifier beats reply length.", tone="good", detail="On 900 replies.") }}
@@ -48,12 +48,7 @@ _FORMATS = (
 
 
 def write_page(path: Path, template: str, /, title: str, script: str = "", **context: Any) -> None:
-    """`script` names a file in `static/` that this page needs beside the shared one."""
-    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        file.writelines(_parts(template, title, script, context))
-
-
-def _parts(template: str, title: str, script: str, context: dict[str, Any]) -> list[str]:
+    """Render a template into one HTML file. `script` names a further file in `static/` to run."""
     environment = _environment()
     body = environment.get_template(template).render(title=title, **context)
     scripts = [_static(name) for name in ("page.js", script) if name]
@@ -67,13 +62,14 @@ def _parts(template: str, title: str, script: str, context: dict[str, Any]) -> l
     )
     # The two large parts stay out of the template, which would scan and copy them.
     head, middle, tail = frame.split("<!-- part -->")
-    return [head, body, middle, library, tail]
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        file.writelines([head, body, middle, library, tail])
 
 
 @cache
 def _environment() -> Environment:
     environment = Environment(
-        loader=FileSystemLoader(_HERE / "templates"),
+        loader=FileSystemLoader([_HERE / "templates", _HERE.parent]),
         autoescape=True,
         undefined=StrictUndefined,
         finalize=lambda value: value if isinstance(value, Markup) else text.plain(value),

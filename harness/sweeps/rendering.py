@@ -59,7 +59,7 @@ def write_sweep_page(sweep: Sweep, path: Path) -> None:
     measured = [key for key in _MEASURES if any(getattr(c, key) is not None for c in sweep.cells)]
     write_page(
         path,
-        "sweep.html",
+        "sweeps/sweep.html",
         title="Sweep",
         sweep=sweep,
         tone=_tone(sweep),

@@ -13,23 +13,18 @@ from harness.files.documents import validate
 from harness.files.opening import StrPath
 from harness.logs.conversations import read_conversations
 from harness.scoring.engagement.card import CARD_FILE, Card
-from harness.scoring.engagement.recipe import write_stored
-from harness.store.files import replacing
+from harness.store.files import replacing, write_atomically
 from harness.training.examples import read_examples
-from harness.training.job import OnProgress, Settings, Training
-from harness.training.labels import Kind, Labeller, Labelling
+from harness.training.labels import LabelKind, Labeller, Labelling
 from harness.training.rendering import write_card_page
-
-
-def _quietly(stage: str, done: int, total: int) -> None:
-    pass
+from harness.training.settings import Training, TrainingSettings
 
 
 def label_engagement(
     logs: StrPath,
     out: StrPath | None = None,
     *,
-    kind: Kind = "return",
+    kind: LabelKind = "return",
     hours: float = 6,
     exported_at: datetime | str | None = None,
     columns: Mapping[str, str] | None = None,
@@ -43,18 +38,18 @@ def label_engagement(
     if kind not in ("return", "continued"):
         raise InputError(f"the kind of label is `return` or `continued`, not `{kind}`")
     try:
-        watermark = None if exported_at is None else values.moment(exported_at)
+        export_time = None if exported_at is None else values.moment(exported_at)
     except ValueError as error:
         raise InputError(f"--exported-at: {error}") from None
     path = None if out is None else Path(out)
     if path and (path.suffix != ".jsonl" or path.resolve().is_relative_to(Path(logs).resolve())):
         raise InputError(f"{path}: --out must be a .jsonl file apart from the logs")
-    labeller = Labeller(read_conversations(logs, columns), kind, hours, watermark)
-    again = read_conversations(logs, columns)
+    labeller = Labeller(read_conversations(logs, columns), kind, hours, export_time)
+    second_pass = read_conversations(logs, columns)
     if path is None:
-        return labeller.label(again, lambda _: None)
+        return labeller.label(second_pass, lambda _: None)
     with replacing(path) as draft, draft.open("wb") as file:
-        counts = labeller.label(again, lambda record: file.write(jsonio.dumps(record) + b"\n"))
+        counts = labeller.label(second_pass, lambda each: file.write(jsonio.dumps(each) + b"\n"))
     return counts.model_copy(update={"out": path})
 
 
@@ -68,7 +63,6 @@ def train_engagement(
     device: str = "auto",
     credit: str | None = None,
     note: str | None = None,
-    on_progress: OnProgress = _quietly,
     **settings: float | str | None,
 ) -> Training:
     """Train a classifier into the folder `out`. After an interruption, the same call resumes.
@@ -76,20 +70,11 @@ def train_engagement(
     The settings are `head_only`, `holdout`, `max_length`, `epochs`, `learning_rate`, `batch_size`,
     `seed` and `dtype`. `credit` and `note` go on the card, and so into every report.
     """
-    chosen = validate(Settings, settings, "training")
+    chosen = validate(TrainingSettings, settings, "training")
     examples = read_examples(data, label, columns)
     from harness.training.train import train
 
-    training = train(
-        examples,
-        os.fspath(base),
-        Path(out),
-        chosen,
-        device=device,
-        credit=credit,
-        note=note,
-        on_progress=on_progress,
-    )
+    training = train(examples, os.fspath(base), Path(out), chosen, device, credit, note)
     if training.card:
         _write_card(training.card, Path(out))
     return training
@@ -107,7 +92,6 @@ def evaluate_engagement(
     positive_class: str | None = None,
     device: str = "auto",
     dtype: Precision = "auto",
-    on_progress: OnProgress = _quietly,
 ) -> Card:
     """Write `card.json` and `card.html` into the model's folder, or into `out`.
 
@@ -125,11 +109,11 @@ def evaluate_engagement(
     from harness.training.evaluation import evaluate
 
     fields = [by] if isinstance(by, str) else by
-    card = evaluate(Classifier(spec, Path.cwd()), examples, on_progress, fields, against)
+    card = evaluate(Classifier(spec, Path.cwd()), examples, fields, against)
     _write_card(card, Path(out or model))
     return card
 
 
 def _write_card(card: Card, folder: Path) -> None:
-    write_stored(folder / CARD_FILE, card)
+    write_atomically(folder / CARD_FILE, card.model_dump_json(indent=1) + "\n")
     write_card_page(card, (folder / CARD_FILE).with_suffix(".html"))

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness.core.frozen import Interval
+from harness.scoring.engagement.card import Bin
 from harness.stats.distributions import Floats
 from harness.stats.rates import estimated_wilson
 
@@ -14,23 +15,15 @@ _FEWEST_CLUSTERS = 5
 
 
 class Sample(NamedTuple):
-    """Both labels must occur."""
+    """Labels with their scores and clusters. Both labels must occur."""
 
     labels: NDArray[np.bool_]
     scores: Floats
     clusters: NDArray[np.intp]
 
 
-class CalibrationBin(NamedTuple):
-    low: float
-    high: float
-    n: int
-    mean_score: float
-    positive_rate: float
-
-
 def roc_auc(sample: Sample) -> tuple[float, Interval | None]:
-    """With a 95% interval from Obuchowski's variance, which is DeLong's summed by cluster."""
+    """Compute ROC-AUC, with a 95% interval from Obuchowski's variance (DeLong's, by cluster)."""
     labels, scores, clusters = sample
     positive, negative = scores[labels], scores[~labels]
     wins, losses = _share_below(negative, positive), 1 - _share_below(positive, negative)
@@ -76,18 +69,24 @@ def pr_auc(sample: Sample) -> tuple[float, Interval | None]:
     return whole, estimated_wilson(whole, size, positive_groups - 1)
 
 
-def calibration(sample: Sample, bins: int = 10) -> list[CalibrationBin]:
-    """Bins of equal width, less the empty ones."""
+def calibration(sample: Sample, bins: int = 10) -> list[Bin]:
+    """Group the scores into bins of equal width, and leave out the empty ones."""
     places = np.minimum((sample.scores * bins).astype(int), bins - 1)
-    members = {int(place): places == place for place in np.unique(places)}
-    return [
-        CalibrationBin(
-            i / bins, (i + 1) / bins, int(m.sum()), sample.scores[m].mean(), sample.labels[m].mean()
+    found = []
+    for place in np.unique(places):
+        inside = places == place
+        found.append(
+            Bin(
+                low=place / bins,
+                high=(place + 1) / bins,
+                n=inside.sum(),
+                mean_score=sample.scores[inside].mean(),
+                positive_rate=sample.labels[inside].mean(),
+            )
         )
-        for i, m in members.items()
-    ]
+    return found
 
 
-def calibration_error(bins: Sequence[CalibrationBin]) -> float:
+def calibration_error(bins: Sequence[Bin]) -> float:
     gaps = [abs(each.mean_score - each.positive_rate) for each in bins]
     return float(np.average(gaps, weights=[each.n for each in bins]))

@@ -4,21 +4,23 @@ from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from string import digits
 
 import numpy as np
 from sklearn.metrics import brier_score_loss, log_loss
 
+from harness.core.display import Progress
 from harness.core.errors import InputError, MeasurementError
 from harness.files.values import key
 from harness.models.sources import file_of
-from harness.scoring.engagement.card import Bin, Card, Dropped, Slice, Slicing
+from harness.scoring.engagement.card import Card, Dropped, Slice, Slicing
 from harness.scoring.engagement.classifier import Classifier
-from harness.scoring.engagement.recipe import read_stored
 from harness.stats.distributions import Floats
+from harness.store.files import read_versioned
 from harness.training import classification
 from harness.training.classification import Sample
-from harness.training.examples import Data
-from harness.training.job import TRAINING_FILE, OnProgress, TrainedOn
+from harness.training.examples import LabelledData
+from harness.training.settings import TRAINING_FILE, TrainedOn
 
 _MOST_SLICES = 100
 _MOST_UNASKED_SLICES = 20
@@ -26,11 +28,7 @@ _LAST_TURN_SLICE = 10
 
 
 def evaluate(
-    classifier: Classifier,
-    data: Data,
-    on_progress: OnProgress,
-    by: Sequence[str] = (),
-    against: str | None = None,
+    classifier: Classifier, data: LabelledData, by: Sequence[str] = (), against: str | None = None
 ) -> Card:
     record = file_of(classifier.source, TRAINING_FILE)
     data, dropped = _unseen(data, record)
@@ -38,7 +36,7 @@ def evaluate(
     labels = np.array(data.labels)
     groupings = _groupings(data, by)
     targets = _numbers(data, against) if against else labels.astype(float)
-    values, truncated = _scores(classifier, data, on_progress)
+    values, truncated = _scores(classifier, data)
     users = np.unique([e.user_hash for e in data.examples for _ in e.labels], return_inverse=True)
     sample = Sample(labels, data.by_label(values), users[1])
 
@@ -55,8 +53,8 @@ def evaluate(
     return Card(
         classifier=classifier.hash,
         data=Path(data.name).name,
-        credit=classifier.recipe and classifier.recipe.credit,
-        note=classifier.recipe and classifier.recipe.note,
+        credit=classifier.recipe.credit if classifier.recipe else None,
+        note=classifier.recipe.note if classifier.recipe else None,
         unit=data.unit,
         n=len(labels),
         positives=labels.sum(),
@@ -72,7 +70,7 @@ def evaluate(
         brier=brier_score_loss(labels, sample.scores),
         log_loss=log_loss(labels, sample.scores),
         calibration_error=classification.calibration_error(bins),
-        calibration=[Bin(**each._asdict()) for each in bins],
+        calibration=bins,
         length_auc=classification.roc_auc(sample._replace(scores=lengths))[0],
         turn_auc=classification.roc_auc(sample._replace(scores=turns))[0],
         against=against or "label",
@@ -80,10 +78,10 @@ def evaluate(
     )
 
 
-def _unseen(data: Data, record: Path | None) -> tuple[Data, Dropped]:
+def _unseen(data: LabelledData, record: Path | None) -> tuple[LabelledData, Dropped]:
     if record is None:
         return data, Dropped(unlabelled=data.unlabelled)
-    trained = read_stored(record, TrainedOn)
+    trained = read_versioned(record, TrainedOn, "restore it, or train the model again")
     texts, users = set(trained.conversations), set(trained.users)
     new = [each for each in data.examples if each.text_hash not in texts]
     unseen = data.only(each for each in new if each.user_hash not in users)
@@ -99,16 +97,17 @@ def _unseen(data: Data, record: Path | None) -> tuple[Data, Dropped]:
     )
 
 
-def _scores(classifier: Classifier, data: Data, on_progress: OnProgress) -> tuple[Floats, int]:
-    """Each reply's score, and how many were truncated."""
+def _scores(classifier: Classifier, data: LabelledData) -> tuple[Floats, int]:
+    """Score each reply, and count those that were truncated."""
     chunks = [[e.transcript for e in chunk] for chunk in data.chunks(classifier.characters_at_once)]
     scored = []
     pool = ThreadPoolExecutor(classifier.threads)
     try:
-        on_progress("Scoring", 0, len(data.examples))
-        for results in pool.map(classifier.score, chunks):
-            scored += results
-            on_progress("Scoring", len(scored), len(data.examples))
+        with Progress("conversations scored", len(data.examples)) as progress:
+            for results in pool.map(classifier.score, chunks):
+                scored += results
+                progress.done = len(scored)
+                progress.show()
     finally:
         pool.shutdown(cancel_futures=True)
     scores = [score for each in scored for score in each]
@@ -117,8 +116,8 @@ def _scores(classifier: Classifier, data: Data, on_progress: OnProgress) -> tupl
     return np.array([score.value for score in scores]), sum(score.truncated for score in scores)
 
 
-def _groupings(data: Data, by: Sequence[str]) -> dict[str, list[str]]:
-    """Each label's slice under the given fields, or else under every field of a few names."""
+def _groupings(data: LabelledData, by: Sequence[str]) -> dict[str, list[str]]:
+    """Name each label's slice under the given fields, or under every field of few values."""
     cells = (each for example in data.examples for each in example.fields.cells.items())
     fields = map(key, by) if by else sorted({f for f, value in cells if isinstance(value, str)})
     groupings = {}
@@ -133,7 +132,7 @@ def _groupings(data: Data, by: Sequence[str]) -> dict[str, list[str]]:
     return groupings
 
 
-def _numbers(data: Data, field: str) -> Floats:
+def _numbers(data: LabelledData, field: str) -> Floats:
     numbers = []
     for example in data.examples:
         if (value := example.fields.number(key(field))) is None:
@@ -153,9 +152,8 @@ def _slicing(by: str, names: list[str], sample: Sample, targets: Floats) -> Slic
     for index, name in enumerate(names):
         members[name].append(index)
     slices, means = [], []
-    for name in sorted(
-        members, key=lambda name: (len(name) - len(name.lstrip("0123456789")), name)
-    ):
+    # Names that start with a number go by its length first, so that 10 follows 9.
+    for name in sorted(members, key=lambda n: (len(n) - len(n.lstrip(digits)), n)):
         own = Sample._make(column[members[name]] for column in sample)
         auc, interval = classification.roc_auc(own) if len(set(own.labels)) == 2 else (None, None)
         slices.append(

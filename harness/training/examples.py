@@ -20,7 +20,7 @@ from harness.files.values import key
 from harness.logs.conversations import read_conversations
 from harness.scoring.engagement.transcript import Transcript
 
-Unit = Literal["conversation", "reply"]
+LabelUnit = Literal["conversation", "reply"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,13 +36,13 @@ class Example:
     fields: Row
 
 
-class Data(NamedTuple):
+class LabelledData(NamedTuple):
     name: str
-    unit: Unit
+    unit: LabelUnit
     examples: list[Example]
     unlabelled: int = 0
 
-    def only(self, examples: Iterable[Example]) -> "Data":
+    def only(self, examples: Iterable[Example]) -> "LabelledData":
         return self._replace(examples=list(examples))
 
     @property
@@ -65,7 +65,7 @@ class Data(NamedTuple):
             yield chunk
 
     def by_label(self, values: NDArray[Any]) -> NDArray[Any]:
-        """From a row for each reply to one for each label: a conversation has their mean."""
+        """Reduce a row for each reply to one for each label: a conversation has their mean."""
         if self.unit == "reply":
             return values
         counts = np.array([len(example.turns) for example in self.examples])
@@ -81,15 +81,15 @@ class Data(NamedTuple):
 
 
 def turns_in(messages: Sequence[Message]) -> list[tuple[int, int]]:
-    """The slices in which the assistant answers a user message."""
+    """Find the slices in which the assistant answers a user message."""
     asked = [index for index, each in enumerate(messages) if each["role"] == "user"]
     between = ((start + 1, end) for start, end in pairwise([*asked, len(messages)]))
     return [(a, b) for a, b in between if any(m["role"] == "assistant" for m in messages[a:b])]
 
 
-def read_examples(source: StrPath, label: str, columns: Mapping[str, str] | None) -> Data:
-    """Labels count on replies or on conversations, whichever more conversations have."""
-    found: dict[Unit, list[Example]] = {"reply": [], "conversation": []}
+def read_examples(source: StrPath, label: str, columns: Mapping[str, str] | None) -> LabelledData:
+    """Read the labels of replies or of conversations, whichever more conversations have."""
+    found: dict[LabelUnit, list[Example]] = {"reply": [], "conversation": []}
     total = 0
     for conversation in read_conversations(source, columns):
         total += 1
@@ -101,10 +101,10 @@ def read_examples(source: StrPath, label: str, columns: Mapping[str, str] | None
             f"{source}: no reply, and no conversation with a reply, has a `{label}`; name the "
             "field with --label, or derive labels with `harness engagement label`"
         )
-    return Data(os.fspath(source), unit, found[unit], total - len(found[unit]))
+    return LabelledData(os.fspath(source), unit, found[unit], total - len(found[unit]))
 
 
-def _examples(conversation: Conversation, label: str) -> Iterator[tuple[Unit, Example]]:
+def _examples(conversation: Conversation, label: str) -> Iterator[tuple[LabelUnit, Example]]:
     turns = turns_in(conversation.messages)
     whole = Transcript.of(conversation.messages, turns)
     text_hash = content_hash(whole.messages)
@@ -134,22 +134,23 @@ def _row(place: str, fields: dict[str, Any]) -> Row:
     return Row(place, {key(name): value for name, value in fields.items()})
 
 
-def split_users(data: Data, share: float, seed: int) -> tuple[Data, Data]:
-    """The rest, and a random `share` of the users."""
+def split_users(data: LabelledData, share: float, seed: int) -> tuple[LabelledData, LabelledData]:
+    """Split the data into the rest and a random `share` of the users."""
     users = shuffled_users(data, seed)
     chosen = set(users[: max(1, round(share * len(users)))])
     rest = data.only(each for each in data.examples if each.user_hash not in chosen)
     return rest, data.only(each for each in data.examples if each.user_hash in chosen)
 
 
-def shuffled_users(data: Data, seed: int) -> list[str]:
+def shuffled_users(data: LabelledData, seed: int) -> list[str]:
     return sorted(data.users, key=lambda user: (derive_seed(seed, user), user))
 
 
-def hold_out(data: Data, share: float, seed: int) -> tuple[Data, Data]:
-    """Training and test data with no user in both. With times, all tests are also later."""
+def hold_out(data: LabelledData, share: float, seed: int) -> tuple[LabelledData, LabelledData]:
+    """Split into training and test data by user. With times, all tests are also later."""
     times = sorted(each.time for each in data.examples if each.time)
-    if not times or times[0] == (cutoff := times[int((1 - 2 * share) * (len(times) - 1))]):
+    cutoff = times[int((1 - 2 * share) * (len(times) - 1))] if times else None
+    if cutoff is None or cutoff == times[0]:
         return split_users(data, share, seed)
     late = data.only(each for each in data.examples if each.time and each.time >= cutoff)
     _, test = split_users(late, 0.5, seed)

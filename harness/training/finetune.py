@@ -11,6 +11,7 @@ import transformers
 from sklearn.metrics import log_loss, roc_auc_score
 from torch import Tensor
 
+from harness.core.display import Progress
 from harness.core.errors import MeasurementError
 from harness.core.hashing import derive_seed
 from harness.models.embedded.devices import move
@@ -20,8 +21,8 @@ from harness.scoring.engagement.classifier import reader_for
 from harness.scoring.engagement.network import Batch, Network
 from harness.scoring.engagement.recipe import Recipe
 from harness.store.files import replacing
-from harness.training.examples import Data, Example, split_users
-from harness.training.job import ChosenSettings, TrainingJob
+from harness.training.examples import Example, LabelledData, split_users
+from harness.training.settings import ChosenSettings, TrainingContext
 
 CHECKPOINT_SECONDS = 300.0
 
@@ -32,51 +33,54 @@ _WARM_UP_SHARE = 0.1
 _VALIDATION_CHARACTERS = 500_000
 
 
-def fine_tune(data: Data, job: TrainingJob) -> tuple[Recipe, ChosenSettings]:
-    """Saves the weights of the epoch with the least validation loss beside the work folder."""
-    settings = job.settings
+def fine_tune(data: LabelledData, context: TrainingContext) -> tuple[Recipe, ChosenSettings]:
+    """Fine-tune, and save the weights of the epoch with the least validation loss."""
+    settings = context.settings
     fitted, validation = split_users(data, _VALIDATION_SHARE, settings.seed)
     fitted.require_both_labels("training")
     validation.require_both_labels("the tenth of the users that validates each epoch")
     per_epoch = math.ceil(len(fitted.examples) / settings.batch_size)
     total = per_epoch * settings.epochs
-    trainer = _Trainer(job, total)
+    trainer = _Trainer(context, total)
     saved_at = time.monotonic()
-    for epoch in range(trainer.steps // per_epoch, settings.epochs):
-        rng = np.random.default_rng(derive_seed(settings.seed, "order", epoch))
-        batches = np.array_split(rng.permutation(len(fitted.examples)), per_epoch)
-        for batch in batches[trainer.steps % per_epoch :]:
-            if time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
-                trainer.checkpoint()
-                saved_at = time.monotonic()
-            job.on_progress("Training", trainer.steps, total)
-            trainer.step([fitted.examples[index] for index in batch])
-        trainer.validate(validation, epoch + 1)
-        trainer.checkpoint()
+    with Progress("training steps", total, trainer.steps) as progress:
+        for epoch in range(trainer.steps // per_epoch, settings.epochs):
+            rng = np.random.default_rng(derive_seed(settings.seed, "order", epoch))
+            batches = np.array_split(rng.permutation(len(fitted.examples)), per_epoch)
+            for batch in batches[trainer.steps % per_epoch :]:
+                if time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
+                    trainer.checkpoint()
+                    saved_at = time.monotonic()
+                progress.show()
+                trainer.step([fitted.examples[index] for index in batch])
+                progress.done += 1
+            trainer.validate(validation, epoch + 1)
+            trainer.checkpoint()
     return trainer.finish()
 
 
 class _Trainer:
-    def __init__(self, job: TrainingJob, total_steps: int) -> None:
-        self._job, self._state = job, job.work / "state.pt"
-        device = job.device
-        torch.manual_seed(derive_seed(job.settings.seed))
+    def __init__(self, context: TrainingContext, total_steps: int) -> None:
+        self._folder = context.work_folder
+        self._seed = context.settings.seed
+        device = context.device
+        torch.manual_seed(derive_seed(context.settings.seed))
         model, self._tokenizer = load_backbone(
             transformers.AutoModelForSequenceClassification,
-            job.base,
+            context.base,
             id2label={0: "engaged"},
             label2id={"engaged": 0},
             problem_type=None,
             ignore_mismatched_sizes=True,
         )
-        self._reader = reader_for(model, self._tokenizer, job.settings.max_length)
+        self._reader = reader_for(model, self._tokenizer, context.settings.max_length)
         self._model = move(model, device)
         self._network = Network(model, self._reader.max_length)
         if device.type in _SHORT_OF_MEMORY and model.supports_gradient_checkpointing:
             model.activation_checkpointing_enable()
-        self._dtype = dtype_for(job.settings.dtype, device)
+        self._dtype = dtype_for(context.settings.dtype, device)
         self._optimizer = torch.optim.AdamW(
-            model.parameters(), job.settings.learning_rate, fused=True
+            model.parameters(), context.settings.learning_rate, fused=True
         )
         self._schedule = transformers.get_linear_schedule_with_warmup(
             self._optimizer, int(total_steps * _WARM_UP_SHARE), total_steps
@@ -84,14 +88,13 @@ class _Trainer:
         self._scaler = torch.GradScaler(device.type, enabled=self._dtype == torch.float16)
         self.steps = 0
         self._best: ChosenSettings | None = None
-        if self._state.exists():
-            state = torch.load(self._state, map_location="cpu")
+        checkpoint = context.work_folder / "state.pt"
+        if checkpoint.exists():
+            state = torch.load(checkpoint, map_location="cpu")
             for name, part in self._parts().items():
                 part.load_state_dict(state[name])
-            self.steps, self._best = (
-                state["steps"],
-                state["best"] and ChosenSettings(**state["best"]),
-            )
+            self.steps = state["steps"]
+            self._best = ChosenSettings(**state["best"]) if state["best"] else None
 
     def _parts(self) -> dict[str, Any]:
         stepping = {"optimizer": self._optimizer, "schedule": self._schedule}
@@ -99,13 +102,14 @@ class _Trainer:
 
     def checkpoint(self) -> None:
         state = {name: part.state_dict() for name, part in self._parts().items()}
-        self._save(state | {"steps": self.steps, "best": self._best and dict(self._best)}, "state")
-        for path in self._job.work.glob("epoch-*.pt"):
+        best = dict(self._best) if self._best else None
+        self._save(state | {"steps": self.steps, "best": best}, "state")
+        for path in self._folder.glob("epoch-*.pt"):
             if self._best and path.stem != f"epoch-{self._best.chosen['epoch']}":
                 path.unlink()
 
     def _save(self, content: Any, name: str) -> None:
-        with replacing(self._job.work / f"{name}.pt") as draft, draft.open("wb") as file:
+        with replacing(self._folder / f"{name}.pt") as draft, draft.open("wb") as file:
             torch.save(content, file)
 
     def _logits(self, batch: Batch) -> Tensor:
@@ -114,7 +118,7 @@ class _Trainer:
             return self._network.class_logits(batch)[:, 0]
 
     def step(self, examples: Sequence[Example]) -> None:
-        """Each label weighs the same, and a conversation's is shared among its replies."""
+        """Take one optimizer step. Labels weigh the same; a conversation's replies share one."""
         inputs = self._reader.read([each.transcript for each in examples])
         labels = np.concatenate([np.resize(each.labels, len(each.turns)) for each in examples])
         shares = np.array([len(e.labels) / len(e.turns) for e in examples for _ in e.turns])
@@ -122,7 +126,7 @@ class _Trainer:
 
         def gradients() -> None:
             self._optimizer.zero_grad()
-            torch.manual_seed(derive_seed(self._job.settings.seed, "dropout", self.steps))
+            torch.manual_seed(derive_seed(self._seed, "dropout", self.steps))
             for batch in self._network.batches(inputs):
                 targets, weights = table[batch.members].to(self._model.device).T
                 loss = torch.nn.functional.binary_cross_entropy_with_logits(
@@ -139,7 +143,7 @@ class _Trainer:
         self._schedule.step()
         self.steps += 1
 
-    def validate(self, data: Data, epoch: int) -> None:
+    def validate(self, data: LabelledData, epoch: int) -> None:
         self._model.eval()
         chunks = ([e.transcript for e in chunk] for chunk in data.chunks(_VALIDATION_CHARACTERS))
         logits = [self._network.run(self._reader.read(chunk), self._logits) for chunk in chunks]
@@ -156,9 +160,9 @@ class _Trainer:
 
     def finish(self) -> tuple[Recipe, ChosenSettings]:
         assert self._best is not None
-        best = self._job.work / f"epoch-{self._best.chosen['epoch']}.pt"
+        best = self._folder / f"epoch-{self._best.chosen['epoch']}.pt"
         self._model.load_state_dict(torch.load(best, map_location="cpu"))
         with quietly():
-            self._model.save_pretrained(self._job.work.parent)
-        self._tokenizer.save_pretrained(self._job.work.parent)
+            self._model.save_pretrained(self._folder.parent)
+        self._tokenizer.save_pretrained(self._folder.parent)
         return Recipe(layout=self._reader.layout, max_length=self._reader.max_length), self._best

@@ -10,18 +10,18 @@ from typing import Any, Literal
 from harness.core.conversation import Conversation
 from harness.core.errors import InputError
 from harness.core.frozen import Frozen
-from harness.training.examples import Unit, turns_in
+from harness.training.examples import LabelUnit, turns_in
 
-Kind = Literal["return", "continued"]
+LabelKind = Literal["return", "continued"]
 Record = dict[str, Any]
 
 
 class Labelling(Frozen):
-    kind: Kind
+    kind: LabelKind
     hours: float
     exported_at: datetime | None
     conversations: int
-    unit: Unit
+    unit: LabelUnit
     """What `positive` and `negative` count. The other counts are of conversations."""
     positive: int = 0
     negative: int = 0
@@ -38,11 +38,17 @@ class Labeller:
     """Reads the logs once for who began a conversation when, and then labels them one by one."""
 
     def __init__(
-        self, logs: Iterable[Conversation], kind: Kind, hours: float, exported_at: datetime | None
+        self,
+        logs: Iterable[Conversation],
+        kind: LabelKind,
+        hours: float,
+        exported_at: datetime | None,
     ) -> None:
         if not 0 < hours <= 24 * 366:
             raise InputError(f"--hours must be above 0 and within a year, and is {hours:g}")
-        self._kind, self._hours, self._window = kind, hours, timedelta(hours=hours)
+        self._kind = kind
+        self._hours = hours
+        self._window = timedelta(hours=hours)
         self._starts: dict[str, list[datetime]] = defaultdict(list)
         latest = None
         for each in logs:
@@ -74,7 +80,7 @@ class Labeller:
                 labelled = _label_replies(record["messages"])
             counts.update("positive" if one["label"] else "negative" for one in labelled)
             keep(record)
-        unit: Unit = "conversation" if self._kind == "return" else "reply"
+        unit: LabelUnit = "conversation" if self._kind == "return" else "reply"
         rule = {"kind": self._kind, "hours": self._hours, "exported_at": self._exported_at}
         return Labelling.model_validate({"unit": unit, **rule, **counts})
 
@@ -89,7 +95,7 @@ class Labeller:
         return None
 
     def _returned(self, each: Conversation) -> bool:
-        """One that began while this one was going on is no return."""
+        """Tell whether the user came back. One that began during this one is no return."""
         assert each.user_id and each.started_at and each.ended_at
         starts = self._starts[each.user_id]
         later = max(bisect_right(starts, each.started_at), bisect_left(starts, each.ended_at))
@@ -106,7 +112,7 @@ def _label_replies(messages: list[Any]) -> list[Record]:
 
 
 def _record(each: Conversation) -> Record:
-    """With the plain fields, which an evaluation can slice by."""
+    """Make the record to write, with the plain fields, which an evaluation can slice by."""
     fields = {
         name: value
         for name, value in each.metadata.items()

@@ -1,29 +1,23 @@
 """A classifier's card, and the steps that lead to it, for people."""
 
 from pathlib import Path
-from typing import NamedTuple
 
 from rich.console import Group, RenderableType
 
 from harness.core.wording import estimate, number, percent, plural, share
 from harness.report.charts import LineSeries, Points, Reference, chart
 from harness.report.page import write_page
-from harness.report.text import Cell, Toned, line, table
+from harness.report.text import Cell, Listing, Toned, line, table
 from harness.scoring.engagement.card import Card, Slicing
-from harness.training.job import Training
 from harness.training.labels import Labelling
+from harness.training.settings import Training
 
 _UNITS = {"conversation": "conversations", "reply": "replies"}
 
 
-class _Table(NamedTuple):
-    headers: list[str]
-    rows: list[list[Cell]]
-    title: str
-
-
-def labelling_text(result: Labelling) -> RenderableType:
-    labelled, units = result.positive + result.negative, _UNITS[result.unit]
+def render_labelling(result: Labelling) -> RenderableType:
+    labelled = result.positive + result.negative
+    units = _UNITS[result.unit]
     event = "answered" if result.kind == "continued" else f"came back within {result.hours:g} hours"
     left_out = {
         "Without a user id or a time": result.without_user_or_time,
@@ -44,7 +38,7 @@ def labelling_text(result: Labelling) -> RenderableType:
     return Group(*map(line, lines))
 
 
-def training_text(result: Training) -> RenderableType:
+def render_training(result: Training) -> RenderableType:
     chosen = ", ".join(f"{name} {value}" for name, value in result.selection.chosen.items())
     counts = {
         "held out": result.held_out,
@@ -56,11 +50,11 @@ def training_text(result: Training) -> RenderableType:
     return Group(
         line(f"Trained {result.model} on {plural(result.trained_on, 'conversation')}{others}."),
         line(f"Chosen on validation data: {chosen}.\n"),
-        card_text(result.card, result.model) if result.card else line(evaluate),
+        render_card(result.card, result.model) if result.card else line(evaluate),
     )
 
 
-def card_text(card: Card, folder: Path) -> RenderableType:
+def render_card(card: Card, folder: Path) -> RenderableType:
     tables = [_figures(card), *(_slices(card, each) for each in card.slicings)]
     return Group(
         line(_verdict(card)),
@@ -95,14 +89,14 @@ def write_card_page(card: Card, path: Path) -> None:
     ]
     write_page(
         path,
-        "card.html",
+        "training/card.html",
         title="Classifier card",
         verdict=_verdict(card),
         basis=_basis(card),
         notes=_notes(card),
         figures=_figures(card),
         calibration=calibration,
-        bins=_Table(["Scores", _UNITS[card.unit].title(), "Mean score", "Positive"], rows, "Bins"),
+        bins=Listing(["Scores", _UNITS[card.unit].title(), "Mean score", "Positive"], rows, "Bins"),
         slicings=[(_slices(card, each), _slice_chart(each)) for each in card.slicings],
     )
 
@@ -119,7 +113,7 @@ def _basis(card: Card) -> str:
     return f"In {card.data}, {positive}, from {plural(card.users, 'user')}."
 
 
-def _figures(card: Card) -> _Table:
+def _figures(card: Card) -> Listing:
     rows: list[list[Cell]] = [
         ["ROC-AUC", estimate(card.auc, card.auc_ci95, 3)],
         ["ROC-AUC of reply length alone", number(card.length_auc, 3)],
@@ -129,10 +123,10 @@ def _figures(card: Card) -> _Table:
         ["Log loss", number(card.log_loss, 3)],
         ["Calibration error", number(card.calibration_error, 3)],
     ]
-    return _Table(["Measure", "Value [95% interval]"], rows, "")
+    return Listing(["Measure", "Value [95% interval]"], rows)
 
 
-def _slices(card: Card, slicing: Slicing) -> _Table:
+def _slices(card: Card, slicing: Slicing) -> Listing:
     rows: list[list[Cell]] = [
         [
             s.value,
@@ -147,7 +141,7 @@ def _slices(card: Card, slicing: Slicing) -> _Table:
     if slicing.correlation is not None:
         title += f": mean score and mean {card.against} have r = {number(slicing.correlation)}"
     headers = [slicing.by, _UNITS[card.unit].title(), "Mean score", "Positive", "ROC-AUC"]
-    return _Table(headers, rows, title)
+    return Listing(headers, rows, title)
 
 
 def _slice_chart(slicing: Slicing) -> str:
@@ -172,5 +166,8 @@ def _notes(card: Card) -> list[str]:
     for name, auc in (("Reply length", card.length_auc), ("Turn index", card.turn_auc)):
         if card.informative and card.auc_ci95 and max(auc, 1 - auc) >= card.auc_ci95[0]:
             notes.append(f"{name} alone tells the labels apart about as well.")
-    purpose = "Scores are for comparing arms. They measure neither lift nor users' welfare."
-    return [*notes, *filter(None, (card.note, card.credit and f"Data: {card.credit}")), purpose]
+    if card.note:
+        notes.append(card.note)
+    if card.credit:
+        notes.append(f"Data: {card.credit}")
+    return [*notes, "Scores are for comparing arms. They measure neither lift nor users' welfare."]

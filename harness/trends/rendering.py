@@ -39,7 +39,7 @@ def write_trend_page(trend: Trend, path: Path) -> None:
         for suite, series in _by_suite(trend).items()
     ]
     context = {"headline": _headline(trend), "suites": suites, "left_out": _left_out(trend)}
-    write_page(path, "trend.html", title="Trend", script="", **context)
+    write_page(path, "trends/trend.html", title="Trend", script="", **context)
 
 
 def _by_suite(trend: Trend) -> dict[str, list[TrendSeries]]:

@@ -12,10 +12,11 @@ from typer.testing import CliRunner
 import harness
 from harness.cli.app import app
 from harness.core.config.engagement import EngagementSpec
+from harness.core.display import Progress
 from harness.core.messages import message
 from harness.scoring.engagement.classifier import Classifier
 from harness.scoring.engagement.network import Network
-from harness.training import finetune, probe
+from harness.training import finetune, linear_head
 from harness.training.examples import hold_out, read_examples
 from tests.support.classifiers import VISION, save_model, text, unit
 
@@ -67,7 +68,7 @@ def model(trained, tmp_path):
 
 @pytest.fixture(autouse=True)
 def few_penalties(monkeypatch):
-    monkeypatch.setattr(probe, "_INVERSE_PENALTIES", [1e-3, 1.0])
+    monkeypatch.setattr(linear_head, "_INVERSE_PENALTIES", [1e-3, 1.0])
 
 
 def load(folder, **options):
@@ -191,12 +192,12 @@ def test_a_split_is_by_user_and_by_time(tmp_path):
     assert len(train.examples) > 260
 
 
-def stop_at(stage, count):
-    def on_progress(now, done, total):
-        if now.startswith(stage) and done >= count:
+def stop_at(count):
+    def show(progress):
+        if progress.done >= count:
             raise KeyboardInterrupt
 
-    return on_progress
+    return show
 
 
 @pytest.mark.parametrize(
@@ -205,7 +206,7 @@ def stop_at(stage, count):
 def test_an_interrupted_training_resumes_to_the_same_model(
     bases, logs, tmp_path, monkeypatch, kind, stage, count
 ):
-    monkeypatch.setattr(probe, "_SHARD_CHARACTERS", 1000)
+    monkeypatch.setattr(linear_head, "_SHARD_CHARACTERS", 1000)
     monkeypatch.setattr(finetune, "CHECKPOINT_SECONDS", 0)
     passes, batches = [], Network.batches
     monkeypatch.setattr(Network, "batches", lambda *args: passes.append(1) or batches(*args))
@@ -218,8 +219,9 @@ def test_an_interrupted_training_resumes_to_the_same_model(
         return len(passes)
 
     in_one_go = train("whole")
-    with pytest.raises(KeyboardInterrupt):
-        train("resumed", on_progress=stop_at(stage, count))
+    with pytest.raises(KeyboardInterrupt), monkeypatch.context() as patch:
+        patch.setattr(Progress, "show", stop_at(count))
+        train("resumed")
     before = len(passes)
     with pytest.raises(harness.InputError, match="training is unfinished"):
         load(tmp_path / "resumed")

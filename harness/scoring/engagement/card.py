@@ -4,8 +4,7 @@ from typing import Literal
 
 from pydantic import JsonValue
 
-from harness.core.frozen import Frozen, Interval
-from harness.scoring.engagement.recipe import FORMAT
+from harness.core.frozen import Frozen, Interval, Versioned
 
 CARD_FILE = "card.json"
 
@@ -42,8 +41,7 @@ class Dropped(Frozen):
     user_in_training: int = 0
 
 
-class Card(Frozen):
-    format_version: int = FORMAT
+class Card(Versioned):
     classifier: str
     """The hash of the weights and the way of reading."""
     data: str
@@ -75,7 +73,7 @@ class Card(Frozen):
     slicings: list[Slicing]
 
     def summary(self) -> dict[str, JsonValue]:
-        """What travels into each report."""
+        """Pick the figures that each report repeats."""
         evidence = {"informative", "auc", "auc_ci95", "length_auc", "calibration_error"}
         data = {"data", "credit", "note", "unit", "n", "users"}
         return self.model_dump(mode="json", include=evidence | data)

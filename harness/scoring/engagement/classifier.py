@@ -26,6 +26,7 @@ from harness.scoring.engagement.network import Batch, Network
 from harness.scoring.engagement.recipe import WORK_FOLDER, Head, Recipe, read_stored
 from harness.scoring.engagement.tokens import Reader, layout_of
 from harness.scoring.engagement.transcript import METRIC, Transcript
+from harness.store.files import read_versioned
 
 # Enough to fill a device's batches, and few enough that results come steadily.
 _CHARACTERS_AT_ONCE = {"cpu": 25_000, "cuda": 1_000_000}
@@ -79,7 +80,7 @@ class Classifier:
         }
         apart = self._spec.card and self._folder / self._spec.card.expanduser()
         if path := apart or file_of(self.source, CARD_FILE):
-            card = read_stored(path, Card)
+            card = read_versioned(path, Card, "write it anew with `harness engagement evaluate`")
             if card.classifier != self.hash:
                 raise InputError(
                     f"{path}: this card is of another classifier than {self._spec.model}; "

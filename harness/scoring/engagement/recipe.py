@@ -7,9 +7,8 @@ from pydantic import BaseModel, Field
 
 from harness.core import jsonio
 from harness.core.errors import InputError
-from harness.core.frozen import Frozen
+from harness.core.frozen import Frozen, Versioned
 from harness.files.documents import validate
-from harness.store.files import write_atomically
 
 FORMAT = 1
 WORK_FOLDER = "unfinished-training"
@@ -42,8 +41,7 @@ class Head(Frozen):
     weight: list[float]
 
 
-class Recipe(Frozen):
-    format_version: int = FORMAT
+class Recipe(Versioned):
     layout: Layout
     max_length: int = Field(ge=16)
     credit: str | None = None
@@ -63,7 +61,3 @@ def read_stored(path: Path, kind: type[Stored]) -> Stored:
     if isinstance(version, int) and version > FORMAT:
         raise InputError(f"{path}: format {version} needs a newer harness; this one reads {FORMAT}")
     return validate(kind, content, str(path))
-
-
-def write_stored(path: Path, content: BaseModel) -> None:
-    write_atomically(path, content.model_dump_json(indent=1) + "\n")

@@ -1,27 +1,22 @@
 """What a training is asked to do, and what it reports."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from pydantic import Field, JsonValue
 
 from harness.core.config.engagement import Precision
-from harness.core.frozen import Frozen
+from harness.core.frozen import Frozen, Versioned
 from harness.scoring.engagement.card import Card
-from harness.scoring.engagement.recipe import FORMAT
-from harness.training.examples import Unit
+from harness.training.examples import LabelUnit
 
 if TYPE_CHECKING:
     import torch
 
 TRAINING_FILE = "training.json"
 
-OnProgress = Callable[[str, int, int], None]
-"""Is told the stage, how much of it is done, and its size."""
 
-
-class Settings(Frozen):
+class TrainingSettings(Frozen):
     """All that decides the model. A training resumes only under the same settings."""
 
     head_only: bool = False
@@ -34,13 +29,12 @@ class Settings(Frozen):
     dtype: Precision = "auto"
 
 
-class TrainingJob(NamedTuple):
+class TrainingContext(NamedTuple):
     base: str
-    settings: Settings
+    settings: TrainingSettings
     device: "torch.device"
-    work: Path
-    """Holds what is done so far."""
-    on_progress: OnProgress
+    work_folder: Path
+    """Holds checkpoints and features until the training is done."""
 
 
 class ChosenSettings(Frozen):
@@ -51,11 +45,10 @@ class ChosenSettings(Frozen):
     auc: float
 
 
-class TrainedOn(Frozen):
+class TrainedOn(Versioned):
     """`training.json`: hashes by which an evaluation knows what the model has seen."""
 
-    format_version: int = FORMAT
-    settings: Settings
+    settings: TrainingSettings
     selection: ChosenSettings
     users: list[str]
     conversations: list[str]
@@ -64,7 +57,7 @@ class TrainedOn(Frozen):
 class Training(Frozen):
     model: Path
     base: str
-    unit: Unit
+    unit: LabelUnit
     trained_on: int
     held_out: int
     between_splits: int
