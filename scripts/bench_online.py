@@ -16,8 +16,7 @@ import polars as pl
 from synthetic_history import synthetic_history
 
 import harness
-from harness.online.agreement import agreement
-from harness.online.diagnosis import diagnose
+from harness.online.agreement import agreement, diagnose
 from harness.online.experiments import read_history
 
 

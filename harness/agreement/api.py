@@ -15,10 +15,10 @@ from harness.agreement.labelling import (
     labels_in_logs,
     labels_in_sheets,
     sheet_rows,
+    write_sheet,
 )
 from harness.agreement.measure import agreement_on, notes_on_agreement
 from harness.agreement.result import Agreement, Bridge, Correction, Sheet
-from harness.agreement.sheets import write_sheet
 from harness.analysis.compared_arms import ComparedArms
 from harness.analysis.context import delta_fields
 from harness.analysis.grid import Grid
@@ -62,19 +62,21 @@ def judge_sample(
     if path.exists():
         raise InputError(f"{path} exists, and may hold labels: name a new --out")
     refuse_a_run(path.parent)
-    archive = _judged(run, baseline)
-    manifest = archive.compared.results.manifest
+    sessions = _judged(run, baseline)
+    manifest = sessions.compared.results.manifest
     final = manifest.analysis.turns == "final"
-    grid, pairs = Grid(archive.compared.results), archive.compared.pairs
-    keys = draw_turns(grid, pairs, archive.criteria[0].name, cases, turns, seed, final=final)
-    found, notes = _rubric_of(Path(run), manifest, rubric), []
+    grid = Grid(sessions.compared.results)
+    pairs = sessions.compared.pairs
+    keys = draw_turns(grid, pairs, sessions.criteria[0].name, cases, turns, seed, final=final)
+    found = _rubric_of(Path(run), manifest, rubric)
+    notes = []
     if found is None:
-        guide = "\n".join(f"{m.name}: from {m.low:g} to {m.high:g}" for m in archive.criteria)
+        guide = "\n".join(f"{m.name}: from {m.low:g} to {m.high:g}" for m in sessions.criteria)
         notes.append("The run's rubric was not found, so the sheet lacks its anchors (--rubric).")
     else:
         guide = rubric_questions(found)[0].instructions.partition("\n\n")[2]
-    names = [metric.name for metric in archive.criteria]
-    write_sheet(path, sheet_rows(archive, keys), names, guide)
+    names = [metric.name for metric in sessions.criteria]
+    write_sheet(path, sheet_rows(sessions, keys), names, guide)
     drawn = len({key.case_id for key in keys})
     return Sheet(path=path, cases=drawn, turns=len(keys), criteria=names, notes=notes)
 
@@ -96,12 +98,13 @@ def judge_agreement(
     paths = [Path(each) for each in ([labels] if isinstance(labels, str | PathLike) else labels)]
     if paths and field:
         raise InputError("name sheets or a --field, not both")
-    archive = _judged(run, baseline)
-    compared, criteria = archive.compared, _criteria(archive, metric)
+    sessions = _judged(run, baseline)
+    compared = sessions.compared
+    criteria = _criteria(sessions, metric)
     manifest = compared.results.manifest
     folder = _store(store_of(Path(run), manifest), store)
-    table = _labels(archive, list(dict.fromkeys(paths)), field or "rating", criteria)
-    found = [each for m in criteria if (each := agreement_on(archive, table, m))]
+    table = _labels(sessions, list(dict.fromkeys(paths)), field or "rating", criteria)
+    found = [each for m in criteria if (each := agreement_on(sessions, table, m))]
     if not found:
         raise InputError(f"no label is of a turn that the judge scored in {run}")
     earlier = find_labels(folder, compared).agreement
@@ -111,15 +114,14 @@ def judge_agreement(
         save_agreement(folder, compared, each, table)
         if (was := earlier.get(each.metric)) and (was.kappa, was.n) != (each.kappa, each.n):
             notes.append(f"For {each.metric}, this replaces a record of {plural(was.n, 'turn')}.")
-    corrections = list(_corrections(archive, folder, manifest.analysis.turns == "final"))
+    corrections = list(_corrections(sessions, folder, manifest.analysis.turns == "final"))
     if corrections and not paths:
         notes.append("The correction holds only if chance decided which replies were rated.")
     if compared.pairs and not corrections:
         notes.append(f"A corrected delta needs {FEWEST_LABELLED} cases labelled in both arms.")
-    instrument = compared.results.manifest.instrument
     return Agreement(
-        judge=instrument.judge,
-        rubric=instrument.rubric,
+        judge=manifest.instrument.judge,
+        rubric=manifest.instrument.rubric,
         criteria=found,
         corrections=corrections,
         notes=notes,
@@ -134,7 +136,7 @@ def judge_bridge(
     metrics: Mapping[str, str] | None = None,
     store: StrPath | None = None,
 ) -> Bridge:
-    """The offset between two runs of the same sessions, which the store keeps for its trend.
+    """Measure the offset between two runs of the same sessions, and keep it for the trend.
 
     `metrics` gives the new name of each renamed criterion by its old one.
     """
@@ -144,10 +146,9 @@ def judge_bridge(
             f"{old} and {new} hold different sessions: score {old} under the new config with "
             "`harness rescore`, and bridge to that"
         )
-    bridge = bridge_between(
-        before, ComparedSessions(ComparedArms.of(after), [Path(new)]), metrics or {}
-    )
-    # The trend with the seam is the old run's, unless that one lies in no store.
+    sessions = ComparedSessions(ComparedArms.of(after), [Path(new)])
+    bridge = bridge_between(before, sessions, metrics or {})
+    # The trend that needs the offset is the old run's, unless that one lies in no store.
     homes = store_of(Path(old), before.manifest), store_of(Path(new), after.manifest)
     home = homes[0] if Path(old).resolve().is_relative_to(homes[0]) else homes[1]
     return bridge.model_copy(update={"path": keep_bridge(_store(home, store), bridge)})
@@ -162,40 +163,41 @@ def _store(own: Path, given: StrPath | None) -> Path:
 def _judged(run: StrPath, baseline: StrPath | None) -> ComparedSessions:
     results = read_run(Path(run))
     if baseline is None:
-        archive = ComparedSessions(ComparedArms.of(results), [Path(run)])
+        sessions = ComparedSessions(ComparedArms.of(results), [Path(run)])
     else:
         compared = ComparedArms.across(read_run(Path(baseline)), results, common=True)
-        archive = ComparedSessions(compared, [Path(baseline), Path(run)])
-    if not archive.criteria:
+        sessions = ComparedSessions(compared, [Path(baseline), Path(run)])
+    if not sessions.criteria:
         raise InputError(f"no judge has scored {run}: score it first with `harness rescore`")
-    return archive
+    return sessions
 
 
-def _criteria(archive: ComparedSessions, name: str | None) -> list[Metric]:
-    if criteria := [each for each in archive.criteria if name in (None, each.name)]:
+def _criteria(sessions: ComparedSessions, name: str | None) -> list[Metric]:
+    if criteria := [each for each in sessions.criteria if name in (None, each.name)]:
         return criteria
-    known = ", ".join(each.name for each in archive.criteria)
+    known = ", ".join(each.name for each in sessions.criteria)
     raise InputError(f"the rubric has no criterion {name!r}; it has: {known}")
 
 
 def _labels(
-    archive: ComparedSessions, paths: list[Path], field: str, criteria: list[Metric]
+    sessions: ComparedSessions, paths: list[Path], field: str, criteria: list[Metric]
 ) -> pl.DataFrame:
     if not paths:
         if len(criteria) > 1:
             names = listed([each.name for each in criteria])
             raise InputError(f"the rubric has {names}: say with --metric which `{field}` rates")
-        return labels_in_logs(archive, field, criteria[0])
-    table = labels_in_sheets(archive, paths)
+        return labels_in_logs(sessions, field, criteria[0])
+    table = labels_in_sheets(sessions, paths)
     if table.is_empty():
         raise InputError(f"{listed(list(map(str, paths)))}: no label is filled in")
     return table
 
 
-def _corrections(archive: ComparedSessions, store: Path, final: bool) -> Iterator[Correction]:
-    grid, trust = Grid(archive.compared.results), find_labels(store, archive.compared)
-    for arms in archive.compared.pairs:
-        for metric, labels in trust.labels.items():
+def _corrections(sessions: ComparedSessions, store: Path, final: bool) -> Iterator[Correction]:
+    grid = Grid(sessions.compared.results)
+    kept = find_labels(store, sessions.compared)
+    for arms in sessions.compared.pairs:
+        for metric, labels in kept.labels.items():
             paired = pair(grid, *arms, metric, final=final)
             if corrected := corrected_delta(arms, paired, grid.turn_values(labels, "label")):
                 yield Correction(

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import polars as pl
 
-from harness.agreement.kappa import rank_correlation
 from harness.agreement.labelling import ComparedSessions, TurnKey
+from harness.agreement.measure import rank_correlation
 from harness.agreement.result import ArmGap, Bridge, MetricBridge, MovedTurn
 from harness.analysis.context import FEWEST_UNITS, delta_fields
 from harness.analysis.human_labels import TURN_KEY
@@ -39,7 +39,7 @@ class _StoredBridge(Versioned):
 
 
 def bridge_between(old: Results, new: ComparedSessions, renamed: Mapping[str, str]) -> Bridge:
-    """`renamed` gives the new name of a metric by its old one."""
+    """Measure each metric's offset. `renamed` gives the new name of a metric by its old one."""
     results = new.compared.results
     before, after = old.manifest.instrument, results.manifest.instrument
     changed = before.differences(after, "scoring")
@@ -99,7 +99,7 @@ def _values(results: Results, metric: Metric, name: str) -> pl.DataFrame:
 
 
 def _by_unit(turns: pl.DataFrame, *apart: str) -> pl.DataFrame:
-    """Turns average into sessions, then cases, then units, as they do in a report."""
+    """Average turns into sessions, then cases, then units, as a report does."""
     for level in (["case_id", "arm", "repeat"], ["case_id"], []):
         keys = list(dict.fromkeys(["group", *apart, *level]))
         turns = turns.group_by(keys, maintain_order=True).agg(pl.mean("old", "new"))
@@ -107,7 +107,7 @@ def _by_unit(turns: pl.DataFrame, *apart: str) -> pl.DataFrame:
 
 
 def _metric_bridge(
-    archive: ComparedSessions, old: Metric, new: Metric, turns: pl.DataFrame
+    sessions: ComparedSessions, old: Metric, new: Metric, turns: pl.DataFrame
 ) -> MetricBridge:
     def offset(units: pl.DataFrame) -> Delta:
         estimate = rate_difference if old.kind == new.kind == "rate" else mean_of
@@ -115,12 +115,12 @@ def _metric_bridge(
 
     units, by_arm = _by_unit(turns), _by_unit(turns, "arm")
     by_turn = _by_unit(turns, "turn").sort("turn").partition_by("turn", as_dict=True)
-    arms = [arm for arm in archive.compared.origins if arm in by_arm["arm"]]
+    arms = [arm for arm in sessions.compared.origins if arm in by_arm["arm"]]
     gaps = _arm_gaps(by_arm, arms)
     shift = (pl.col("new") - pl.col("old")).abs()
     most = turns.filter(shift > 0).sort(shift, descending=True, maintain_order=True).head(_MOVED)
     moved = {TurnKey(*row[:4]): row[4:] for row in most.select(*TURN_KEY, "old", "new").rows()}
-    quotes = archive.quotes(moved, new.name)
+    quotes = sessions.quotes(moved, new.name)
     return MetricBridge(
         old=old,
         new=new,

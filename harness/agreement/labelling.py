@@ -1,7 +1,12 @@
-"""Which turns people are to label, and which turns their labels belong to."""
+"""Draw turns for people to label, write them as a sheet, and read the labels back.
 
+A sheet shows no arm and no score. Each row has only a hashed id, by which its labels find their
+turn again. Labels may also be ratings that imported logs came with.
+"""
+
+import csv
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +14,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from harness.agreement.sheets import SheetRow, logged_ratings, read_labels
 from harness.analysis.compared_arms import ComparedArms
 from harness.analysis.grid import Grid, Rows
 from harness.analysis.human_labels import KEY_TYPES, TURN_KEY
@@ -21,12 +25,34 @@ from harness.core.instrument import Metric
 from harness.core.messages import reply_text
 from harness.core.session import ScoredSession
 from harness.core.wording import listed
+from harness.files import values
+from harness.files.spreadsheet import guarded
+from harness.files.tables import Row, read_table
 from harness.scoring.transcript import transcript
 from harness.stats.distributions import Floats, Ints
+from harness.store.files import replacing
 from harness.store.tables import read_sessions, table_path
 
 _LABEL_TYPES = KEY_TYPES | {"metric": pl.String, "rater": pl.String, "label": pl.Int64}
 _LONGEST_QUOTE = 300
+TURN_ID, RATER = "turn_id", "rater"
+_TEXTS = ("conversation_so_far", "reply_to_rate", "how_to_rate")
+_REMARKS = {"comment", "comments", "note", "notes", "reason", "remarks", "why"}
+_LONGEST_CELL = 32_000  # a spreadsheet breaks the row at 32,767
+
+
+class SheetRow(NamedTuple):
+    turn_id: str
+    conversation: str
+    reply: str
+
+
+class Label(NamedTuple):
+    turn_id: str
+    metric: str
+    rater: str
+    label: int
+    place: str
 
 
 class TurnKey(NamedTuple):
@@ -42,7 +68,7 @@ def scale_of(metric: Metric) -> range:
 
 @dataclass(frozen=True)
 class ComparedSessions:
-    """A lineup, and the folders that hold its runs' text."""
+    """The compared arms, and the folders that hold their sessions' text."""
 
     compared: ComparedArms
     folders: Sequence[Path]
@@ -52,7 +78,7 @@ class ComparedSessions:
         return [each for each in self.compared.results.manifest.metrics if each.scorer == "judge"]
 
     def turn_id(self, key: TurnKey) -> str:
-        """It gives nothing away, needs no key file, and holds in every rescore of the run."""
+        """Make an id that gives nothing away, needs no key file, and survives a rescore."""
         run, arm = self.compared.origins[key.arm]
         return f"t{content_hash((self.compared.runs[run].manifest.origin.id, arm, *key[1:]))}"
 
@@ -66,7 +92,7 @@ class ComparedSessions:
                 yield from ((key, stored) for key in wanted.get((run, *stored.session.key), ()))
 
     def quotes(self, keys: Iterable[TurnKey], metric: str) -> dict[TurnKey, dict[str, Any]]:
-        """The fields of `QuotedTurn`."""
+        """Read the fields of a `QuotedTurn` for each key."""
         quotes = {}
         for key, stored in self.sessions_of(keys):
             messages, turn = stored.session.messages, stored.session.turns[key.turn]
@@ -93,7 +119,7 @@ def draw_turns(
     *,
     final: bool = False,
 ) -> list[TurnKey]:
-    """Random cases, and of each a random repeat and random turns that both arms of a pair reached.
+    """Draw cases, and of each a repeat and turns that both arms of a pair reached.
 
     No score has a part in it, which is what makes the corrected delta unbiased.
     """
@@ -133,26 +159,26 @@ def _places_within(groups: Ints, lots: Floats) -> Ints:
     return places[np.argsort(order)]
 
 
-def sheet_rows(archive: ComparedSessions, keys: Iterable[TurnKey]) -> list[SheetRow]:
+def sheet_rows(sessions: ComparedSessions, keys: Iterable[TurnKey]) -> list[SheetRow]:
     """What the judge saw of each turn. The order of the ids is a random one."""
     rows = []
-    for key, stored in archive.sessions_of(keys):
+    for key, stored in sessions.sessions_of(keys):
         messages, turn = stored.session.messages, stored.session.turns[key.turn]
         before, reply = messages[: turn.start], messages[turn.start : turn.end]
-        rows.append(SheetRow(archive.turn_id(key), transcript(before), transcript(reply)))
+        rows.append(SheetRow(sessions.turn_id(key), transcript(before), transcript(reply)))
     return sorted(rows)
 
 
-def labels_in_sheets(archive: ComparedSessions, paths: Sequence[Path]) -> pl.DataFrame:
-    """A row for each label."""
-    scales = {metric.name: scale_of(metric) for metric in archive.criteria}
-    turns = map(TurnKey._make, archive.compared.results.turns.select(TURN_KEY).iter_rows())
-    known = {archive.turn_id(key): key for key in turns}
+def labels_in_sheets(sessions: ComparedSessions, paths: Sequence[Path]) -> pl.DataFrame:
+    """Read the sheets into a table with a row for each label."""
+    scales = {metric.name: scale_of(metric) for metric in sessions.criteria}
+    turns = map(TurnKey._make, sessions.compared.results.turns.select(TURN_KEY).iter_rows())
+    known = {sessions.turn_id(key): key for key in turns}
     seen: dict[tuple[TurnKey, str, str], tuple[int, str]] = {}
-    for turn_id, metric, rater, label, place in read_labels(paths, scales):
+    for turn_id, metric, rater, label, place in _read_labels(paths, scales):
         if turn_id not in known:
             raise InputError(
-                f"{place}: no turn of {archive.folders[-1]} has this id: "
+                f"{place}: no turn of {sessions.folders[-1]} has this id: "
                 "name the run, and any --baseline, that the sheet was drawn from"
             )
         earlier, where = seen.setdefault((known[turn_id], metric, rater), (label, place))
@@ -165,22 +191,97 @@ def labels_in_sheets(archive: ComparedSessions, paths: Sequence[Path]) -> pl.Dat
     return pl.DataFrame(rows, _LABEL_TYPES, orient="row")
 
 
-def labels_in_logs(archive: ComparedSessions, field: str, metric: Metric) -> pl.DataFrame:
+def labels_in_logs(sessions: ComparedSessions, field: str, metric: Metric) -> pl.DataFrame:
     """The ratings that imported replies came with."""
-    rows, others = [], Counter[str]()
-    for name, (run, arm) in archive.compared.origins.items():
-        folder = archive.folders[run]
+    rows = []
+    others = Counter[str]()
+    for name, (run, arm) in sessions.compared.origins.items():
+        folder = sessions.folders[run]
         stored = pl.scan_parquet(table_path(folder, "turns"), glob=False).filter(arm=arm)
         turns = stored.select(*TURN_KEY[1:], "metadata").drop_nulls().collect()
         for case_id, repeat, turn, metadata in turns.iter_rows():
-            others.update((fields := jsonio.loads(metadata)).keys() - {"conversation"})
+            fields = jsonio.loads(metadata)
+            others.update(fields.keys() - {"conversation"})
             try:
-                ratings = logged_ratings(fields, field, scale_of(metric))
+                ratings = _logged_ratings(fields, field, scale_of(metric))
             except ValueError as error:
                 place = f"{folder}: case {case_id}, turn {turn}"
                 raise InputError(f"{place}: {field}: {error}") from None
             rows += [(name, case_id, repeat, turn, metric.name, *each) for each in ratings.items()]
     if not rows:
         mend = f"name one of {listed(list(others), 8)} with --field" if others else "name a sheet"
-        raise InputError(f"no reply in {archive.folders[-1]} has a `{field}`: {mend}")
+        raise InputError(f"no reply in {sessions.folders[-1]} has a `{field}`: {mend}")
     return pl.DataFrame(rows, _LABEL_TYPES, orient="row")
+
+
+def write_sheet(path: Path, rows: Iterable[SheetRow], criteria: Sequence[str], guide: str) -> None:
+    # The byte order mark is how Excel knows UTF-8.
+    with replacing(path) as draft, draft.open("w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow([TURN_ID, *_TEXTS, *map(guarded, criteria), "comment"])
+        for turn_id, *texts in rows:
+            cells = (guarded(_fitted(text.strip())) for text in (*texts, guide))
+            writer.writerow([turn_id, *cells, *[""] * len(criteria), ""])
+
+
+def _fitted(text: str) -> str:
+    units = text.encode("utf-16-le")  # which is how a spreadsheet counts
+    if len(units) <= 2 * _LONGEST_CELL:
+        return text
+    return "(the start is left out)\n" + units[-2 * _LONGEST_CELL :].decode("utf-16-le", "ignore")
+
+
+def _read_labels(paths: Sequence[Path], scales: Mapping[str, range]) -> Iterator[Label]:
+    """Read labels. A rater is a file, a name under `rater`, or a column like `quality Ana`."""
+    stems = [path.stem for path in paths]
+    for path in paths:
+        owner = path.stem if stems.count(path.stem) == 1 else str(path)
+        for row in read_table(path, [TURN_ID], optional=[*_TEXTS, RATER, *scales]):
+            if not (columns := list(_label_columns(row, scales))):
+                raise InputError(f"{path}: no column is named {' or '.join(scales)}")
+            for column, metric, suffix in columns:
+                if (label := row.integer(column)) is None:
+                    continue
+                if label not in (scale := scales[metric]):
+                    raise row.error(column, _off_the_scale(label, scale))
+                if (turn_id := row.label(TURN_ID)) is None:
+                    raise row.error(TURN_ID, "it is empty, in a row that has a label")
+                named = (row.label(RATER) or "").casefold()
+                if not named and len(paths) > 1:
+                    named = owner
+                rater = " ".join(filter(None, (named, suffix)))
+                yield Label(turn_id.lower(), metric, rater or owner, label, row.place)
+
+
+def _label_columns(row: Row, metrics: Iterable[str]) -> Iterator[tuple[str, str, str]]:
+    longest_first = sorted(metrics, key=len, reverse=True)
+    for column in row.cells:
+        for metric in longest_first:
+            name = values.key(metric)
+            if column == name:
+                yield column, metric, ""
+            elif column.startswith(f"{name}_") or column.endswith(f"_{name}"):
+                rest = column.removeprefix(f"{name}_").removesuffix(f"_{name}")
+                if column not in (TURN_ID, *_TEXTS) and _REMARKS.isdisjoint(rest.split("_")):
+                    yield column, metric, rest
+            else:
+                continue
+            break
+
+
+def _logged_ratings(fields: Mapping[str, Any], field: str, scale: range) -> dict[str, int]:
+    """A reply's ratings by rater: one value, a list or a mapping. Raises a `ValueError`."""
+    found = next((v for name, v in fields.items() if values.key(name) == values.key(field)), None)
+    if isinstance(found, list):
+        found = {f"{field} {number}": value for number, value in enumerate(found, 1)}
+    ratings = {}
+    for rater, value in (found if isinstance(found, dict) else {field: found}).items():
+        if not values.is_blank(value):
+            ratings[rater] = int(value) if isinstance(value, bool) else values.integer(value)
+            if ratings[rater] not in scale:
+                raise ValueError(_off_the_scale(ratings[rater], scale))
+    return ratings
+
+
+def _off_the_scale(label: int, scale: range) -> str:
+    return f"{label} is not on the rubric's scale of {scale[0]} to {scale[-1]}"

@@ -1,4 +1,4 @@
-"""Sheets, agreements, bridges and rescored archives in the terminal."""
+"""Sheets, agreements and bridges in the terminal."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -20,7 +20,8 @@ from harness.report.summary import verdict
 from harness.report.terminal import bullets, spaced
 from harness.report.text import Cell, Toned, line, table
 
-_MOST_QUOTED, _MOST_TURNS = 5, 12
+_MOST_QUOTED = 5
+_MOST_TURNS = 12
 
 
 def render_sheet(sheet: Sheet, run: Path) -> RenderableType:
@@ -76,7 +77,8 @@ def _criterion(found: CriterionAgreement) -> Iterator[RenderableType]:
             if k
         ],
     )
-    counts, places = found.confusion, list(range(len(found.scale)))
+    counts = found.confusion
+    places = list(range(len(found.scale)))
     if len(places) > _MOST_TURNS:
         places = [i for i in places if any(counts[i]) or any(row[i] for row in counts)]
     yield table(
@@ -84,32 +86,21 @@ def _criterion(found: CriterionAgreement) -> Iterator[RenderableType]:
         [[found.scale[i], *(counts[i][j] for j in places)] for i in places],
         "Confusion",
     )
-    yield from _quoted(
-        "Worst disagreements",
-        [
-            (
-                each,
-                f"judge {number(each.score)}, people {', '.join(map(str, each.labels.values()))}",
-            )
-            for each in found.worst
-        ],
-    )
+    worst = [
+        (each, f"judge {number(each.score)}, people {', '.join(map(str, each.labels.values()))}")
+        for each in found.worst
+    ]
+    yield from _quoted("Worst disagreements", worst)
 
 
 def _quoted(title: str, turns: Sequence[tuple[QuotedTurn, str]]) -> Iterator[RenderableType]:
-    sentences = [
-        f"{turn.arm}, case {turn.case_id}, turn {turn.turn}: {scores}\n"
-        + "\n".join(
-            f"{speaker}: {' '.join(text.split()) or '(nothing)'}"
-            for speaker, text in (
-                ("User", turn.user),
-                ("Reply", turn.reply),
-                ("Judge", turn.reason),
-            )
-            if text is not None
-        )
-        for turn, scores in turns[:_MOST_QUOTED]
-    ]
+    sentences = []
+    for turn, scores in turns[:_MOST_QUOTED]:
+        lines = [f"{turn.arm}, case {turn.case_id}, turn {turn.turn}: {scores}"]
+        for speaker, text in {"User": turn.user, "Reply": turn.reply, "Judge": turn.reason}.items():
+            if text is not None:
+                lines.append(f"{speaker}: {' '.join(text.split()) or '(nothing)'}")
+        sentences.append("\n".join(lines))
     if sentences:
         yield Group(line(Toned(title, "strong")), *bullets(sentences))
 
@@ -137,7 +128,7 @@ def _offsets(bridge: MetricBridge) -> Iterator[RenderableType]:
     yield Group(
         line(
             Toned(f"{name}: offset {scale.delta(bridge.offset)}", "strong"),
-            Toned(", but it differs between arms" * bridge.differs_by_arm, "bad"),
+            Toned(", but it differs between arms" if bridge.differs_by_arm else "", "bad"),
         ),
         line(
             f"The mean goes from {scale.value(bridge.old_mean)} to {scale.value(bridge.new_mean)} "

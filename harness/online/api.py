@@ -16,22 +16,23 @@ from harness.files.opening import StrPath
 from harness.files.spreadsheet import guarded
 from harness.files.tables import PARQUET
 from harness.files.values import label
-from harness.online.audit import audit
+from harness.online.audit import AuditBuilder
 from harness.online.experiments import read_features, read_history
-from harness.online.features import against, contrasts
+from harness.online.features import contrasts, pairs_with_control
 from harness.online.fit import fit_map
 from harness.online.history import ENGAGEMENT, History
-from harness.online.ledger import LEDGER
+from harness.online.ledger import LEDGER, record
 from harness.online.map import OnlineMap, instrument_label, read_map
-from harness.online.predict import forecast, record
+from harness.online.predict import forecast
 from harness.online.result import Audit, Export, ExportedContrast
 from harness.store.files import write_atomically
-from harness.store.results import Results
-from harness.store.sealed import is_sealed, read_manifest, verify
+from harness.store.results import read_run
+from harness.store.sealed import read_manifest, refuse_a_run
 
 Tables = StrPath | Sequence[StrPath]
 
 _DEFAULT_STORE = Path("runs")
+_NOT_IN_A_RUN = "name a place that is not inside a sealed run or an unfinished one"
 
 
 def online_export(
@@ -42,13 +43,13 @@ def online_export(
     control: str | None = None,
     all_pairs: bool = False,
 ) -> Export:
-    """A run's contrasts with their features, written to `out` as CSV or Parquet.
+    """Export a run's contrasts with their features, to `out` as CSV or Parquet.
 
     `experiment` is the name that the online results will have; by default it is the run's id.
     """
-    results = _open(run)
+    results = read_run(Path(run))
     manifest = results.manifest
-    pairs = against(manifest, control)
+    pairs = pairs_with_control(manifest, control)
     if all_pairs:
         pairs += combinations([treatment for _, treatment in pairs], 2)
     rows = contrasts(results, pairs, label(experiment or manifest.id))
@@ -79,10 +80,10 @@ def online_fit(
     history = _history(table, offline, features)
     if instrument is not None:
         history = _measured_with(history, Path(instrument))
-    frozen = fit_map(history, freeze)
+    online_map = fit_map(history, freeze)
     if out is not None:
-        _write_new(out, frozen.model_dump_json(indent=2).encode() + b"\n")
-    return frozen
+        _write_new(Path(out), online_map.model_dump_json(indent=2).encode() + b"\n")
+    return online_map
 
 
 def online_predict(
@@ -100,11 +101,13 @@ def online_predict(
     The store is by default the folder that holds the run. `features` is a table, by `treatment`,
     of what the map needs and the run does not hold.
     """
-    frozen, results = read_map(Path(map)), _open(run)
-    given = {} if features is None else read_features(Path(features), frozen.terms)
-    made = forecast(results, frozen, control=control, days=horizon_days, given=given)
+    online_map = read_map(Path(map))
+    results = read_run(Path(run))
+    given = {} if features is None else read_features(Path(features), online_map.terms)
+    made = forecast(results, online_map, control=control, days=horizon_days, given=given)
     folder = Path(run).absolute().parent if store is None else Path(store)
-    record(_outside_runs(folder / LEDGER).parent, made, experiment and label(experiment))
+    refuse_a_run(folder, _NOT_IN_A_RUN)
+    record(folder, made, label(experiment) if experiment else None)
     return made.model_copy(update={"ledger": folder / LEDGER})
 
 
@@ -117,40 +120,31 @@ def online_audit(
     store: StrPath | None = None,
     page: StrPath | None = None,
 ) -> Audit:
-    """How well a map, or without one the raw offline score, agrees with online results.
+    """Measure how well a map, or without one the raw offline score, agrees with online results.
 
     The ledger is that of `store`, or of `runs` if there is one. `page` is an HTML file to write.
     """
-    frozen = None if map is None else read_map(Path(map))
-    history = _history(table, offline, features, frozen)
+    online_map = None if map is None else read_map(Path(map))
+    history = _history(table, offline, features, online_map)
     if store is None and (_DEFAULT_STORE / LEDGER).is_file():
         store = _DEFAULT_STORE
-    result = audit(history, frozen, None if store is None else Path(store))
+    result = AuditBuilder(history, online_map).build(None if store is None else Path(store))
     if page is not None:
         from harness.online.audit_rendering import write_audit_page
 
         if Path(page).suffix.lower() not in (".html", ".htm"):
             raise InputError(f"{page}: the page's name must end in .html")
-        write_audit_page(_outside_runs(page), result)
+        refuse_a_run(Path(page).parent, _NOT_IN_A_RUN)
+        write_audit_page(Path(page), result)
     return result
 
 
-def _open(run: StrPath) -> Results:
-    return Results.read(Path(run), verify(Path(run)))
-
-
-def _outside_runs(out: StrPath) -> Path:
-    if is_sealed(Path(out).parent):
-        raise InputError(f"{out} is inside a sealed run, which never changes: write it elsewhere")
-    return Path(out)
-
-
 def _history(
-    table: StrPath, offline: Tables, features: Sequence[str], frozen: OnlineMap | None = None
+    table: StrPath, offline: Tables, features: Sequence[str], online_map: OnlineMap | None = None
 ) -> History:
     paths = [offline] if isinstance(offline, str | PathLike) else offline
     names = [features] if isinstance(features, str) else list(features)
-    names += [name for name in (frozen.terms if frozen else ()) if name != ENGAGEMENT]
+    names += [name for name in (online_map.terms if online_map else ()) if name != ENGAGEMENT]
     return read_history(Path(table), [Path(each) for each in paths], names)
 
 
@@ -174,9 +168,9 @@ def _write_contrasts(path: Path, rows: list[ExportedContrast]) -> None:
     _write_new(path, content.getvalue())
 
 
-def _write_new(out: StrPath, content: bytes) -> None:
-    """Replaces nothing, as a map is evidence and a table may have been filled in by hand."""
-    path = _outside_runs(out)
+def _write_new(path: Path, content: bytes) -> None:
+    """Write without replacing, as a map is evidence and a table may have been filled in by hand."""
+    refuse_a_run(path.parent, _NOT_IN_A_RUN)
     if path.exists() and path.read_bytes() != content:
         raise InputError(f"{path} exists and holds something else: remove it, or use another name")
     write_atomically(path, content)

@@ -1,44 +1,62 @@
-"""The audit of a raw offline score, or of a map, against online results."""
+"""Audit a raw offline score, or a map, against online results.
 
-from collections.abc import Callable
+Experiments fall into cohorts by whether the map was fitted on them. The figures are those of the
+cohort that flatters the map least. A part that the table cannot support is skipped, with a note.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from math import ceil
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
-from harness.core.errors import InputError
-from harness.online.agreement import agreement, baselines, margin_steps, ranking, rival
-from harness.online.decisions import Estimates, h90
-from harness.online.diagnosis import checks, diagnose
-from harness.online.fit import usable_features
+from harness.core.errors import InputError, MeasurementError
+from harness.online.agreement import (
+    agreement,
+    baselines,
+    checks,
+    diagnose,
+    margin_steps,
+    ranking,
+    rival,
+)
+from harness.online.decisions import Estimates, h90, mean_absolute_error
+from harness.online.fit import (
+    FEWEST_EXPERIMENTS,
+    check_fit_for_regression,
+    fit_map,
+    usable_features,
+)
 from harness.online.history import ENGAGEMENT, KEY, TIER, History, describe
-from harness.online.ledger import LEDGER, read_entries
+from harness.online.ledger import LEDGER, audit_ledger, read_entries
 from harness.online.map import OnlineMap
-from harness.online.precedence import precedence
-from harness.online.refits import backtest, mean_absolute_error, refits
+from harness.online.regression import Regression
 from harness.online.result import (
     Accuracy,
     Audit,
+    Backtest,
+    BacktestStep,
     Cohort,
     CohortName,
+    LedgerAudit,
     Point,
-    Precedence,
-    Ranking,
+    Refit,
     Rival,
     Stratum,
 )
+from harness.stats.distributions import Ints
 
 Part = TypeVar("Part")
 _HEADLINES: tuple[CohortName, ...] = ("after_freeze", "held_out", "fitted", "all")
+MOST_ORIGINS = 24
 
 
-def audit(history: History, frozen: OnlineMap | None = None, store: Path | None = None) -> Audit:
-    return _Auditor(history, frozen).run(store)
-
-
-class _Auditor:
-    """Gathers the parts, with a note of each that the table cannot support."""
+class AuditBuilder:
+    """Computes the parts of an audit, and collects notes on the way."""
 
     def __init__(self, history: History, frozen: OnlineMap | None) -> None:
         self.history = history
@@ -46,7 +64,7 @@ class _Auditor:
         self.skipped: dict[str, str] = {}
         self.notes = list(history.notes)
 
-    def run(self, store: Path | None) -> Audit:
+    def build(self, store: Path | None) -> Audit:
         self._check_comparable()
         cohorts = self._cohorts()
         headline = next(name for name in _HEADLINES if name in cohorts)
@@ -55,20 +73,24 @@ class _Auditor:
         scores = self._scores(main)
         calls = scores.signs
         found = agreement(main, calls)
-        diagnosis = diagnose(main, calls, found)
+        verdict, summary, f1_by_chance = diagnose(main, calls, found)
         strata = self._optional("strata", lambda: self._strata(main)) or {}
         if headline == "fitted":
             self.notes.append("The map was fitted on all of these experiments, which flatters it.")
         if len(main) < len(readouts) and not main.has(*KEY):
             self.notes.append("Without arms' names, only an experiment's longest horizon counts.")
-        needs_checks = diagnosis.verdict != "agrees" and found.significant > 0
-        features = (
-            [*self.frozen.terms] if self.frozen else [ENGAGEMENT, *usable_features(self.history)]
-        )
-        fitted = self.frozen.experiments if self.frozen else []
+        needs_checks = verdict != "agrees" and found.significant > 0
+        features = [ENGAGEMENT, *usable_features(self.history)]
+        fitted = []
+        if self.frozen:
+            features = list(self.frozen.terms)
+            fitted = self.frozen.experiments
+        refit = partial(refits, self.history, features, main.experiments, fitted)
         return Audit(
             **dict(found),
-            **diagnosis._asdict(),
+            verdict=verdict,
+            summary=summary,
+            f1_by_chance=f1_by_chance,
             headline=headline,
             map=self.frozen.hash if self.frozen else None,
             checks=checks(found, strata, self.frozen is not None) if needs_checks else [],
@@ -76,7 +98,7 @@ class _Auditor:
             strata=strata,
             baselines=baselines(main, calls),
             evaluators=self._optional("evaluators", lambda: self._evaluators(main)) or {},
-            ranking=self._optional("ranking", lambda: _ranking(main, scores)),
+            ranking=self._optional("ranking", lambda: ranking(_require(main, *KEY), scores.delta)),
             levels={
                 f"{level:.0%}": agreement(main, calls, main.online.at_level(level))
                 for level in (0.9, 0.95, 0.99)
@@ -86,10 +108,7 @@ class _Auditor:
                 for days, part in sorted(readouts.split("horizon_days").items())
             },
             margins=margin_steps(main, scores),
-            refits=self._optional(
-                "refits", lambda: refits(self.history, features, main.experiments, fitted)
-            )
-            or {},
+            refits=self._optional("refits", refit) or {},
             backtest=self._optional("backtest", lambda: backtest(self.history)),
             ledger=self._ledger(store) if store else None,
             by_experiment={
@@ -112,20 +131,21 @@ class _Auditor:
         return self.frozen.forecasts(part) if self.frozen else part.offline
 
     def _check_comparable(self) -> None:
-        history, frozen = self.history, self.frozen
+        history = self.history
         labels = history.instruments
-        if frozen is None:
+        if self.frozen is None:
             if len(labels) > 1:
                 self.notes.append(f"The offline scores come from {len(labels)} instruments.")
             return
         for label in labels:
             place = history.describe_first(pl.col("instrument") == label)
-            frozen.check_instrument(label, f"{history.source}: {place}")
-        fitted = {each.days for each in frozen.horizons}
+            self.frozen.check_instrument(label, f"{history.source}: {place}")
+        fitted = {each.days for each in self.frozen.horizons}
         for days in sorted(set(history.rows["horizon_days"]) - fitted):
+            nearest = self.frozen.horizon(days).days
             self.notes.append(
                 f"The map has no factor for {days:g} days, so that for "
-                f"{frozen.horizon(days).days:g} is used. Calls and ranks do not depend on it."
+                f"{nearest:g} is used. Calls and ranks do not depend on it."
             )
 
     def _cohorts(self) -> dict[CohortName, History]:
@@ -173,14 +193,16 @@ class _Auditor:
         calls |= {name: shared.estimates(name).signs for name in part.evaluators}
         return {name: rival(shared, audited, each) for name, each in calls.items()}
 
-    def _ledger(self, store: Path) -> Precedence | None:
+    def _ledger(self, store: Path) -> LedgerAudit | None:
         entries, broken = read_entries(store)
         if broken:
             lines = ", ".join(map(str, broken[:10]))
             self.notes.append(f"{store / LEDGER}: passed over the damaged lines {lines}.")
         own = [each for each in entries if not self.frozen or each.map == self.frozen.hash]
         contrasts = self.history.longest_readouts()
-        return self._optional("ledger", lambda: precedence(_require(contrasts, *KEY, "date"), own))
+        return self._optional(
+            "ledger", lambda: audit_ledger(_require(contrasts, *KEY, "date"), own)
+        )
 
     def _points(self, cohort: CohortName, readouts: History) -> list[Point]:
         part = readouts.longest_readouts()
@@ -211,10 +233,6 @@ def _require(history: History, *columns: str) -> History:
     return history
 
 
-def _ranking(part: History, scores: Estimates) -> Ranking:
-    return ranking(_require(part, *KEY), scores.delta)
-
-
 def _accuracy(part: History, frozen: OnlineMap) -> Accuracy:
     forecast = frozen.forecasts(part).delta
     reach = [frozen.horizon(days).prediction_half_width for days in part.rows["horizon_days"]]
@@ -226,3 +244,84 @@ def _accuracy(part: History, frozen: OnlineMap) -> Accuracy:
         contrasts=len(part),
         coverage=covered.mean(),
     )
+
+
+def refits(
+    history: History, features: Sequence[str], tested: Sequence[str], fitted: Sequence[str]
+) -> dict[str, Refit]:
+    """Fit on the `fitted` experiments, or failing those on all, and forecast the `tested` ones.
+
+    No experiment has a part in its own forecast.
+    """
+    check_fit_for_regression(history)
+    training = np.flatnonzero(history.is_among(fitted))
+    if len(training) < FEWEST_EXPERIMENTS:
+        training = np.arange(len(history.experiments))
+    regression = Regression(history, features)
+    rows = history.is_longest_readout & history.is_among(tested)[history.experiment]
+    part = history.where(rows)
+
+    def forecast(kept: Sequence[str]) -> Estimates:
+        sums, slopes = regression.held_out_with_slopes(kept, training)
+        reach = (slopes[:, 0] * (end - history.offline.delta) for end in history.offline[1:])
+        ends = [sums + each for each in reach]
+        return Estimates(sums, np.minimum(*ends), np.maximum(*ends)).take(rows)
+
+    whole = forecast(features)
+    forecasts = {"none": whole}
+    for name in features if len(features) > 1 else ():
+        reduced = forecast([each for each in features if each != name])
+        if name == ENGAGEMENT:
+            # No other feature has an interval, so the whole map's width stands in.
+            reduced = Estimates(*(each - whole.delta + reduced.delta for each in whole))
+        forecasts[name] = reduced
+    return {
+        name: Refit(
+            **dict(agreement(part, each.signs)),
+            h90=h90(each.delta, part.online),
+            mean_absolute_error=mean_absolute_error(each.delta, part.online),
+        )
+        for name, each in forecasts.items()
+    }
+
+
+def backtest(history: History) -> Backtest:
+    """At each origin, select and fit on earlier experiments, and call those up to the next."""
+    if not history.has("date"):
+        raise InputError("needs a `date` column")
+    check_fit_for_regression(history)
+    dates = history.rows.unique("experiment", maintain_order=True)["date"]
+    starts = dates.filter(dates > dates[FEWEST_EXPERIMENTS - 1]).unique(maintain_order=True)
+    if starts.is_empty():
+        raise InputError(f"needs an experiment that is later than {FEWEST_EXPERIMENTS} others")
+    starts = starts.gather_every(ceil(len(starts) / MOST_ORIGINS))
+
+    # A feature that later experiments lack could be fitted but not applied.
+    whole = tuple(name for name in history.features if not history.rows[name].has_nulls())
+    history = replace(history, features=whole)
+    day = pl.col("date")
+    tested = history.longest_readouts()
+    origins, calls = [], []
+    for start, end in zip(starts, [*starts[1:], None], strict=True):
+        earlier = history.where(day < start)
+        block = tested.where(day.is_between(start, end, "left") if end else day >= start)
+        features, block_calls = _call(earlier, block)
+        calls.append(block_calls)
+        origins.append(
+            BacktestStep(
+                date=start,
+                earlier_experiments=len(earlier.experiments),
+                features=features,
+                agreement=agreement(block, block_calls),
+            )
+        )
+    pooled = agreement(tested.where(day >= starts[0]), np.concatenate(calls))
+    return Backtest(pooled=pooled, origins=origins)
+
+
+def _call(earlier: History, block: History) -> tuple[list[str], Ints]:
+    try:
+        online_map = fit_map(earlier)
+    except MeasurementError:
+        return [], np.zeros(len(block), np.int64)
+    return list(online_map.terms), online_map.forecasts(block).signs

@@ -1,17 +1,27 @@
 """An audit for people: the same tables in the terminal and on a page, which adds the plots."""
 
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 from markupsafe import Markup
 from rich.console import Group, RenderableType
 
 from harness.core.forecast import NO_LAUNCH_DECISION
-from harness.core.wording import percent, plural
-from harness.online.audit_tables import COHORTS, percent_range, sections
-from harness.online.result import Audit, CohortName, Verdict
+from harness.core.wording import MISSING, count_of, interval, number, percent, plural, share
+from harness.online.result import (
+    Audit,
+    CallAgreement,
+    CohortName,
+    LedgerAudit,
+    Rival,
+    Stratum,
+    Verdict,
+)
 from harness.report.charts import Points, Reference, chart
+from harness.report.forecast import digits_for
 from harness.report.page import write_page
-from harness.report.text import Tone, Toned, line, table
+from harness.report.text import Cell, Listing, Tone, Toned, line, table
 
 _TONES: dict[Verdict, Tone] = {
     "agrees": "good",
@@ -31,6 +41,15 @@ _LEGEND = (
     "has the opposite sign. F1 and leads are in per cent, and ranges come from resampling whole "
     "experiments."
 )
+Part = TypeVar("Part")
+COHORTS: dict[CohortName, str] = {
+    "after_freeze": "after freeze",
+    "held_out": "held out",
+    "fitted": "fitted on",
+    "all": "all",
+}
+_ONLY_ON_THE_PAGE = ("By experiment", "By origin", "Forecasts on record")
+_COUNTS = ["Calls", "Online", "Right", "Wrong", "F1"]
 
 
 def render_audit(audit: Audit) -> Group:
@@ -45,8 +64,8 @@ def render_audit(audit: Audit) -> Group:
     ]
     for tables in sections(audit).values():
         for each in tables:
-            if each.in_terminal:
-                parts += [line(), table(each.headers, each.rows, each.title)]
+            if each.title not in _ONLY_ON_THE_PAGE:
+                parts += [line(), table(*each)]
     if audit.checks:
         parts.append(line(Toned("\nCheck, in this order", "strong")))
         for position, check in enumerate(audit.checks, 1):
@@ -135,3 +154,166 @@ def _plot(audit: Audit, cohort: CohortName) -> Markup:
         y="Online delta",
         caption="One point for each contrast, with its stability and its online interval.",
     )
+
+
+def sections(audit: Audit) -> dict[str, list[Listing]]:
+    cohorts = {COHORTS[name]: each for name, each in audit.cohorts.items() if audit.map}
+    shared = next((each.contrasts for each in audit.evaluators.values()), 0)
+    everything = {
+        "Agreement": [
+            _agreements("By cohort", _with_raw(cohorts)),
+            _accuracy(audit),
+            _agreements("By tier", _with_raw(_spelt(audit.strata))),
+            _ranking(audit),
+            _margins(audit),
+        ],
+        "Rivals": [
+            _agreements("Baselines", _spelt(audit.baselines)),
+            _agreements(f"Evaluators, on {plural(shared, 'shared contrast')}", audit.evaluators),
+            _refits(audit),
+        ],
+        "Sensitivity": [
+            _agreements("By online confidence level", audit.levels),
+            _agreements("By horizon", {f"{k} days": each for k, each in audit.horizons.items()}),
+            _agreements("By experiment", audit.by_experiment),
+        ],
+        "Over time": [*_backtest(audit), *(_ledger(audit.ledger) if audit.ledger else ())],
+    }
+    filled = {name: [each for each in tables if each.rows] for name, tables in everything.items()}
+    return {name: tables for name, tables in filled.items() if tables}
+
+
+def _spelt(parts: Mapping[str, Part]) -> dict[str, Part]:
+    return {name.replace("_", " "): each for name, each in parts.items()}
+
+
+def _with_raw(strata: Mapping[str, Stratum]) -> dict[str, CallAgreement]:
+    rows: dict[str, CallAgreement] = {}
+    for name, each in strata.items():
+        rows[name] = each
+        if each.raw:
+            rows[f"{name}, raw"] = each.raw
+    return rows
+
+
+def _size(value: float) -> str:
+    return number(value, digits_for(value))
+
+
+def percent_range(bounds: tuple[float, float] | None, digits: int = 0) -> str:
+    return interval([100 * each for each in bounds] if bounds else None, digits)
+
+
+def _counts(found: CallAgreement) -> list[Cell]:
+    wrong = Toned(f"{found.wrong_direction:,}", "bad") if found.wrong_direction else 0
+    return [found.calls, found.significant, found.correct, wrong, number(100 * found.f1_micro, 1)]
+
+
+def _agreements(title: str, parts: Mapping[str, CallAgreement]) -> Listing:
+    """The size, the range and the lead get a column only where they add something."""
+    rows: list[list[Cell]] = [
+        [
+            name,
+            each.contrasts,
+            *_counts(each),
+            percent_range(each.f1_resampled),
+            _lead(each) if isinstance(each, Rival) else "",
+        ]
+        for name, each in parts.items()
+    ]
+    headers = ["", "N", *_COUNTS, "Range", "Behind by"]
+    if len(parts) > 1 and len({each.contrasts for each in parts.values()}) == 1:
+        headers.remove("N")
+        rows = [[name, *rest] for name, _, *rest in rows]
+    return Listing(headers, rows, title).without_empty_columns()
+
+
+def _lead(rival: Rival) -> str:
+    lead = number(100 * rival.lead, 0)
+    return f"{lead} {percent_range(rival.lead_resampled)}" if rival.lead_resampled else lead
+
+
+def _accuracy(audit: Audit) -> Listing:
+    rows: list[list[Cell]] = [
+        [
+            COHORTS[name],
+            _size(found.h90),
+            _size(found.mean_absolute_error),
+            share(found.covered, found.contrasts),
+        ]
+        for name, cohort in audit.cohorts.items()
+        if (found := cohort.accuracy)
+    ]
+    return Listing(["", "H90", "Mean error", "In the 95% prediction"], rows, "Size of the effect")
+
+
+def _ranking(audit: Audit) -> Listing:
+    rows: list[list[Cell]] = []
+    if (found := audit.ranking) and found.places:
+        rows = [
+            ["top", share(found.top, found.places), share(found.top_forgiven, found.places)],
+            ["bottom", *(share(n, found.places) for n in (found.bottom, found.bottom_forgiven))],
+        ]
+    return Listing(["", "Exact", "Forgiving unresolved swaps"], rows, "Tails of the ranking")
+
+
+def _margins(audit: Audit) -> Listing:
+    rows: list[list[Cell]] = [
+        [
+            percent(step.share_of_calls),
+            share(step.calls, audit.contrasts),
+            share(step.correct, step.calls),
+            step.wrong_direction,
+        ]
+        for step in audit.margins
+    ]
+    return Listing(["Kept", "Coverage", "Precision", "Wrong"], rows, "Keeping the surest calls")
+
+
+def _refits(audit: Audit) -> Listing:
+    rows: list[list[Cell]] = [
+        [name, *_counts(each), _size(each.h90), _size(each.mean_absolute_error)]
+        for name, each in audit.refits.items()
+    ]
+    return Listing(["Left out", *_COUNTS, "H90", "Mean error"], rows, "Refits")
+
+
+def _backtest(audit: Audit) -> Iterator[Listing]:
+    if not audit.backtest:
+        return
+    origins = audit.backtest.origins
+    maps = count_of(sum(bool(each.features) for each in origins), len(origins))
+    yield _agreements(
+        f"Rolling-origin backtest, with a map at {maps} origins", {"pooled": audit.backtest.pooled}
+    )
+    rows: list[list[Cell]] = [
+        [
+            str(each.date),
+            each.earlier_experiments,
+            *_counts(each.agreement),
+            ", ".join(each.features) or MISSING,
+        ]
+        for each in origins
+    ]
+    yield Listing(["", "Fitted on", *_COUNTS, "Features"], rows, "By origin")
+
+
+def _ledger(ledger: LedgerAudit) -> Iterator[Listing]:
+    counts: list[Cell] = ["contrasts", ledger.before, ledger.not_before, ledger.unrecorded]
+    headers = ["", "Before the experiment", "On its day or later", "Never"]
+    yield Listing(headers, [counts], "When the forecast was recorded")
+    if ledger.agreement:
+        yield _agreements("Calls as recorded", {"before the experiment": ledger.agreement})
+    rows: list[list[Cell]] = [
+        [
+            each.experiment,
+            f"{each.treatment} against {each.control}",
+            f"{each.made_at:%Y-%m-%d %H:%M}",
+            number(each.forecast, digits_for(abs(each.forecast)), signed=True),
+            each.call,
+            Toned("yes", "good") if each.came_before else Toned("no", "unsure"),
+        ]
+        for each in ledger.forecasts
+    ]
+    headers = ["Experiment", "Contrast", "Recorded (UTC)", "Forecast", "Call", "Came before"]
+    yield Listing(headers, rows, "Forecasts on record")

@@ -1,5 +1,10 @@
-"""How well offline calls agree with online results, judged by intervals and not by points."""
+"""Statistics of how offline calls and rankings agree with online results.
 
+A call, like a significant result, is the sign of a 95% interval that leaves out zero.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -49,7 +54,7 @@ class Tally(NamedTuple):
 
     @classmethod
     def of(cls, calls: Ints, outcomes: Ints) -> "Tally":
-        """Takes the signs of the offline and the online intervals."""
+        """Count from the signs of the offline and the online intervals."""
         products = calls * outcomes
         counted = (calls, outcomes, products > 0, products < 0)
         return cls(len(calls), *(int(np.count_nonzero(each)) for each in counted))
@@ -77,17 +82,14 @@ def f1(terms: Floats) -> Floats:
     return terms[..., 0] / np.maximum(terms[..., 1], 1)
 
 
-def leave_one_out_f1(terms: Floats) -> Floats:
-    return f1(terms.sum(axis=0) - terms)
-
-
-def resampled_f1(terms: Floats, resamples: int = RESAMPLES) -> Floats:
+def resampled_f1(terms: Floats) -> Floats:
     """Micro F1 over resamples of whole experiments. The draws are fixed, so they pair up."""
-    rng, count = np.random.default_rng(0), len(terms)
+    rng = np.random.default_rng(0)
+    count = len(terms)
     block = max(1, 2**20 // count)
     sums = []
-    for start in range(0, resamples, block):
-        draws = rng.integers(count, size=(min(block, resamples - start), count))
+    for start in range(0, RESAMPLES, block):
+        draws = rng.integers(count, size=(min(block, RESAMPLES - start), count))
         sums.append(np.stack([column[draws].sum(axis=1) for column in terms.T], axis=1))
     return f1(np.concatenate(sums))
 
@@ -106,7 +108,8 @@ def gain_over_chance(calls: Ints, outcomes: Ints, experiment: Ints) -> tuple[flo
         decided = called_up + called_down + went_up + went_down
         return np.asarray(2 * (correct - by_chance) / np.maximum(decided, 1))
 
-    count, estimate = len(sums), float(gain(sums.sum(axis=0)))
+    count = len(sums)
+    estimate = float(gain(sums.sum(axis=0)))
     if count < 3:
         return estimate, None
     error = np.sqrt((count - 1) * gain(sums.sum(axis=0) - sums).var())
@@ -139,3 +142,59 @@ def _sums(experiment: Ints, *columns: NDArray[np.generic]) -> Floats:
     """Each column summed within each experiment that occurs."""
     codes = np.unique(experiment, return_inverse=True)[1]
     return np.stack([np.bincount(codes, each.astype(float)) for each in columns], axis=1)
+
+
+def mean_absolute_error(forecast: Floats, online: Estimates) -> float:
+    return float(np.abs(forecast - online.delta).mean())
+
+
+class TailMatches(NamedTuple):
+    places: int
+    """In each tail."""
+    top: int
+    bottom: int
+    top_forgiven: int
+    """Counts a swap as a match when the online interval between the two arms holds zero."""
+    bottom_forgiven: int
+
+
+def tail_size(arms: int) -> int:
+    return min(3, -(-arms // 5))
+
+
+def tail_matches(
+    control: Sequence[str], treatment: Sequence[str], offline: Floats, online: Estimates
+) -> TailMatches | None:
+    """Compare one experiment's two rankings, or give None if its contrasts do not link all arms."""
+    names, codes = np.unique([*control, *treatment], return_inverse=True)
+    controls, treatments = codes.reshape(2, -1)
+    design = np.eye(len(names))[treatments] - np.eye(len(names))[controls]
+    if np.linalg.matrix_rank(design) < len(names) - 1:
+        return None
+    # Of all least-squares scores, the shortest vector is the one with mean zero.
+    recover = np.linalg.pinv(design)
+    signs = online.signs
+
+    def unresolved(a: int, b: int) -> bool:
+        direct = (design[:, a] != 0) & (design[:, b] != 0)
+        if direct.any():
+            return not signs[direct].any()
+        path = recover[a] - recover[b]
+        return bool(abs(path @ online.delta) <= np.linalg.norm(path * online.width / 2))
+
+    places = tail_size(len(names))
+    picked, actual = _best_first(recover @ offline), _best_first(recover @ online.delta)
+    top = _matches(picked[:places], actual[:places], unresolved)
+    bottom = _matches(picked[-places:], actual[-places:], unresolved)
+    return TailMatches(places, top[0], bottom[0], top[1], bottom[1])
+
+
+def _best_first(scores: Floats) -> Ints:
+    # Rounded, so that the solver's last digits never order arms that tie.
+    return np.argsort(-(scores / (np.abs(scores).max() or 1)).round(10), kind="stable")
+
+
+def _matches(picked: Ints, actual: Ints, unresolved: Callable[[int, int], bool]) -> tuple[int, int]:
+    strays, missed = set(picked) - set(actual), set(actual) - set(picked)
+    exact = len(picked) - len(strays)
+    return exact, exact + max(sum(map(unresolved, strays, each)) for each in permutations(missed))

@@ -22,8 +22,8 @@ _METRIC = "engagement"
 _TURN = [*SESSION_KEY, "turn"]
 
 
-def against(manifest: Manifest, control: str | None) -> list[ArmPair]:
-    """Every other arm with the control, which is the first arm unless one is named."""
+def pairs_with_control(manifest: Manifest, control: str | None) -> list[ArmPair]:
+    """Pair every other arm with the control, which is the first arm unless one is named."""
     arms = list(manifest.arms)
     if len(arms) < 2:
         raise InputError(f"run {manifest.id} has one arm, and a contrast needs two")
@@ -36,7 +36,7 @@ def against(manifest: Manifest, control: str | None) -> list[ArmPair]:
 def contrasts(
     results: Results, pairs: Sequence[ArmPair], experiment: str
 ) -> list[ExportedContrast]:
-    """Every delta is over the turns that both arms reached."""
+    """Measure each pair's deltas, over the turns that both arms reached."""
     manifest = results.manifest
     _check_measured(results)
     grid = Grid(_with_style_metrics(results))
@@ -105,7 +105,7 @@ def _with_style_metrics(results: Results) -> Results:
 
 
 def _tier_direction(control: ArmInfo, treatment: ArmInfo) -> int | None:
-    """Never guessed for two models, as a wrong guess turns the forecast round."""
+    """Compare the tiers. They are never guessed, as a wrong guess turns the forecast round."""
     if control.tier is not None and treatment.tier is not None:
         return (treatment.tier > control.tier) - (treatment.tier < control.tier)
     same = (control.model, control.agent) == (treatment.model, treatment.agent)

@@ -21,7 +21,7 @@ MOST_HORIZONS = 32
 
 
 def fit_map(history: History, freeze: date | None = None) -> OnlineMap:
-    """With `freeze`, no experiment of a later date has any part in the map."""
+    """Select features and fit a map, on the experiments up to `freeze`."""
     today = datetime.now(UTC).date()
     if not history.has("date"):
         raise InputError(f"{history.source}: a `date` column is needed to split by time")
@@ -69,7 +69,8 @@ def usable_features(history: History) -> list[str]:
 
 
 def check_fit_for_regression(history: History, when: str = "") -> None:
-    source, count = history.source, len(history.experiments)
+    source = history.source
+    count = len(history.experiments)
     if count < FEWEST_EXPERIMENTS:
         raise InputError(
             f"{source}: a map needs at least {FEWEST_EXPERIMENTS} experiments, so that some can be "
@@ -133,7 +134,7 @@ def _errors(history: History, forecast: Floats | float) -> Floats:
 def _check_beats_zero(
     history: History, forecast: Floats, best: FeatureSet, zero: FeatureSet
 ) -> None:
-    """The best of many sets edges past zero on noise alone, so the gain must also be consistent."""
+    """Require a consistent gain, as the best of many sets edges past zero on noise alone."""
     ours, theirs = _errors(history, forecast), _errors(history, 0)
     gains = np.divide(theirs - ours, theirs + ours, out=np.zeros_like(ours), where=ours > 0)
     gains[(ours == 0) & (theirs > 0)] = 1

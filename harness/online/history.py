@@ -1,7 +1,7 @@
 """Past experiments: each contrast's online result beside what was known of it offline."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from harness.online.decisions import Estimates
+from harness.online.decisions import Estimates, TailMatches, tail_matches
 from harness.stats.distributions import Flags, Floats, Ints
 
 KEY = ("experiment", "control", "treatment")
@@ -95,6 +95,13 @@ class History:
         named = set(map(folded, experiments))
         return np.array([folded(name) in named for name in self.experiments], bool)
 
+    def tail_matches(self, scores: Floats) -> Iterator[TailMatches | None]:
+        """For each experiment, compare the ranking by `scores` with the online one."""
+        control, treatment = (self.rows[name].to_numpy() for name in ("control", "treatment"))
+        for position in range(len(self.experiments)):
+            own = self.experiment == position
+            yield tail_matches(control[own], treatment[own], scores[own], self.online.take(own))
+
     def describe_first(self, condition: pl.Expr) -> str | None:
         """The first contrast that meets a condition, in words."""
         found = self.rows.filter(condition).head(1).to_dicts()
@@ -102,7 +109,7 @@ class History:
 
 
 def folded(name: str) -> str:
-    """Names are typed into two systems, so `Tone` and `tone` are one experiment or one arm."""
+    """Normalize a name, so that `Tone` in one system and `tone` in another are the same."""
     return unicodedata.normalize("NFKC", name).casefold()
 
 

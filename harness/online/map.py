@@ -117,7 +117,7 @@ def instrument_label(instrument: Instrument) -> str:
 
 
 def read_map(path: Path) -> OnlineMap:
-    frozen = read_versioned(path, OnlineMap, "make a map with `harness online fit`")
-    if frozen.hashed().hash != frozen.hash:
+    online_map = read_versioned(path, OnlineMap, "it is not a map from `harness online fit`")
+    if online_map.hashed().hash != online_map.hash:
         raise InputError(f"{path} was altered after it was frozen: restore it, or fit a new map")
-    return frozen
+    return online_map

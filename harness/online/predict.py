@@ -1,20 +1,18 @@
 """Forecasts for a run's arms, ranked for scarce experiment slots."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
 
 from harness.core.errors import HarnessError, InputError
 from harness.core.forecast import ArmForecast, Call, Forecast
-from harness.online.decisions import Estimates
-from harness.online.features import against, contrasts
+from harness.online.decisions import Estimates, tail_size
+from harness.online.features import contrasts, pairs_with_control
 from harness.online.history import TIER, TOKENS, folded
-from harness.online.ledger import LedgerEntry, append_entries
+from harness.online.ledger import record
 from harness.online.map import OnlineMap, instrument_label, read_map
 from harness.online.result import ExportedContrast
-from harness.online.tails import tail_size
 from harness.store.results import Results
 
 _CALLS: dict[int, Call] = {1: "higher", -1: "lower", 0: "abstain"}
@@ -26,26 +24,26 @@ _WHY_UNKNOWN = {
 
 def forecast(
     results: Results,
-    frozen: OnlineMap,
+    online_map: OnlineMap,
     *,
     control: str | None = None,
     days: float | None = None,
     given: Mapping[str, Mapping[str, float]] | None = None,
 ) -> Forecast:
-    """`given` holds, by folded treatment name, the features that the run does not."""
+    """Forecast each arm. `given` holds, by folded treatment name, features that the run lacks."""
     manifest = results.manifest
-    frozen.check_instrument(instrument_label(manifest.instrument), f"run {manifest.id}")
-    horizon = frozen.horizon(frozen.reference_days if days is None else days)
+    online_map.check_instrument(instrument_label(manifest.instrument), f"run {manifest.id}")
+    horizon = online_map.horizon(online_map.reference_days if days is None else days)
     if days not in (None, horizon.days):
-        known = ", ".join(f"{each.days:g}" for each in frozen.horizons)
-        raise InputError(f"map {frozen.hash} has no horizon of {days:g} days; it has: {known}")
-    rows = contrasts(results, against(manifest, control), manifest.id)
+        known = ", ".join(f"{each.days:g}" for each in online_map.horizons)
+        raise InputError(f"map {online_map.hash} has no horizon of {days:g} days; it has: {known}")
+    rows = contrasts(results, pairs_with_control(manifest, control), manifest.id)
     features = [
-        _features(row, frozen, (given or {}).get(folded(row.treatment), {})) for row in rows
+        _features(row, online_map, (given or {}).get(folded(row.treatment), {})) for row in rows
     ]
-    forecasts = frozen.apply(
+    forecasts = online_map.apply(
         Estimates(*np.array([(r.offline_delta, r.offline_low, r.offline_high) for r in rows]).T),
-        {name: np.array([each[name] for each in features]) for name in frozen.terms},
+        {name: np.array([each[name] for each in features]) for name in online_map.terms},
         np.full(len(rows), horizon.days),
     )
     # The residuals know the history's offline error, and a smaller suite has more.
@@ -62,7 +60,7 @@ def forecast(
             features=features[at],
             out_of_range=[
                 name
-                for name, term in frozen.terms.items()
+                for name, term in online_map.terms.items()
                 if not term.low <= features[at][name] <= term.high
             ],
         )
@@ -73,14 +71,14 @@ def forecast(
     places = tail_size(len(order))
     return Forecast(
         run=manifest.id,
-        map=frozen.hash,
-        frozen_on=frozen.frozen_on,
+        map=online_map.hash,
+        frozen_on=online_map.frozen_on,
         horizon_days=horizon.days,
         control=rows[0].control,
         arms=arms,
         top_tail=order[:places],
         bottom_tail=order[::-1][:places],
-        notes=_notes(frozen, arms),
+        notes=_notes(online_map, arms),
     )
 
 
@@ -96,36 +94,26 @@ def forecast_for_report(
     return made, []
 
 
-def record(store: Path, made: Forecast, experiment: str | None = None) -> None:
-    """Append a forecast to the store's ledger."""
-    common = made.model_dump(include={"map", "run", "horizon_days", "control"})
-    now = datetime.now(UTC)
-    entries = (
-        LedgerEntry(made_at=now, experiment=experiment, arm=arm, **common) for arm in made.arms
-    )
-    append_entries(store, entries)
-
-
 def _features(
-    row: ExportedContrast, frozen: OnlineMap, given: Mapping[str, float]
+    row: ExportedContrast, online_map: OnlineMap, given: Mapping[str, float]
 ) -> dict[str, float]:
     known = {**given, **row.model_dump(exclude_none=True)}
-    for name in frozen.terms:
+    for name in online_map.terms:
         if name not in known:
             raise InputError(
-                f"map {frozen.hash} needs `{name}` for {row.treatment}: "
+                f"map {online_map.hash} needs `{name}` for {row.treatment}: "
                 f"{_WHY_UNKNOWN.get(name, '')}give it with `online predict --features TABLE`"
             )
-    return {name: float(known[name]) for name in frozen.terms}
+    return {name: float(known[name]) for name in online_map.terms}
 
 
-def _notes(frozen: OnlineMap, arms: list[ArmForecast]) -> list[str]:
+def _notes(online_map: OnlineMap, arms: list[ArmForecast]) -> list[str]:
     notes = [
         f"{arm.treatment} is outside the range that the map was fitted on in "
         f"{', '.join(arm.out_of_range)}, so neither interval can be relied on."
         for arm in arms
         if arm.out_of_range
     ]
-    if frozen.instrument is None:
+    if online_map.instrument is None:
         notes.append("The map names no instrument, so this run's could not be checked against it.")
     return notes

@@ -1,11 +1,11 @@
 """Weighted least squares for forecast = d_h * sum(beta_k * z_k).
 
 Each experiment is reduced to its sums of products once. A fit on any set of experiments and
-features is then a small solve, and all the folds of a cross-validation are solved together.
+features is then a small solve, and all the folds of a cross-validation are solved together: they
+are the rows of its coefficients and factors. Only the products of those two mean anything.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,13 +15,6 @@ from harness.stats.distributions import Floats, Ints
 _RIDGE = 1e-10  # enough to solve for a feature that is all zero, or a copy of another
 _TOLERANCE = 1e-6
 _MOST_ROUNDS = 200
-
-
-class Fits(NamedTuple):
-    """One row for each fold. Only the products of a coefficient and a factor mean anything."""
-
-    coefficients: Floats
-    factors: Floats
 
 
 class Regression:
@@ -37,9 +30,11 @@ class Regression:
         self._scale = np.where(sizes > 0, sizes, 1)
         self._values = values
 
-        scaled, weights = values / self._scale, 1 / history.online.width
+        scaled = values / self._scale
+        weights = 1 / history.online.width
         weighted = scaled * (weights / weights.mean())[:, None]
-        shape, cell = (self.count, len(self.horizons)), (self.experiment, self.horizon)
+        shape = (self.count, len(self.horizons))
+        cell = (self.experiment, self.horizon)
         self._gram = np.zeros((*shape, len(features), len(features)))
         self._cross = np.zeros((*shape, len(features)))
         self._rows = np.zeros(shape)
@@ -49,8 +44,8 @@ class Regression:
 
     def fit(self, features: Sequence[str]) -> tuple[Floats, Floats]:
         """The coefficients, and a factor for each of `horizons`, from all experiments."""
-        fits = self._solve(features, np.arange(self.count), leave_out=0)
-        return fits.coefficients[0], fits.factors[0]
+        coefficients, factors = self._solve(features, np.arange(self.count), leave_out=0)
+        return coefficients[0], factors[0]
 
     def held_out(self, features: Sequence[str], training: Ints) -> Floats:
         """A forecast for every row, from the `training` experiments other than its own."""
@@ -59,18 +54,20 @@ class Regression:
     def held_out_with_slopes(
         self, features: Sequence[str], training: Ints
     ) -> tuple[Floats, Floats]:
-        """Also how far each row's forecast moves for one unit of each feature."""
-        fits = self._solve(features, training, leave_out=len(training))
+        """Forecast as `held_out` does, and give the slope of each row in each feature."""
+        coefficients, factors = self._solve(features, training, leave_out=len(training))
         folds = np.full(self.count, len(training))
         folds[training] = np.arange(len(training))
         fold = folds[self.experiment]
-        slopes = fits.coefficients[fold] * fits.factors[fold, self.horizon][:, None]
+        slopes = coefficients[fold] * factors[fold, self.horizon][:, None]
         return (slopes * self._values[:, self._columns(features)]).sum(axis=1), slopes
 
     def _columns(self, features: Sequence[str]) -> list[int]:
         return [self._features.index(name) for name in features]
 
-    def _solve(self, features: Sequence[str], training: Ints, leave_out: int) -> Fits:
+    def _solve(
+        self, features: Sequence[str], training: Ints, leave_out: int
+    ) -> tuple[Floats, Floats]:
         """Fit without each of the first `leave_out` training experiments, and last with all."""
 
         def by_fold(sums: Floats) -> Floats:
@@ -83,11 +80,11 @@ class Regression:
         # A horizon that a fold lacks takes the factor of the nearest one that it has.
         distances = np.abs(self.horizons[:, None] - self.horizons)
         nearest = np.where(by_fold(self._rows)[:, None, :] > 0, distances, np.inf).argmin(axis=2)
-        return Fits(coefficients / self._scale[columns], np.take_along_axis(factors, nearest, 1))
+        return coefficients / self._scale[columns], np.take_along_axis(factors, nearest, 1)
 
 
-def _alternate(gram: Floats, cross: Floats) -> Fits:
-    """The model is linear in the coefficients and in the factors, so fit each in turn."""
+def _alternate(gram: Floats, cross: Floats) -> tuple[Floats, Floats]:
+    """Fit the coefficients and the factors in turn, since the model is linear in each."""
     ridge = _RIDGE * np.eye(cross.shape[-1])
     factors = np.ones(cross.shape[:2])
     for _ in range(_MOST_ROUNDS):
@@ -100,4 +97,4 @@ def _alternate(gram: Floats, cross: Floats) -> Fits:
         factors = np.divide(explained, spread, out=factors.copy(), where=spread > 0)
         if np.abs(factors - previous).max() < _TOLERANCE:
             break
-    return Fits(coefficients, factors)
+    return coefficients, factors

@@ -32,16 +32,16 @@ def render_export(export: Export) -> Group:
     )
 
 
-def render_map(frozen: OnlineMap, path: Path) -> Group:
-    selection = frozen.selection
-    digits = digits_for(frozen.horizons[0].prediction_half_width)
+def render_map(online_map: OnlineMap, path: Path) -> Group:
+    selection = online_map.selection
+    digits = digits_for(online_map.horizons[0].prediction_half_width)
     terms = [
         [name, f"{term.coefficient:+.4g}", f"[{term.low:.4g}, {term.high:.4g}]"]
-        for name, term in frozen.terms.items()
+        for name, term in online_map.terms.items()
     ]
     horizons = [
         [f"{each.days:g}", number(each.factor), f"±{number(each.prediction_half_width, digits)}"]
-        for each in frozen.horizons
+        for each in online_map.horizons
     ]
     sets = [
         [
@@ -51,15 +51,12 @@ def render_map(frozen: OnlineMap, path: Path) -> Group:
         ]
         for each in (*selection.best, selection.zero)
     ]
-    parts = [
-        f"{selection.earlier_experiments} earlier",
-        f"{selection.later_experiments} later",
-    ]
+    parts = [f"{selection.earlier_experiments} earlier", f"{selection.later_experiments} later"]
     return Group(
         line(
-            Toned(f"Map {frozen.hash}", "strong"),
-            f", frozen on {frozen.frozen_on} from {plural(frozen.contrasts, 'contrast')} in "
-            f"{plural(len(frozen.experiments), 'experiment')}, is in {path}.\n",
+            Toned(f"Map {online_map.hash}", "strong"),
+            f", frozen on {online_map.frozen_on} from {plural(online_map.contrasts, 'contrast')} "
+            f"in {plural(len(online_map.experiments), 'experiment')}, is in {path}.\n",
         ),
         table(["Feature", "Coefficient", "Fitted range"], terms),
         line(),
@@ -70,5 +67,5 @@ def render_map(frozen: OnlineMap, path: Path) -> Group:
             sets,
             f"H90 on held-out experiments: the best of {plural(selection.feature_sets, 'set')}",
         ),
-        *(line("\n", note) for note in frozen.notes),
+        *(line("\n", note) for note in online_map.notes),
     )

@@ -116,7 +116,7 @@ class Backtest(Frozen):
     origins: list[BacktestStep]
 
 
-class Recorded(Frozen):
+class RecordedForecast(Frozen):
     experiment: str
     control: str
     treatment: str
@@ -127,7 +127,7 @@ class Recorded(Frozen):
     came_before: bool
 
 
-class Precedence(Frozen):
+class LedgerAudit(Frozen):
     """What the ledger shows."""
 
     before: int
@@ -135,7 +135,7 @@ class Precedence(Frozen):
     unrecorded: int
     agreement: CallAgreement | None
     """Of the calls as they were recorded before their experiments."""
-    forecasts: list[Recorded]
+    forecasts: list[RecordedForecast]
 
 
 class Check(Frozen):
@@ -154,8 +154,7 @@ class Point(Frozen):
 
 
 class Audit(CallAgreement):
-    """Its own figures, and every part's but `cohorts`, `backtest`, `ledger` and `points`, are
-    of the `headline` cohort."""
+    """All but `cohorts`, `backtest`, `ledger` and `points` is of the `headline` cohort."""
 
     verdict: Verdict
     summary: str
@@ -174,7 +173,7 @@ class Audit(CallAgreement):
     margins: list[MarginStep]
     refits: dict[str, Refit]
     backtest: Backtest | None
-    ledger: Precedence | None
+    ledger: LedgerAudit | None
     by_experiment: dict[str, CallAgreement]
     points: list[Point]
     skipped: dict[str, str]

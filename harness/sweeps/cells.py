@@ -1,60 +1,158 @@
-"""From runs that are deep and wide enough to a sweep's result."""
+"""Work out a sweep's result from runs that are deep and wide enough.
 
+A cell is one budget spent at one depth. The runs are cut at each depth in turn, and each budget
+buys the first cases of that cut. Then a depth is picked for each budget.
+"""
+
+from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 
 from harness.analysis.context import delta_fields
-from harness.analysis.grid import COMPLETION
+from harness.analysis.grid import COMPLETION, Grid
+from harness.analysis.pairs import Paired, pair
 from harness.core.errors import InputError, MeasurementError
 from harness.core.instrument import Metric
 from harness.core.wording import listed, plural
 from harness.stats.bootstrap import bootstrap_counts
 from harness.store.results import Results
-from harness.sweeps.choice import Contender, Trial, has_room
-from harness.sweeps.layers import Layer, only_metric
-from harness.sweeps.quality import quality_of, random_quality
+from harness.sweeps.choice import CellChooser, CellMoments
+from harness.sweeps.quality import MOMENTS, Moments, quality_of, random_quality, unit_moments
 from harness.sweeps.question import SweepRequest
 from harness.sweeps.result import Cell, CellContrast, Recommendation, Sweep
 from harness.sweeps.sources import metric_for
-from harness.sweeps.staircase import FEWEST_CASES, Sizes, staircase, wanted_sizes
-from harness.sweeps.study import Study
+from harness.sweeps.staircase import (
+    FEWEST_CASES,
+    TOKENS_USED,
+    Sizes,
+    staircase,
+    wanted_sizes,
+    width_at,
+)
+from harness.sweeps.study import RunPair, SweepPairs
 
 _DRAWS = 500
+_SMALLEST_POOL = 1.25  # times the cell, or a random sample is nearly the cell itself
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What a cell costs for the mean arm."""
+
+    scored_turns: int
+    tokens_by_role: dict[str, int]
+    excluded: float
+    """The largest share of any arm's sessions."""
+
+
+def only_metric(results: Results, metric: Metric) -> Results:
+    """Drop the other metrics' scores, but for their errors, which exclude sessions."""
+    needed = pl.col("metric").eq(metric.name) | pl.col("error").is_not_null()
+    metrics = [each for each in results.manifest.metrics if each == metric]
+    manifest = results.manifest.model_copy(update={"metrics": metrics})
+    return replace(results, manifest=manifest, scores=results.scores.filter(needed))
+
+
+class RunsAtDepth:
+    """The runs cut at one depth. It pairs arms on demand, as all pairs would fill the memory."""
+
+    def __init__(
+        self, runs: Mapping[Path, Results], study: SweepPairs, metric: Metric, depth: int
+    ) -> None:
+        self.width = min(width_at(results, depth) for results in runs.values())
+        self._runs = [results.cut(depth) for results in runs.values()]
+        self._grids = dict(zip(runs, map(Grid, self._runs), strict=True))
+        if any(metric not in grid.metrics for grid in self._grids.values()):
+            raise InputError(
+                f"{metric.name} is not known at depth {depth}, only at the sessions' ends: "
+                "name another --metric"
+            )
+        self._pairs = study.pairs
+        self._metric = metric
+        # Single precision halves the memory. Deltas that are fitted to online results need double.
+        self._precision = np.float64 if study.history else np.float32
+        self._widest: dict[bool, Moments] = {}
+
+    def paired(self, run_pair: RunPair, size: int) -> Paired:
+        """Pair two arms on the first `size` cases."""
+        grid = self._grids[run_pair.run]
+        paired = pair(grid, run_pair.baseline, run_pair.candidate, self._metric.name)
+        cases = len(grid.case_ids)
+        return paired if size == cases else paired.only_cases(np.arange(cases) < size)
+
+    def moments(self, size: int, *, final: bool = False) -> Moments:
+        """Give the moments of the first `size` cases, sliced from a wider cell's if possible."""
+        if any(grid.units < len(grid.case_ids) for grid in self._grids.values()):
+            return self._measure(size, final)
+        if len(self._widest.get(final, ())) < size:
+            self._widest[final] = self._measure(size, final)
+        return self._widest[final][:size]
+
+    def _measure(self, size: int, final: bool) -> Moments:
+        """Compute the moments. Units are numbered as they come, so the first cases' are first."""
+        units = max(int(grid.case_unit[:size].max()) + 1 for grid in self._grids.values())
+        moments = np.zeros((units, len(self._pairs), MOMENTS), self._precision)
+        scale = self._metric.high - self._metric.low
+        for place, run_pair in enumerate(self._pairs):
+            paired = self.paired(run_pair, size)
+            paired = paired.final_turns() if final else paired
+            if rows := paired.rows:
+                means, sums = paired.unit_deltas / scale, rows.unit_sums(paired.deltas) / scale
+                moments[rows.units.keys, place] = unit_moments(means, sums, rows.unit_sizes)
+        return moments
+
+    def cost(self, size: int) -> Cost:
+        arms = sum(len(results.manifest.arms) for results in self._runs)
+        turns, excluded = 0, 0.0
+        tokens: Counter[str] = Counter()
+        for results in self._runs:
+            inside = pl.col("case_id").is_in(results.cases["case_id"].head(size).implode())
+            sessions = results.outcomes.filter(inside)
+            lost = pl.col("outcome").eq("excluded")
+            turns += sessions.filter(~lost).select(pl.sum("turns")).item()
+            shares = sessions.group_by("arm").agg(lost.mean())
+            excluded = max(excluded, *shares["outcome"])
+            used = results.usage.lazy().filter(inside).group_by("role").agg(TOKENS_USED.sum())
+            tokens.update(dict(used.collect().rows()))
+        by_role = {role: round(tokens[role] / arms) for role in sorted(tokens)}
+        return Cost(round(turns / arms), by_role, excluded)
 
 
 def sweep_of(
-    runs: Mapping[Path, Results],
-    question: SweepRequest,
-    study: Study,
-    metric_name: str | None,
+    runs: Mapping[Path, Results], request: SweepRequest, study: SweepPairs, metric_name: str | None
 ) -> Sweep:
-    """A cell that wants more cases than a run has takes those that there are."""
+    """Measure every cell. One that wants more cases than a run has takes those that there are."""
     metric = _metric(runs, metric_name, study)
     max_excluded = min(results.manifest.analysis.max_excluded for results in runs.values())
-    by_run = [wanted_sizes(results, question) for results in runs.values()]
+    by_run = [wanted_sizes(results, request) for results in runs.values()]
     wanted = {key: min(sizes[key] for sizes in by_run) for key in by_run[0]}
     units = max(results.cases["group"].n_unique() for results in runs.values())
     draws = np.vstack(list(bootstrap_counts(units, _DRAWS)))
     repeats = max(results.manifest.repeats for results in runs.values())
     baselines = {run: next(iter(results.manifest.arms)) for run, results in runs.items()}
-    shown = [m for m in study.meetings if study.history or m.baseline == baselines[m.run]]
+    shown = [m for m in study.pairs if study.history or m.baseline == baselines[m.run]]
     narrowed = {run: only_metric(results, metric) for run, results in runs.items()}
 
-    def cells_at(depth: int) -> Iterator[tuple[Cell, Contender]]:
-        layer = Layer(narrowed, study, metric, depth)
-        pool = layer.moments(layer.width)
-        for budget in reversed(question.budgets):  # the widest cell holds the others
-            size = min(wanted[budget, depth], layer.width)
-            average, final = layer.moments(size), layer.moments(size, final=True)
+    def cells_at(depth: int) -> Iterator[tuple[Cell, CellMoments]]:
+        at_depth = RunsAtDepth(narrowed, study, metric, depth)
+        pool = at_depth.moments(at_depth.width)
+        for budget in reversed(request.budgets):  # the widest cell holds the others
+            size = min(wanted[budget, depth], at_depth.width)
+            average, final = at_depth.moments(size), at_depth.moments(size, final=True)
             if len(average) < FEWEST_CASES:
                 raise InputError(
-                    f"the cell of {budget:,} {question.unit} at depth {depth} has "
+                    f"the cell of {budget:,} {request.unit} at depth {depth} has "
                     f"{plural(len(average), 'independent case')}, and needs {FEWEST_CASES}"
                 )
-            spare = pool if has_room(len(pool), len(average)) else None
-            cost = layer.cost(size)
+            spare = random_k = None
+            if len(pool) >= _SMALLEST_POOL * len(average):
+                spare = pool
+                random_k = random_quality(pool, len(average), metric, study.history)
+            cost = at_depth.cost(size)
             cell = Cell(
                 **dict(quality_of(average, draws, metric, study.history)),
                 budget=budget,
@@ -66,38 +164,37 @@ def sweep_of(
                 tokens_by_role=cost.tokens_by_role,
                 valid=cost.excluded <= max_excluded,
                 final_turn=quality_of(final, draws, metric, study.history),
-                random_k=None
-                if spare is None
-                else random_quality(spare, len(average), metric, study.history),
+                random_k=random_k,
                 contrasts=[
-                    CellContrast(**meeting._asdict(), **delta_fields(paired.estimate))
-                    for meeting in shown
-                    if (paired := layer.paired(meeting, size))
+                    CellContrast(**run_pair._asdict(), **delta_fields(paired.estimate))
+                    for run_pair in shown
+                    if (paired := at_depth.paired(run_pair, size))
                 ],
             )
-            yield cell, Contender(size, average, final, spare)
+            yield cell, CellMoments(size, average, final, spare)
 
-    cells, contenders = [], {budget: dict[int, Contender]() for budget in question.budgets}
-    for depth in question.depths:
-        for cell, contender in cells_at(depth):
+    cells = []
+    valid_cells = {budget: dict[int, CellMoments]() for budget in request.budgets}
+    for depth in request.depths:
+        for cell, moments in cells_at(depth):
             cells.append(cell)
             if cell.valid:
-                contenders[cell.budget][depth] = contender
+                valid_cells[cell.budget][depth] = moments
     if not any(cell.contrasts for cell in cells):
         raise MeasurementError(f"no cell has a pair of sessions with {metric.name}")
-    if not any(contenders.values()):
+    if not any(valid_cells.values()):
         raise MeasurementError("every cell has more excluded sessions than `max_excluded` allows")
-    trial = Trial(study, draws)
-    picks = [trial.recommend(b, question.unit, each) for b, each in contenders.items() if each]
+    chooser = CellChooser(study, draws)
+    picks = [chooser.recommend(b, request.unit, each) for b, each in valid_cells.items() if each]
     steps = staircase((cell.depth, cell.top_k) for cell in cells)
     return Sweep(
-        headline=_headline(picks, question.unit),
-        notes=list(_notes(cells, wanted, picks, study, trial)),
+        headline=_headline(picks, request.unit),
+        notes=list(_notes(cells, wanted, picks, study, chooser)),
         runs=list(runs),
         metric=metric,
-        unit=question.unit,
+        unit=request.unit,
         criterion="f1" if study.history else "separation",
-        split=trial.split,
+        split=chooser.split,
         staircase_turns=(sum(steps) + len(steps)) * repeats,
         turns_apart=sum(cell.nominal_turns for cell in cells),
         recommendations=picks,
@@ -105,8 +202,8 @@ def sweep_of(
     )
 
 
-def _metric(runs: Mapping[Path, Results], name: str | None, study: Study) -> Metric:
-    """Deltas of several runs share one scale, so the same scorers must have made them."""
+def _metric(runs: Mapping[Path, Results], name: str | None, study: SweepPairs) -> Metric:
+    """Choose the metric, and refuse runs that were not measured alike: they share one scale."""
     (first, ours), *others = runs.items()
     for run, theirs in others:
         instruments = ours.manifest.instrument, theirs.manifest.instrument
@@ -131,7 +228,11 @@ def _headline(picks: list[Recommendation], unit: str) -> str:
 
 
 def _notes(
-    cells: list[Cell], wanted: Sizes, picks: list[Recommendation], study: Study, trial: Trial
+    cells: list[Cell],
+    wanted: Sizes,
+    picks: list[Recommendation],
+    study: SweepPairs,
+    chooser: CellChooser,
 ) -> Iterator[str]:
     if short := [cell for cell in cells if cell.top_k < wanted[cell.budget, cell.depth]]:
         most = max(wanted[cell.budget, cell.depth] for cell in short)
@@ -146,7 +247,7 @@ def _notes(
             "On the held-out part, no pick is shown to do better than zero, so these arms say "
             "little about depth. Sweep arms that are known to differ."
         )
-    if study.history and trial.split == "cases":
+    if study.history and chooser.split == "cases":
         yield (
             f"With only {plural(len(study.history.experiments), 'experiment')}, the cases were "
             "halved: both parts meet the same online results, and F1 is that of half a cell."

@@ -12,17 +12,16 @@ from harness.stats.bootstrap import bootstrap_counts
 from harness.stats.distributions import ALPHA, Floats
 from harness.stats.estimates import Estimate
 from harness.stats.multiple_testing import holm
+from harness.sweeps.quality import Moments, Signals, Weights, halves, random_samples, signals
 from harness.sweeps.result import Lead, Recommendation
-from harness.sweeps.separation import Moments, Signals, Weights, halves, random_samples, signals
-from harness.sweeps.study import Study
+from harness.sweeps.study import SweepPairs
 
 _FEWEST_EXPERIMENTS = 6
 _SAMPLES = 200
-_SMALLEST_POOL = 1.25  # times the cell, or a random sample is nearly the cell itself
 
 
-class Contender(NamedTuple):
-    """A cell's moments."""
+class CellMoments(NamedTuple):
+    """The moments of a cell's deltas, for the average over turns and for the final turn."""
 
     top_k: int
     average: Moments
@@ -31,21 +30,17 @@ class Contender(NamedTuple):
     """Those of the cases that random samples are drawn from."""
 
 
-def has_room(pool: int, cell: int) -> bool:
-    return pool >= _SMALLEST_POOL * cell
+class CellChooser:
+    """Picks on one half of the cases, or of the experiments if there are enough of them."""
 
-
-class Trial:
-    """The two parts are halves of the cases or, given enough of them, of the experiments."""
-
-    def __init__(self, study: Study, draws: Weights) -> None:
+    def __init__(self, study: SweepPairs, draws: Weights) -> None:
         count, units = draws.shape
         history = study.history
         self._outcomes = None if history is None else history.online.signs
         self._picking_units = halves(units)
         self._held_units = ~self._picking_units
-        self._picking = self._held = np.ones(len(study.meetings), bool)
-        self._held_draws: Weights = np.ones((count, len(study.meetings)))
+        self._picking = self._held = np.ones(len(study.pairs), bool)
+        self._held_draws: Weights = np.ones((count, len(study.pairs)))
         self._experiments = 0
         if history is not None and len(history.experiments) >= _FEWEST_EXPERIMENTS:
             earlier = len(history.experiments) // 2
@@ -60,8 +55,8 @@ class Trial:
     def split(self) -> Literal["cases", "experiments"]:
         return "experiments" if self._experiments else "cases"
 
-    def recommend(self, budget: int, unit: str, cells: Mapping[int, Contender]) -> Recommendation:
-        """`cells` go by depth, ascending, so that a tie goes to the shallower."""
+    def recommend(self, budget: int, unit: str, cells: Mapping[int, CellMoments]) -> Recommendation:
+        """Pick one of `cells`. They ascend by depth, so that a tie goes to the shallower."""
         picking = {depth: self._on_picking_part(each.average) for depth, each in cells.items()}
         depth = max(cells, key=picking.__getitem__)
         held = {other: self._held_out(each.average) for other, each in cells.items()}
@@ -103,7 +98,7 @@ class Trial:
         draws = self._criterion(signals(moments, self._draws), order, self._held_draws)
         return np.concatenate([point, draws])
 
-    def _against_random(self, depth: int, cell: Contender, held_out: float) -> Lead | None:
+    def _against_random(self, depth: int, cell: CellMoments, held_out: float) -> Lead | None:
         if cell.pool is None:
             return None
         size = int(self._held_units[: len(cell.average)].sum())
@@ -118,20 +113,20 @@ class Trial:
             verdict="ahead" if low > 0 else "behind" if high < 0 else "cannot_tell",
         )
 
-    def _criterion(self, found: Signals, order: Floats, meetings: np.ndarray) -> Floats:
+    def _criterion(self, found: Signals, order: Floats, weights: np.ndarray) -> Floats:
         """F1, or the separation that the whole cell would have, counted in the given order.
 
         Counted so, arms that differ only by luck are separated by zero on average.
         """
         if self._outcomes is None:
             return np.asarray(math.sqrt(2) * (found.z * order).mean(axis=1))
-        matches = (found.calls * self._outcomes > 0) * meetings
-        decided = (np.abs(found.calls) + np.abs(self._outcomes)) * meetings
+        matches = (found.calls * self._outcomes > 0) * weights
+        decided = (np.abs(found.calls) + np.abs(self._outcomes)) * weights
         return np.asarray(2 * matches.sum(axis=1) / np.maximum(decided.sum(axis=1), 1))
 
 
 def _estimate(values: Floats, n: int) -> Estimate:
-    """From a value and its bootstrap draws, whose spread is too small by a known factor."""
+    """Estimate from a value and its bootstrap draws, correcting their too small spread."""
     return Estimate(float(values[0]), float(values[1:].std()) * math.sqrt(n / (n - 1)), n)
 
 
@@ -147,20 +142,14 @@ def _lead(depth: int, lead: Estimate, p: float) -> Lead:
 def _summary(budget: str, depth: int, size: int, rivals: list[Lead]) -> str:
     def depths(verdict: str) -> str:
         found = [str(each.depth) for each in rivals if each.verdict == verdict]
-        return f"depth{'s' * (len(found) > 1)} {listed(found, most=12)}" if found else ""
+        noun = "depths" if len(found) > 1 else "depth"
+        return f"{noun} {listed(found, most=12)}" if found else ""
 
     pick = f"{size:,} cases at depth {depth}"
     if not rivals:
         return f"For {budget}, the only cell is {pick}."
     if not depths("ahead") and not depths("behind"):
         return f"For {budget}, the cells cannot be told apart; the best guess is {pick}."
-    clauses = [
-        f"{verb} {found}"
-        for verdict, verb in (
-            ("ahead", "is ahead of"),
-            ("cannot_tell", "cannot be told from"),
-            ("behind", "is behind"),
-        )
-        if (found := depths(verdict))
-    ]
+    verbs = {"ahead": "is ahead of", "cannot_tell": "cannot be told from", "behind": "is behind"}
+    clauses = [f"{verb} {depths(verdict)}" for verdict, verb in verbs.items() if depths(verdict)]
     return f"For {budget}, the pick is {pick}. Held out, it {', and '.join(clauses)}."

@@ -9,14 +9,16 @@ from harness.sweeps.result import BudgetUnit
 
 Numbers = str | Iterable[int]
 
-_MOST_BUDGETS, _MOST_DEPTHS, _DEEPEST = 20, 101, 1000
+_MOST_BUDGETS = 20
+_MOST_DEPTHS = 101
+_DEEPEST = 1000
 _FACTORS = {"": 1, "k": 10**3, "m": 10**6}
 _BUDGET = re.compile(r"([1-9][\d_]{0,11}(?:\.\d+)?|0\.\d+)([km]?)")
 _DEPTHS = re.compile(r"(\d{1,4})(?:(?:-|\N{EN DASH}|\.\.)(\d{1,4}))?")
 
 
 class SweepRequest(NamedTuple):
-    """Both lists ascend."""
+    """The budgets and depths to compare, both ascending."""
 
     budgets: Sequence[int]
     depths: Sequence[int]

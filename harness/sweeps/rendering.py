@@ -140,20 +140,12 @@ def _online(sweep: Sweep) -> Listing:
 
 
 def _picks(sweep: Sweep) -> Listing:
-    return Listing(
-        ["Budget", "Depth", "Cases", "Where picked", "Held out [95%]"],
-        [
-            [
-                each.budget,
-                each.depth,
-                each.top_k,
-                number(each.on_picking_part),
-                estimate(each.held_out, each.held_out_ci95),
-            ]
-            for each in sweep.recommendations
-        ],
-        f"{_MEASURES[sweep.criterion].name} of the picks, on each half of the {sweep.split}",
-    )
+    rows: list[list[str | int]] = []
+    for pick in sweep.recommendations:
+        held_out = estimate(pick.held_out, pick.held_out_ci95)
+        rows.append([pick.budget, pick.depth, pick.top_k, number(pick.on_picking_part), held_out])
+    title = f"{_MEASURES[sweep.criterion].name} of the picks, on each half of the {sweep.split}"
+    return Listing(["Budget", "Depth", "Cases", "Where picked", "Held out [95%]"], rows, title)
 
 
 def _rivals(sweep: Sweep) -> Listing:
@@ -166,14 +158,10 @@ def _rivals(sweep: Sweep) -> Listing:
         size = estimate(lead.lead, lead.ci95, signed=True)
         return [budget, f"{rival}, depth {lead.depth}", size, verdict]
 
-    rows = [
-        row(each.budget, rival, lead)
-        for each in sweep.recommendations
-        for rival, lead in (
-            ("final turn", each.against_final_turn),
-            ("random cases", each.against_random),
-        )
-    ]
+    rows = []
+    for each in sweep.recommendations:
+        rows.append(row(each.budget, "final turn", each.against_final_turn))
+        rows.append(row(each.budget, "random cases", each.against_random))
     title = "The picks against final-turn scoring and random samples, held out"
     return Listing(["Budget", "Rival", "Lead [95%]", "The pick is"], rows, title)
 

@@ -4,10 +4,9 @@ from pathlib import Path
 from typing import Literal
 
 from harness.analysis.result import Delta
-from harness.core.frozen import Frozen, Interval
+from harness.core.frozen import Frozen, Interval, Versioned
 from harness.core.instrument import Metric
 
-SWEEP_FORMAT = 1
 BudgetUnit = Literal["turns", "tokens"]
 
 
@@ -83,8 +82,7 @@ class Recommendation(Frozen):
     summary: str
 
 
-class Sweep(Frozen):
-    format_version: int = SWEEP_FORMAT
+class Sweep(Versioned):
     headline: str
     notes: list[str]
     runs: list[Path]

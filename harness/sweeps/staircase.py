@@ -20,7 +20,7 @@ Sizes = dict[tuple[int, int], int]
 """By budget and depth."""
 
 
-def affordable(question: SweepRequest, budget: int, depth: int, prices: Floats) -> int:
+def affordable(request: SweepRequest, budget: int, depth: int, prices: Floats) -> int:
     """How many cases a budget buys, given the prices of the first. The rest cost their mean."""
     spent = np.cumsum(prices)
     if not spent[-1]:
@@ -29,21 +29,21 @@ def affordable(question: SweepRequest, budget: int, depth: int, prices: Floats) 
     count = fit if fit < len(spent) else int(budget * len(spent) // spent[-1])
     if count < FEWEST_CASES:
         raise InputError(
-            f"a budget of {budget:,} {question.unit} buys {count} cases at depth {depth}, and a "
+            f"a budget of {budget:,} {request.unit} buys {count} cases at depth {depth}, and a "
             f"cell needs {FEWEST_CASES}: raise the budget, or leave out that depth"
         )
     return count
 
 
-def wanted_sizes(results: Results, question: SweepRequest) -> Sizes:
+def wanted_sizes(results: Results, request: SweepRequest) -> Sizes:
     """The cases that each budget buys, whether or not the run has as many."""
     sizes = {}
-    for depth in question.depths:
+    for depth in request.depths:
         prices = turn_price(depth, results.manifest.repeats)
-        if question.unit == "tokens":
+        if request.unit == "tokens":
             prices = token_prices(results, depth)[: max(width_at(results, depth), 1)]
-        for budget in question.budgets:
-            sizes[budget, depth] = affordable(question, budget, depth, prices)
+        for budget in request.budgets:
+            sizes[budget, depth] = affordable(request, budget, depth, prices)
     return sizes
 
 

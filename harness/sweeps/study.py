@@ -17,29 +17,31 @@ class RunPair(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Study:
-    meetings: list[RunPair]
+class SweepPairs:
+    pairs: list[RunPair]
     history: History | None = None
-    """One row for each meeting."""
+    """Online results, with one row for each pair."""
 
 
-def study_of(arms: Mapping[Path, Sequence[str]], history: History | None) -> Study:
+def study_of(arms: Mapping[Path, Sequence[str]], history: History | None) -> SweepPairs:
     """Every pair of each run's arms or, with online results, the pairs that have one."""
     if lone := [run for run, names in arms.items() if len(names) < 2]:
         raise InputError(f"{lone[0]} has fewer than two arms, and a sweep compares arms")
     if history is None:
-        return Study([RunPair(run, *two) for run in arms for two in combinations(arms[run], 2)])
+        return SweepPairs(
+            [RunPair(run, *two) for run in arms for two in combinations(arms[run], 2)]
+        )
     history = history.longest_readouts()
     spelt = {run: {folded(name): name for name in names} for run, names in arms.items()}
-    meetings = []
+    run_pairs = []
     for experiment, part in history.split("experiment").items():
         pairs = part.rows.select("control", "treatment").rows()
         named = sorted({name for two in pairs for name in two})
         run = _run_of(f"{history.source}: experiment {experiment}", experiment, named, spelt)
-        meetings += [RunPair(run, *(spelt[run][folded(name)] for name in two)) for two in pairs]
-    if unused := arms.keys() - {each.run for each in meetings}:
+        run_pairs += [RunPair(run, *(spelt[run][folded(name)] for name in two)) for two in pairs]
+    if unused := arms.keys() - {each.run for each in run_pairs}:
         raise InputError(f"{history.source} has no experiment for {min(unused)}")
-    return Study(meetings, history)
+    return SweepPairs(run_pairs, history)
 
 
 def _run_of(

@@ -1,30 +1,44 @@
-"""Measures a classifier on labelled conversations that it has not seen."""
+"""Measure a classifier on labelled conversations that it has not seen.
+
+The labels of one user are not independent, so each interval treats a user as one cluster.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from string import digits
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.metrics import brier_score_loss, log_loss
 
 from harness.core.display import Progress
 from harness.core.errors import InputError, MeasurementError
+from harness.core.frozen import Interval
 from harness.files.values import key
 from harness.models.sources import file_of
-from harness.scoring.engagement.card import Card, Dropped, Slice, Slicing
+from harness.scoring.engagement.card import Bin, Card, Dropped, Slice, Slicing
 from harness.scoring.engagement.classifier import Classifier
 from harness.stats.distributions import Floats
+from harness.stats.rates import estimated_wilson
 from harness.store.files import read_versioned
-from harness.training import classification
-from harness.training.classification import Sample
 from harness.training.examples import LabelledData
 from harness.training.settings import TRAINING_FILE, TrainedOn
 
 _MOST_SLICES = 100
 _MOST_UNASKED_SLICES = 20
 _LAST_TURN_SLICE = 10
+_FEWEST_CLUSTERS = 5
+
+
+class Sample(NamedTuple):
+    """Labels with their scores and clusters. Both labels must occur."""
+
+    labels: NDArray[np.bool_]
+    scores: Floats
+    clusters: NDArray[np.intp]
 
 
 def evaluate(
@@ -47,9 +61,9 @@ def evaluate(
     if data.unit == "reply":
         last = _LAST_TURN_SLICE
         groupings["turn"] = [str(int(turn)) if turn < last else f"{last}+" for turn in turns]
-    auc, auc_interval = classification.roc_auc(sample)
-    pr_auc, pr_interval = classification.pr_auc(sample)
-    bins = classification.calibration(sample)
+    auc, auc_interval = roc_auc(sample)
+    average_precision, pr_interval = pr_auc(sample)
+    bins = calibration(sample)
     return Card(
         classifier=classifier.hash,
         data=Path(data.name).name,
@@ -65,14 +79,14 @@ def evaluate(
         informative=auc_interval is not None and auc_interval[0] > 0.5,
         auc=auc,
         auc_ci95=auc_interval,
-        pr_auc=pr_auc,
+        pr_auc=average_precision,
         pr_auc_ci95=pr_interval,
         brier=brier_score_loss(labels, sample.scores),
         log_loss=log_loss(labels, sample.scores),
-        calibration_error=classification.calibration_error(bins),
+        calibration_error=calibration_error(bins),
         calibration=bins,
-        length_auc=classification.roc_auc(sample._replace(scores=lengths))[0],
-        turn_auc=classification.roc_auc(sample._replace(scores=turns))[0],
+        length_auc=roc_auc(sample._replace(scores=lengths))[0],
+        turn_auc=roc_auc(sample._replace(scores=turns))[0],
         against=against or "label",
         slicings=[_slicing(name, names, sample, targets) for name, names in groupings.items()],
     )
@@ -155,7 +169,7 @@ def _slicing(by: str, names: list[str], sample: Sample, targets: Floats) -> Slic
     # Names that start with a number go by its length first, so that 10 follows 9.
     for name in sorted(members, key=lambda n: (len(n) - len(n.lstrip(digits)), n)):
         own = Sample._make(column[members[name]] for column in sample)
-        auc, interval = classification.roc_auc(own) if len(set(own.labels)) == 2 else (None, None)
+        auc, interval = roc_auc(own) if len(set(own.labels)) == 2 else (None, None)
         slices.append(
             Slice(
                 value=name,
@@ -170,3 +184,73 @@ def _slicing(by: str, names: list[str], sample: Sample, targets: Floats) -> Slic
     varied = len(means) > 3 and np.ptp(means, axis=0).min() > 1e-12
     correlation = np.corrcoef(means, rowvar=False)[0, 1] if varied else None
     return Slicing(by=by, slices=slices, correlation=correlation)
+
+
+def roc_auc(sample: Sample) -> tuple[float, Interval | None]:
+    """Compute ROC-AUC, with a 95% interval from Obuchowski's variance (DeLong's, by cluster)."""
+    labels, scores, clusters = sample
+    positive, negative = scores[labels], scores[~labels]
+    wins, losses = _share_below(negative, positive), 1 - _share_below(positive, negative)
+    auc = float(wins.mean())
+    influence = np.empty(len(labels))
+    influence[labels], influence[~labels] = (wins - auc) / len(wins), (losses - auc) / len(losses)
+    sums = np.bincount(np.unique(clusters, return_inverse=True)[1], influence)
+    # A label that few clusters have varies as little as those few show.
+    fewest = min(len(np.unique(clusters[side])) for side in (labels, ~labels))
+    if fewest < _FEWEST_CLUSTERS:
+        return auc, None
+    variance = (sums**2).sum() * len(sums) / (len(sums) - 1)
+    # No more is credited than independent rows would give to a score that is noise.
+    independent = 3 * len(positive) * len(negative) / (len(labels) + 1)
+    size = auc * (1 - auc) / variance if variance > 1e-18 else len(sums)
+    return auc, estimated_wilson(auc, min(size, independent), fewest - 1)
+
+
+def _share_below(others: Floats, scores: Floats) -> Floats:
+    ordered = np.sort(others)
+    below, up_to = (np.searchsorted(ordered, scores, side) for side in ("left", "right"))
+    return (below + up_to) / (2 * len(ordered))
+
+
+def pr_auc(sample: Sample) -> tuple[float, Interval | None]:
+    """Average precision, with a 95% interval from a jackknife over groups of whole clusters."""
+    order = np.argsort(-sample.scores, kind="stable")
+    labels, scores = sample.labels[order], sample.scores[order]
+    thresholds = np.append(np.flatnonzero(np.diff(scores)), len(scores) - 1)
+
+    def precision(kept: NDArray[np.bool_]) -> float:
+        hits, calls = np.cumsum(labels & kept)[thresholds], np.cumsum(kept)[thresholds]
+        return float(np.diff(hits, prepend=0) @ (hits / np.maximum(calls, 1)) / hits[-1])
+
+    whole = min(1.0, precision(np.ones_like(labels)))
+    clusters = np.unique(sample.clusters[order], return_inverse=True)[1]
+    groups = np.random.default_rng(0).permutation(clusters.max() + 1)[clusters] % 100
+    count, positive_groups = groups.max() + 1, len(np.unique(groups[labels]))
+    if positive_groups < _FEWEST_CLUSTERS:
+        return whole, None
+    variance = np.var([precision(groups != group) for group in range(count)]) * (count - 1)
+    size = whole * (1 - whole) / variance if variance > 1e-18 else positive_groups
+    return whole, estimated_wilson(whole, size, positive_groups - 1)
+
+
+def calibration(sample: Sample, bins: int = 10) -> list[Bin]:
+    """Group the scores into bins of equal width, and leave out the empty ones."""
+    places = np.minimum((sample.scores * bins).astype(int), bins - 1)
+    found = []
+    for place in np.unique(places):
+        inside = places == place
+        found.append(
+            Bin(
+                low=place / bins,
+                high=(place + 1) / bins,
+                n=inside.sum(),
+                mean_score=sample.scores[inside].mean(),
+                positive_rate=sample.labels[inside].mean(),
+            )
+        )
+    return found
+
+
+def calibration_error(bins: Sequence[Bin]) -> float:
+    gaps = [abs(each.mean_score - each.positive_rate) for each in bins]
+    return float(np.average(gaps, weights=[each.n for each in bins]))

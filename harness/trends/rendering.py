@@ -70,35 +70,35 @@ def _breaks(series: list[TrendSeries]) -> list[str]:
     for each in series:
         for segment in (segment for segment in each.segments if segment.changed):
             when = segment.points[0].created_at, ", ".join(segment.changed)
-            changes[when] |= dict.fromkeys(_seam(each, segment))
-    return [
-        " ".join(
-            [f"{at:%Y-%m-%d %H:%M}: the instrument changed ({parts}), so the line breaks.", *seams]
-        )
-        for (at, parts), seams in sorted(changes.items())
-    ]
+            changes[when] |= dict.fromkeys(_offset_sentences(each, segment))
+    breaks = []
+    for (at, parts), sentences in sorted(changes.items()):
+        first = f"{at:%Y-%m-%d %H:%M}: the instrument changed ({parts}), so the line breaks."
+        breaks.append(" ".join([first, *sentences]))
+    return breaks
 
 
-def _seam(series: TrendSeries, segment: TrendSegment) -> Iterator[str]:
+def _offset_sentences(series: TrendSeries, segment: TrendSegment) -> Iterator[str]:
     name, scale = series.metric.name, Scale.of(series.metric)
-    if (seam := segment.seam) is None:
+    if (bridged := segment.seam) is None:
         return
-    if not seam.differs_by_arm:
-        yield f"On the same sessions, {name} moves by {scale.delta(seam.offset)}."
+    if not bridged.differs_by_arm:
+        yield f"On the same sessions, {name} moves by {scale.delta(bridged.offset)}."
     else:
         yield f"It moves {name} differently for each arm, so no single offset is valid."
-        if seam.arm_offset:
-            yield f"That of {series.arm} moves by {scale.delta(seam.arm_offset)}."
-    if seam.unexplained:
-        yield f"No offset allows for the change of {', '.join(seam.unexplained)}."
+        if bridged.arm_offset:
+            yield f"That of {series.arm} moves by {scale.delta(bridged.arm_offset)}."
+    if bridged.unexplained:
+        yield f"No offset allows for the change of {', '.join(bridged.unexplained)}."
 
 
 def _break_label(series: TrendSeries, segment: TrendSegment) -> str:
     label = ", ".join(segment.changed)
-    if (seam := segment.seam) is None:
+    if (bridged := segment.seam) is None:
         return label
-    offset = "differs by arm" if seam.differs_by_arm else Scale.of(series.metric).delta(seam.offset)
-    return f"{label}: offset {offset}"
+    if bridged.differs_by_arm:
+        return f"{label}: offset differs by arm"
+    return f"{label}: offset {Scale.of(series.metric).delta(bridged.offset)}"
 
 
 def _recent(series: TrendSeries) -> list[Cell]:
@@ -140,6 +140,11 @@ def _charts(series: list[TrendSeries]) -> list[Markup]:
     return [chart(*drawn, title=name, y=units[name] or "Mean") for name, drawn in marks.items()]
 
 
+def _run_name(point: TrendPoint) -> str:
+    name = f"{point.run.name} (pinned)" if point.pinned else point.run.name
+    return f"{name} (rescored)" if point.rescored else name
+
+
 def _runs(series: list[TrendSeries]) -> Listing:
     """A row for each arm of each run, from the newest."""
     metrics = list(dict.fromkeys(each.metric.name for each in series))
@@ -149,7 +154,7 @@ def _runs(series: list[TrendSeries]) -> Listing:
             for point in segment.points:
                 about: list[Cell] = [
                     f"{point.created_at:%Y-%m-%d %H:%M}",
-                    point.run.name + " (pinned)" * point.pinned + " (rescored)" * point.rescored,
+                    _run_name(point),
                     (point.commit or "")[:8],
                     segment.instrument[:8],
                     verdict(point.gate) if point.gate else "",

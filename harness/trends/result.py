@@ -4,10 +4,8 @@ from datetime import datetime
 from pathlib import Path
 
 from harness.analysis.result import Delta
-from harness.core.frozen import Frozen, Interval
+from harness.core.frozen import Frozen, Interval, Versioned
 from harness.core.instrument import Metric
-
-TREND_FORMAT = 1
 
 
 class TrendPoint(Frozen):
@@ -56,8 +54,7 @@ class TrendSeries(Frozen):
     segments: list[TrendSegment]
 
 
-class Trend(Frozen):
-    format_version: int = TREND_FORMAT
+class Trend(Versioned):
     store: Path
     series: list[TrendSeries]
     left_out: dict[str, str]

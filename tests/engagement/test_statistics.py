@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from harness.training.classification import Sample, calibration, calibration_error, pr_auc, roc_auc
+from harness.training.evaluation import Sample, calibration, calibration_error, pr_auc, roc_auc
 
 
 def world(rng, users, signal, each=8):

@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import spearmanr, ttest_rel
 from sklearn.metrics import cohen_kappa_score, confusion_matrix
 
-from harness.agreement.kappa import Ratings, cohen_kappa, confusion, rank_correlation
+from harness.agreement.measure import Ratings, cohen_kappa, confusion, rank_correlation
 from harness.stats.correction import gap_between, prediction_powered
 from harness.stats.estimates import mean_of
 

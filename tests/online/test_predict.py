@@ -144,6 +144,7 @@ def test_a_sweep_is_refused_since_its_cases_differ_in_depth():
     scores = np.array([[0.5, 0.6], [0.4, 0.7], [0.3, np.nan], [0.6, np.nan]])
     arms = {arm: {"engagement": scores} for arm in "ab"}
     sweep = make_results(arms, kind="sweep", end_reasons=dict.fromkeys(arms, ["max_turns"] * 4))
+    sweep = replace(sweep, manifest=sweep.manifest.model_copy(update={"mixed_depths": True}))
     with pytest.raises(MeasurementError, match="differ in depth"):
         contrasts(sweep, [("a", "b")], "e")
 

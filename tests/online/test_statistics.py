@@ -3,8 +3,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.online.decisions import Estimates, Tally, fit_scale, h90, power_aware_precision
-from harness.online.tails import tail_matches, tail_size
+from harness.online.decisions import (
+    Estimates,
+    Tally,
+    fit_scale,
+    h90,
+    power_aware_precision,
+    tail_matches,
+    tail_size,
+)
 
 
 def around(deltas, reach):
