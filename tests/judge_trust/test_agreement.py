@@ -195,7 +195,7 @@ def test_later_reports_carry_the_agreement_and_the_corrected_delta(tmp_path):
     assert later("strict", make_results(judged), 0.9).gate.outcome == "invalid"
 
     new_judge = make_results(judged, parts={"judge": Part.of("org/new", 1)})
-    origin = {"inputs": {"origin": results.manifest.id}}
+    origin = {"rescored_from": results.manifest.origin}
     third = later(
         "third", replace(new_judge, manifest=new_judge.manifest.model_copy(update=origin))
     )

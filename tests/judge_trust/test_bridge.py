@@ -25,8 +25,9 @@ def scores_twice(rng, shifts, cases=40):
 def scored_twice(rng, shifts):
     old, new = scores_twice(rng, shifts)
     before = make_results(old)
-    origin = {"origin": before.manifest.id}
-    return before, make_results(new, parts=NEW, kind="rescore", inputs=origin)
+    return before, make_results(
+        new, parts=NEW, kind="rescore", rescored_from=before.manifest.origin
+    )
 
 
 def written(store, runs):
@@ -95,7 +96,7 @@ def test_the_trend_shows_the_seam_in_either_direction(tmp_path):
     folders = written(store, runs)
     for year, run in ((2098, new), (2099, old)):
         night = {"id": str(year), "kind": "run", "created_at": datetime(year, 1, 1, tzinfo=UTC)}
-        manifest = run.manifest.model_copy(update=night | {"inputs": {}})
+        manifest = run.manifest.model_copy(update=night | {"rescored_from": None})
         write_run(store / str(year), replace(run, manifest=manifest))
     assert not any(each.seam for each in harness.trend(store).series[0].segments)
 
