@@ -14,9 +14,8 @@ from harness.stats.distributions import ALPHA, Floats, normal_critical
 from harness.stats.estimates import Estimate, mean_of
 from harness.stats.sequential import widened, widenings
 from harness.sweeps.cells import sweep_of
-from harness.sweeps.question import parse_request
+from harness.sweeps.request import pairs_to_compare, parse_request
 from harness.sweeps.result import Sweep
-from harness.sweeps.study import study_of
 from tests.analysis.worlds import talk
 from tests.support.runs import make_results
 
@@ -32,9 +31,9 @@ def swept(seed: int, effect: Floats, budgets: list[int], arms: str = "ab") -> tu
     rng = np.random.default_rng(seed)
     difficulty = rng.normal(0, 0.5, max(budgets))
     scores = {arm: talk(rng, difficulty) + step * effect for step, arm in enumerate(arms)}
-    runs, study = {Path(): make_results(scores)}, study_of({Path(): list(arms)}, None)
+    runs, compared = {Path(): make_results(scores)}, pairs_to_compare({Path(): list(arms)}, None)
     started = time.process_time()
-    result = sweep_of(runs, parse_request(budgets, "0-8"), study, None)
+    result = sweep_of(runs, parse_request(budgets, "0-8"), compared, None)
     return result, time.process_time() - started
 
 

@@ -18,12 +18,11 @@ from harness.files.tables import PARQUET
 from harness.files.values import label
 from harness.online.audit import AuditBuilder
 from harness.online.experiments import read_features, read_history
-from harness.online.features import contrasts, pairs_with_control
 from harness.online.fit import fit_map
 from harness.online.history import ENGAGEMENT, History
 from harness.online.ledger import LEDGER, record
 from harness.online.map import OnlineMap, instrument_label, read_map
-from harness.online.predict import forecast
+from harness.online.predict import contrasts, forecast, pairs_with_control
 from harness.online.result import Audit, Export, ExportedContrast
 from harness.store.files import write_atomically
 from harness.store.results import read_run

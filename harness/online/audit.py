@@ -40,6 +40,7 @@ from harness.online.result import (
     Audit,
     Backtest,
     BacktestStep,
+    CallAgreement,
     Cohort,
     CohortName,
     LedgerAudit,
@@ -48,7 +49,6 @@ from harness.online.result import (
     Rival,
     Stratum,
 )
-from harness.stats.distributions import Ints
 
 Part = TypeVar("Part")
 _HEADLINES: tuple[CohortName, ...] = ("after_freeze", "held_out", "fitted", "all")
@@ -58,9 +58,9 @@ MOST_ORIGINS = 24
 class AuditBuilder:
     """Computes the parts of an audit, and collects notes on the way."""
 
-    def __init__(self, history: History, frozen: OnlineMap | None) -> None:
+    def __init__(self, history: History, online_map: OnlineMap | None) -> None:
         self.history = history
-        self.frozen = frozen
+        self.map = online_map
         self.skipped: dict[str, str] = {}
         self.notes = list(history.notes)
 
@@ -82,18 +82,20 @@ class AuditBuilder:
         needs_checks = verdict != "agrees" and found.significant > 0
         features = [ENGAGEMENT, *usable_features(self.history)]
         fitted = []
-        if self.frozen:
-            features = list(self.frozen.terms)
-            fitted = self.frozen.experiments
+        if self.map:
+            features = list(self.map.terms)
+            fitted = self.map.experiments
         refit = partial(refits, self.history, features, main.experiments, fitted)
+        by_horizon = sorted(readouts.split("horizon_days").items())
+        by_experiment = main.split("experiment").items()
         return Audit(
             **dict(found),
             verdict=verdict,
             summary=summary,
             f1_by_chance=f1_by_chance,
             headline=headline,
-            map=self.frozen.hash if self.frozen else None,
-            checks=checks(found, strata, self.frozen is not None) if needs_checks else [],
+            map=self.map.hash if self.map else None,
+            checks=checks(found, strata, self.map is not None) if needs_checks else [],
             cohorts={name: self._cohort(each.longest_readouts()) for name, each in cohorts.items()},
             strata=strata,
             baselines=baselines(main, calls),
@@ -103,18 +105,12 @@ class AuditBuilder:
                 f"{level:.0%}": agreement(main, calls, main.online.at_level(level))
                 for level in (0.9, 0.95, 0.99)
             },
-            horizons={
-                f"{days:g}": agreement(part, self._scores(part).signs)
-                for days, part in sorted(readouts.split("horizon_days").items())
-            },
+            horizons={f"{days:g}": self._agreement(part) for days, part in by_horizon},
             margins=margin_steps(main, scores),
             refits=self._optional("refits", refit) or {},
             backtest=self._optional("backtest", lambda: backtest(self.history)),
             ledger=self._ledger(store) if store else None,
-            by_experiment={
-                name: agreement(part, self._scores(part).signs)
-                for name, part in main.split("experiment").items()
-            },
+            by_experiment={name: self._agreement(part) for name, part in by_experiment},
             points=[p for name, each in cohorts.items() for p in self._points(name, each)],
             skipped=self.skipped,
             notes=self.notes,
@@ -128,33 +124,36 @@ class AuditBuilder:
             return None
 
     def _scores(self, part: History) -> Estimates:
-        return self.frozen.forecasts(part) if self.frozen else part.offline
+        return self.map.forecasts(part) if self.map else part.offline
+
+    def _agreement(self, part: History) -> CallAgreement:
+        return agreement(part, self._scores(part).signs)
 
     def _check_comparable(self) -> None:
         history = self.history
         labels = history.instruments
-        if self.frozen is None:
+        if self.map is None:
             if len(labels) > 1:
                 self.notes.append(f"The offline scores come from {len(labels)} instruments.")
             return
         for label in labels:
             place = history.describe_first(pl.col("instrument") == label)
-            self.frozen.check_instrument(label, f"{history.source}: {place}")
-        fitted = {each.days for each in self.frozen.horizons}
+            self.map.check_instrument(label, f"{history.source}: {place}")
+        fitted = {each.days for each in self.map.horizons}
         for days in sorted(set(history.rows["horizon_days"]) - fitted):
-            nearest = self.frozen.horizon(days).days
+            nearest = self.map.horizon(days).days
             self.notes.append(
                 f"The map has no factor for {days:g} days, so that for "
                 f"{nearest:g} is used. Calls and ranks do not depend on it."
             )
 
     def _cohorts(self) -> dict[CohortName, History]:
-        if self.frozen is None:
+        if self.map is None:
             return {"all": self.history}
-        fitted = self.history.is_among(self.frozen.experiments)[self.history.experiment]
+        fitted = self.history.is_among(self.map.experiments)[self.history.experiment]
         later = np.zeros_like(fitted)
         if self.history.has("date"):
-            later = (self.history.rows["date"] > self.frozen.frozen_on).to_numpy()
+            later = (self.history.rows["date"] > self.map.frozen_on).to_numpy()
         cohorts: dict[CohortName, History] = {
             "after_freeze": self.history.where(~fitted & later),
             "held_out": self.history.where(~fitted & ~later),
@@ -164,7 +163,7 @@ class AuditBuilder:
 
     def _stratum(self, part: History) -> Stratum:
         calls = self._scores(part).signs
-        raw = rival(part, calls, part.offline.signs) if self.frozen else None
+        raw = rival(part, calls, part.offline.signs) if self.map else None
         return Stratum(**dict(agreement(part, calls)), raw=raw)
 
     def _strata(self, part: History) -> dict[str, Stratum]:
@@ -177,7 +176,7 @@ class AuditBuilder:
         return {name: self._stratum(each) for name, each in strata.items() if len(each)}
 
     def _cohort(self, part: History) -> Cohort:
-        accuracy = _accuracy(part, self.frozen) if self.frozen else None
+        accuracy = _accuracy(part, self.map) if self.map else None
         return Cohort(**dict(self._stratum(part)), accuracy=accuracy)
 
     def _evaluators(self, part: History) -> dict[str, Rival]:
@@ -188,7 +187,7 @@ class AuditBuilder:
         if not len(shared):
             raise InputError("no contrast has a score from every evaluator")
         audited = self._scores(shared).signs
-        calls = {f"{part.evaluator} through the map": audited} if self.frozen else {}
+        calls = {f"{part.evaluator} through the map": audited} if self.map else {}
         calls[part.evaluator] = shared.offline.signs
         calls |= {name: shared.estimates(name).signs for name in part.evaluators}
         return {name: rival(shared, audited, each) for name, each in calls.items()}
@@ -198,7 +197,7 @@ class AuditBuilder:
         if broken:
             lines = ", ".join(map(str, broken[:10]))
             self.notes.append(f"{store / LEDGER}: passed over the damaged lines {lines}.")
-        own = [each for each in entries if not self.frozen or each.map == self.frozen.hash]
+        own = [each for each in entries if not self.map or each.map == self.map.hash]
         contrasts = self.history.longest_readouts()
         return self._optional(
             "ledger", lambda: audit_ledger(_require(contrasts, *KEY, "date"), own)
@@ -233,9 +232,9 @@ def _require(history: History, *columns: str) -> History:
     return history
 
 
-def _accuracy(part: History, frozen: OnlineMap) -> Accuracy:
-    forecast = frozen.forecasts(part).delta
-    reach = [frozen.horizon(days).prediction_half_width for days in part.rows["horizon_days"]]
+def _accuracy(part: History, online_map: OnlineMap) -> Accuracy:
+    forecast = online_map.forecasts(part).delta
+    reach = [online_map.horizon(days).prediction_half_width for days in part.rows["horizon_days"]]
     covered = np.abs(part.online.delta - forecast) <= reach
     return Accuracy(
         h90=h90(forecast, part.online),
@@ -305,7 +304,11 @@ def backtest(history: History) -> Backtest:
     for start, end in zip(starts, [*starts[1:], None], strict=True):
         earlier = history.where(day < start)
         block = tested.where(day.is_between(start, end, "left") if end else day >= start)
-        features, block_calls = _call(earlier, block)
+        try:
+            online_map = fit_map(earlier)
+            features, block_calls = list(online_map.terms), online_map.forecasts(block).signs
+        except MeasurementError:  # no map, so no call
+            features, block_calls = [], np.zeros(len(block), np.int64)
         calls.append(block_calls)
         origins.append(
             BacktestStep(
@@ -317,11 +320,3 @@ def backtest(history: History) -> Backtest:
         )
     pooled = agreement(tested.where(day >= starts[0]), np.concatenate(calls))
     return Backtest(pooled=pooled, origins=origins)
-
-
-def _call(earlier: History, block: History) -> tuple[list[str], Ints]:
-    try:
-        online_map = fit_map(earlier)
-    except MeasurementError:
-        return [], np.zeros(len(block), np.int64)
-    return list(online_map.terms), online_map.forecasts(block).signs

@@ -18,12 +18,11 @@ from harness.runner.sealing import new_run_id
 from harness.store.files import write_atomically
 from harness.store.sealed import is_sealed, read_manifest, refuse_a_run
 from harness.sweeps.cells import sweep_of
-from harness.sweeps.question import Numbers, parse_request
 from harness.sweeps.rendering import write_sweep_page
+from harness.sweeps.request import Numbers, pairs_to_compare, parse_request
 from harness.sweeps.result import BudgetUnit, Sweep
 from harness.sweeps.run import RUN, Climb, SweepEstimate
-from harness.sweeps.sources import metric_for, read_source, refuse_too_small
-from harness.sweeps.study import study_of
+from harness.sweeps.staircase import metric_for, read_source, refuse_too_small
 
 _DEEPEST = 8
 
@@ -55,7 +54,7 @@ def sweep(
         runs = {run: read_source(run) for run in found}
         for run, results in runs.items():
             refuse_too_small(run, results, question)
-    study = study_of({run: list(each.manifest.arms) for run, each in runs.items()}, history)
+    study = pairs_to_compare({run: list(each.manifest.arms) for run, each in runs.items()}, history)
     result = sweep_of(runs, question, study, metric)
     first = next(iter(runs))
     notes = [*result.notes, *notes_on_judge(read_report(first, runs[first].manifest))]
@@ -124,6 +123,6 @@ def _new_folder(config: Config) -> Path:
 def _checked(climb: Climb, metric: str | None, history: History | None) -> Climb:
     """What would stop the analysis is refused before any work is spent."""
     plan = make_plan(climb.config.model_copy(update={"depth": 0, "gate": None, "map": None}))
-    study_of({Path("the config"): list(plan.config.arms)}, history)
+    pairs_to_compare({Path("the config"): list(plan.config.arms)}, history)
     metric_for(metric_names(plan.config, plan.needs), metric, online=history is not None)
     return climb

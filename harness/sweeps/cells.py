@@ -22,18 +22,17 @@ from harness.stats.bootstrap import bootstrap_counts
 from harness.store.results import Results
 from harness.sweeps.choice import CellChooser, CellMoments
 from harness.sweeps.quality import MOMENTS, Moments, quality_of, random_quality, unit_moments
-from harness.sweeps.question import SweepRequest
+from harness.sweeps.request import RunPair, SweepPairs, SweepRequest
 from harness.sweeps.result import Cell, CellContrast, Recommendation, Sweep
-from harness.sweeps.sources import metric_for
 from harness.sweeps.staircase import (
     FEWEST_CASES,
     TOKENS_USED,
     Sizes,
+    metric_for,
     staircase,
     wanted_sizes,
     width_at,
 )
-from harness.sweeps.study import RunPair, SweepPairs
 
 _DRAWS = 500
 _SMALLEST_POOL = 1.25  # times the cell, or a random sample is nearly the cell itself
@@ -61,7 +60,7 @@ class RunsAtDepth:
     """The runs cut at one depth. It pairs arms on demand, as all pairs would fill the memory."""
 
     def __init__(
-        self, runs: Mapping[Path, Results], study: SweepPairs, metric: Metric, depth: int
+        self, runs: Mapping[Path, Results], compared: SweepPairs, metric: Metric, depth: int
     ) -> None:
         self.width = min(width_at(results, depth) for results in runs.values())
         self._runs = [results.cut(depth) for results in runs.values()]
@@ -71,10 +70,10 @@ class RunsAtDepth:
                 f"{metric.name} is not known at depth {depth}, only at the sessions' ends: "
                 "name another --metric"
             )
-        self._pairs = study.pairs
+        self._pairs = compared.pairs
         self._metric = metric
         # Single precision halves the memory. Deltas that are fitted to online results need double.
-        self._precision = np.float64 if study.history else np.float32
+        self._precision = np.float64 if compared.history else np.float32
         self._widest: dict[bool, Moments] = {}
 
     def paired(self, run_pair: RunPair, size: int) -> Paired:
@@ -123,10 +122,13 @@ class RunsAtDepth:
 
 
 def sweep_of(
-    runs: Mapping[Path, Results], request: SweepRequest, study: SweepPairs, metric_name: str | None
+    runs: Mapping[Path, Results],
+    request: SweepRequest,
+    compared: SweepPairs,
+    metric_name: str | None,
 ) -> Sweep:
     """Measure every cell. One that wants more cases than a run has takes those that there are."""
-    metric = _metric(runs, metric_name, study)
+    metric = _metric(runs, metric_name, compared)
     max_excluded = min(results.manifest.analysis.max_excluded for results in runs.values())
     by_run = [wanted_sizes(results, request) for results in runs.values()]
     wanted = {key: min(sizes[key] for sizes in by_run) for key in by_run[0]}
@@ -134,11 +136,11 @@ def sweep_of(
     draws = np.vstack(list(bootstrap_counts(units, _DRAWS)))
     repeats = max(results.manifest.repeats for results in runs.values())
     baselines = {run: next(iter(results.manifest.arms)) for run, results in runs.items()}
-    shown = [m for m in study.pairs if study.history or m.baseline == baselines[m.run]]
+    shown = [m for m in compared.pairs if compared.history or m.baseline == baselines[m.run]]
     narrowed = {run: only_metric(results, metric) for run, results in runs.items()}
 
     def cells_at(depth: int) -> Iterator[tuple[Cell, CellMoments]]:
-        at_depth = RunsAtDepth(narrowed, study, metric, depth)
+        at_depth = RunsAtDepth(narrowed, compared, metric, depth)
         pool = at_depth.moments(at_depth.width)
         for budget in reversed(request.budgets):  # the widest cell holds the others
             size = min(wanted[budget, depth], at_depth.width)
@@ -151,10 +153,10 @@ def sweep_of(
             spare = random_k = None
             if len(pool) >= _SMALLEST_POOL * len(average):
                 spare = pool
-                random_k = random_quality(pool, len(average), metric, study.history)
+                random_k = random_quality(pool, len(average), metric, compared.history)
             cost = at_depth.cost(size)
             cell = Cell(
-                **dict(quality_of(average, draws, metric, study.history)),
+                **dict(quality_of(average, draws, metric, compared.history)),
                 budget=budget,
                 depth=depth,
                 top_k=size,
@@ -163,7 +165,7 @@ def sweep_of(
                 tokens=sum(cost.tokens_by_role.values()),
                 tokens_by_role=cost.tokens_by_role,
                 valid=cost.excluded <= max_excluded,
-                final_turn=quality_of(final, draws, metric, study.history),
+                final_turn=quality_of(final, draws, metric, compared.history),
                 random_k=random_k,
                 contrasts=[
                     CellContrast(**run_pair._asdict(), **delta_fields(paired.estimate))
@@ -184,16 +186,16 @@ def sweep_of(
         raise MeasurementError(f"no cell has a pair of sessions with {metric.name}")
     if not any(valid_cells.values()):
         raise MeasurementError("every cell has more excluded sessions than `max_excluded` allows")
-    chooser = CellChooser(study, draws)
+    chooser = CellChooser(compared, draws)
     picks = [chooser.recommend(b, request.unit, each) for b, each in valid_cells.items() if each]
     steps = staircase((cell.depth, cell.top_k) for cell in cells)
     return Sweep(
         headline=_headline(picks, request.unit),
-        notes=list(_notes(cells, wanted, picks, study, chooser)),
+        notes=list(_notes(cells, wanted, picks, compared, chooser)),
         runs=list(runs),
         metric=metric,
         unit=request.unit,
-        criterion="f1" if study.history else "separation",
+        criterion="f1" if compared.history else "separation",
         split=chooser.split,
         staircase_turns=(sum(steps) + len(steps)) * repeats,
         turns_apart=sum(cell.nominal_turns for cell in cells),
@@ -202,7 +204,7 @@ def sweep_of(
     )
 
 
-def _metric(runs: Mapping[Path, Results], name: str | None, study: SweepPairs) -> Metric:
+def _metric(runs: Mapping[Path, Results], name: str | None, compared: SweepPairs) -> Metric:
     """Choose the metric, and refuse runs that were not measured alike: they share one scale."""
     (first, ours), *others = runs.items()
     for run, theirs in others:
@@ -214,7 +216,7 @@ def _metric(runs: Mapping[Path, Results], name: str | None, study: SweepPairs) -
     metrics = {metric.name: metric for metric in ours.manifest.metrics}
     if ours.sessions["completed"].is_not_null().any():
         metrics[COMPLETION.name] = COMPLETION
-    return metrics[metric_for(list(metrics), name, online=study.history is not None)]
+    return metrics[metric_for(list(metrics), name, online=compared.history is not None)]
 
 
 def _headline(picks: list[Recommendation], unit: str) -> str:
@@ -231,7 +233,7 @@ def _notes(
     cells: list[Cell],
     wanted: Sizes,
     picks: list[Recommendation],
-    study: SweepPairs,
+    compared: SweepPairs,
     chooser: CellChooser,
 ) -> Iterator[str]:
     if short := [cell for cell in cells if cell.top_k < wanted[cell.budget, cell.depth]]:
@@ -247,8 +249,8 @@ def _notes(
             "On the held-out part, no pick is shown to do better than zero, so these arms say "
             "little about depth. Sweep arms that are known to differ."
         )
-    if study.history and chooser.split == "cases":
+    if compared.history and chooser.split == "cases":
         yield (
-            f"With only {plural(len(study.history.experiments), 'experiment')}, the cases were "
+            f"With only {plural(len(compared.history.experiments), 'experiment')}, the cases were "
             "halved: both parts meet the same online results, and F1 is that of half a cell."
         )

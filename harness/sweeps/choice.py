@@ -13,8 +13,8 @@ from harness.stats.distributions import ALPHA, Floats
 from harness.stats.estimates import Estimate
 from harness.stats.multiple_testing import holm
 from harness.sweeps.quality import Moments, Signals, Weights, halves, random_samples, signals
+from harness.sweeps.request import SweepPairs
 from harness.sweeps.result import Lead, Recommendation
-from harness.sweeps.study import SweepPairs
 
 _FEWEST_EXPERIMENTS = 6
 _SAMPLES = 200
@@ -33,14 +33,14 @@ class CellMoments(NamedTuple):
 class CellChooser:
     """Picks on one half of the cases, or of the experiments if there are enough of them."""
 
-    def __init__(self, study: SweepPairs, draws: Weights) -> None:
+    def __init__(self, compared: SweepPairs, draws: Weights) -> None:
         count, units = draws.shape
-        history = study.history
+        history = compared.history
         self._outcomes = None if history is None else history.online.signs
         self._picking_units = halves(units)
         self._held_units = ~self._picking_units
-        self._picking = self._held = np.ones(len(study.pairs), bool)
-        self._held_draws: Weights = np.ones((count, len(study.pairs)))
+        self._picking = self._held = np.ones(len(compared.pairs), bool)
+        self._held_draws: Weights = np.ones((count, len(compared.pairs)))
         self._experiments = 0
         if history is not None and len(history.experiments) >= _FEWEST_EXPERIMENTS:
             earlier = len(history.experiments) // 2

@@ -20,7 +20,7 @@ from harness.store.results import Results
 from harness.store.sealed import is_sealed, verify
 from harness.store.tables import read_sessions
 from harness.store.unfinished import JOURNAL, begin_or_resume, claim, refuse_changes
-from harness.sweeps.question import SweepRequest
+from harness.sweeps.request import SweepRequest
 from harness.sweeps.staircase import affordable, staircase, token_prices, turn_price, width_at
 
 RUN, PILOT = "run", "pilot"

@@ -1,15 +1,21 @@
-"""Cells nest, so one staircase of sessions holds them all: few cases deep, and many shallow."""
+"""How many cases a budget buys at each depth, and whether a run holds them.
 
-from collections.abc import Iterable
+Every cell takes the first cases of the suite, so one run holds all the cells if it plays its first
+cases deep and the later ones less deep. The list of those depths is the staircase.
+"""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from harness.core.errors import InputError
+from harness.analysis.stored import read_report
+from harness.core.errors import InputError, MeasurementError
 from harness.core.session import EndReason
 from harness.stats.distributions import Floats
-from harness.store.results import Results
-from harness.sweeps.question import SweepRequest
+from harness.store.results import Results, read_run
+from harness.sweeps.request import SweepRequest
 
 FEWEST_CASES = 4
 """Two to pick on, and two to report on."""
@@ -18,10 +24,11 @@ TOKENS_USED = pl.col("prompt_tokens").cast(pl.Int64) + pl.col("completion_tokens
 
 Sizes = dict[tuple[int, int], int]
 """By budget and depth."""
+_NEARLY = 0.8  # a staircase for budgets in tokens was sized by a pilot, and may fall a little short
 
 
 def affordable(request: SweepRequest, budget: int, depth: int, prices: Floats) -> int:
-    """How many cases a budget buys, given the prices of the first. The rest cost their mean."""
+    """Count the cases that a budget buys at these first `prices`. The rest cost their mean."""
     spent = np.cumsum(prices)
     if not spent[-1]:
         raise InputError("no role reports its tokens, so give the budgets in turns")
@@ -75,3 +82,38 @@ def width_at(results: Results, depth: int) -> int:
     )
     too_shallow = results.cases["case_id"].is_in(stopped["case_id"].implode()).arg_true()
     return int(too_shallow[0]) if len(too_shallow) else results.cases.height
+
+
+def read_source(run: Path) -> Results:
+    results = read_run(run)
+    if results.outcomes["outcome"].eq("skipped").any():
+        raise InputError(f"{run} was stopped early, so its arms lack some of the first cases")
+    if not (report := read_report(run, results.manifest)).valid:
+        raise MeasurementError(f"{run} has no valid measurement: {report.invalid_reasons[0]}")
+    return results
+
+
+def refuse_too_small(run: Path, results: Results, request: SweepRequest) -> None:
+    """Refuse a run that is too shallow, or too narrow unless it holds its whole suite."""
+    cases = results.cases.height
+    was_limited = results.manifest.config.get("limit") == cases
+    if (deepest := results.manifest.instrument.depth) < request.depths[-1]:
+        raise InputError(f"{run} goes to depth {deepest}: name no deeper --depths")
+    for (budget, depth), wanted in wanted_sizes(results, request).items():
+        held = width_at(results, depth)
+        enough = held >= wanted * (_NEARLY if request.unit == "tokens" else 1)
+        if not enough and (held < cases or was_limited):
+            raise InputError(
+                f"{run} holds {held:,} cases at depth {depth}, and {budget:,} {request.unit} "
+                f"buy {wanted:,}: lower the budget, or sweep the config"
+            )
+
+
+def metric_for(names: Sequence[str], named: str | None, *, online: bool) -> str:
+    """Choose the metric: the one named, or engagement for online results, or the first."""
+    if named is None and names:
+        return "engagement" if online and "engagement" in names else names[0]
+    if named is None or named not in names:
+        wanted = f"no metric is called {named!r}" if named else "a sweep needs a metric"
+        raise InputError(f"{wanted}; the metrics are: {', '.join(names) or 'none'}")
+    return named

@@ -71,7 +71,7 @@ def test_it_quotes_the_turns_that_moved_most_and_pairs_a_renamed_criterion(tmp_p
     moved = scores.copy()
     moved[4, 1], moved[2, 0] = 0, 4
     old = make_results({"a": scores})
-    new = make_results({"a": {"help": moved}}, parts=NEW, inputs={"origin": old.manifest.id})
+    new = make_results({"a": {"help": moved}}, parts=NEW, rescored_from=old.manifest.origin)
     (bridge,) = harness.judge_bridge(*written(tmp_path / "runs", (old, new))).metrics
     assert [(turn.case_id, turn.turn, turn.new) for turn in bridge.moved] == [
         ("c4", 1, 0),

@@ -9,10 +9,9 @@ import pytest
 import harness
 from harness import InputError, MeasurementError
 from harness.core.manifest import ArmInfo
-from harness.online.features import contrasts
 from harness.online.ledger import read_entries
 from harness.online.map import read_map
-from harness.online.predict import forecast_for_report
+from harness.online.predict import contrasts, forecast_for_report
 from harness.store.results import Results
 from harness.store.sealed import verify
 from tests.online.tables import FREEZE, write

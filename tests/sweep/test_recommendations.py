@@ -8,8 +8,7 @@ import pytest
 
 import harness
 from harness.sweeps.cells import sweep_of
-from harness.sweeps.question import parse_request
-from harness.sweeps.study import study_of
+from harness.sweeps.request import pairs_to_compare, parse_request
 from tests.analysis.worlds import leaving_after_bad_turns, talk
 from tests.support.runs import make_results, write_run
 
@@ -26,8 +25,8 @@ def world(seed, effect, cases=1000, arms="ab"):
 
 def swept(scores, budgets=(1000,), depths=(0, 2, 8), **made):
     runs = {Path("run"): make_results(scores, **made)}
-    study = study_of({Path("run"): list(scores)}, None)
-    return sweep_of(runs, parse_request(budgets, depths), study, None)
+    compared = pairs_to_compare({Path("run"): list(scores)}, None)
+    return sweep_of(runs, parse_request(budgets, depths), compared, None)
 
 
 def picks(effect, worlds=8):
