@@ -9,16 +9,18 @@ from harness.core.errors import InputError
 from harness.files.jsonfiles import OnUnreadable
 from harness.files.opening import format_of, visible_files
 from harness.files.tables import DELIMITED, JSON_LINES, PARQUET, Row, Table, keyed
-from harness.logs.results import Placed, inspect_archive, unpack
+from harness.logs.formats import FORMATS
+from harness.logs.formats.base import Placed
+from harness.logs.formats.plain import records_in
 
-_FORMATS = (*JSON_LINES, ".json", *DELIMITED, *PARQUET, ".eval")
+_ARCHIVES = {kind.archive_suffix: kind for kind in FORMATS if kind.archive_suffix}
+_SUFFIXES = (*JSON_LINES, ".json", *DELIMITED, *PARQUET, *_ARCHIVES)
 _HUB_ID = re.compile(r"(?P<name>\w[\w.-]*/[\w.-]+)(?:@(?P<subset>[\w.-]+))?(?::(?P<split>\w+))?")
-_OTHER_NAME = f"a log's name must end in one of {', '.join(_FORMATS)}"
-_LISTINGS = ("logs.json", "listing.json", "eval-set.json")
+_OTHER_NAME = f"a log's name must end in one of {', '.join(_SUFFIXES)}"
 
 
 def rows_in(source: str, expected: list[str], on_unreadable: OnUnreadable) -> Iterator[Row]:
-    for table, records in _containers(source, expected, on_unreadable):
+    for table, records in _records_by_file(source, expected, on_unreadable):
         for place, record in records:
             if isinstance(record, dict):
                 yield Row(place, keyed(record), table)
@@ -26,47 +28,53 @@ def rows_in(source: str, expected: list[str], on_unreadable: OnUnreadable) -> It
                 on_unreadable(InputError(f"{place}: expected a conversation's fields"))
 
 
-def _containers(
+def _records_by_file(
     source: str, expected: list[str], on_unreadable: OnUnreadable
 ) -> Iterator[tuple[Table | None, Iterable[Placed]]]:
+    """The records of each file in turn, and last those that a format had to put together."""
+    formats = [kind() for kind in FORMATS]
+    archives = {each.archive_suffix: each for each in formats}
+
+    def unpacked(values: Iterable[Placed], file_name: str | None) -> Iterator[Placed]:
+        for place, value in values:
+            yield from records_in(place, value, file_name, formats)
+
     path = Path(source).expanduser()
     saved = (path / "dataset_dict.json").exists() or any(path.glob("data-*.arrow"))
     if saved or _is_hub_id(source, path):
-        yield None, _unpacked(_data_set(source, path if saved else None))
-        return
-    for file in _files(path, on_unreadable):
-        if format_of(file) == ".eval":
-            yield None, inspect_archive(file, on_unreadable)
-        else:
-            table = Table(file, expected)
-            yield table, _unpacked(table.records(on_unreadable), file.name.partition(".json")[0])
+        yield None, unpacked(_data_set(source, path if saved else None), None)
+    else:
+        for file in _files(path, on_unreadable):
+            if archive := archives.get(format_of(file)):
+                yield None, archive.read_archive(file, on_unreadable)
+            else:
+                table = Table(file, expected)
+                yield table, unpacked(table.records(on_unreadable), file.name.partition(".json")[0])
+    for each in formats:
+        yield None, each.finish()
 
 
 def _files(path: Path, on_unreadable: OnUnreadable) -> list[Path]:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
     if not path.is_dir():
-        if format_of(path) not in (*_FORMATS, ".txt", ".xlsx"):
+        if format_of(path) not in (*_SUFFIXES, ".txt", ".xlsx"):
             raise InputError(f"{path}: {_OTHER_NAME}")
         return [path]
     files = []
     for file in visible_files(path):
-        if format_of(file) in _FORMATS:
+        if format_of(file) in _SUFFIXES:
             files.append(file)
-        elif {*_FORMATS, ".xlsx", ".zip", ".log"} & set(map(str.lower, file.suffixes)):
+        elif {*_SUFFIXES, ".xlsx", ".zip", ".log"} & set(map(str.lower, file.suffixes)):
             on_unreadable(InputError(f"{file}: {_OTHER_NAME}"))  # such as a rotated chats.jsonl.1
-    if any(format_of(file) == ".eval" for file in files):  # Inspect keeps indexes beside its logs
-        files = [file for file in files if file.name not in _LISTINGS]
-    return files
-
-
-def _unpacked(records: Iterable[Placed], name: str | None = None) -> Iterator[Placed]:
-    return (each for place, value in records for each in unpack(place, value, name))
+    present = _ARCHIVES.keys() & set(map(format_of, files))
+    indexes = {name for suffix in present for name in _ARCHIVES[suffix].index_files}
+    return [file for file in files if file.name not in indexes]
 
 
 def _is_hub_id(source: str, path: Path) -> bool:
-    """A mistyped path must not be sent to the Hub."""
-    looks_local = path.exists() or path.parent.exists() or format_of(path) in _FORMATS
+    """Whether it names a data set on the Hub, to which a mistyped path must not be sent."""
+    looks_local = path.exists() or path.parent.exists() or format_of(path) in _SUFFIXES
     return bool(_HUB_ID.fullmatch(source)) and not looks_local
 
 

@@ -1,4 +1,4 @@
-"""The one protocol that every engine speaks."""
+"""Requests, replies, and the interface that every engine gives."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -42,6 +42,10 @@ class ModelInfo:
     """In tokens, where the engine can tell."""
     revision: str | None = None
     """Identifies the weights, where the engine can tell."""
+
+
+def tool_call(call_id: str, name: str, arguments: str) -> ToolCall:
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
 class ChatModel(Protocol):

@@ -5,17 +5,20 @@ import urllib.request
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from typing import NamedTuple
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import aiohttp
 from yarl import URL
 
+from harness.core import jsonio
 from harness.core.config.model import origin
 from harness.models.limits import Slots
 
 _OVERLOADED = (429, 503)
 _FAILURES_WHEN_DOWN = 3
 _SECONDS_DOWN = 2.0
+_timeouts = cache(partial(aiohttp.ClientTimeout, sock_connect=10))
 
 
 class Response(NamedTuple):
@@ -24,22 +27,29 @@ class Response(NamedTuple):
     body: bytes
     retry_after: float = 0.0
 
+    def field(self, name: str) -> Any:
+        """A field of the JSON body, or None, for an answer that not every server gives."""
+        try:
+            return jsonio.loads(self.body)[name] if self.status == 200 else None
+        except (ValueError, LookupError, TypeError):
+            return None
+
 
 _TIMED_OUT = Response(0, b"timed out")
 
 
 class Endpoint:
-    """Shared by all the roles on one address."""
+    """Sends requests to one address, for all the roles that use it."""
 
     def __init__(self, base_url: str, http: aiohttp.ClientSession, overall: Slots, ceiling: int):
         base = URL(base_url)
         self.name = origin(base_url)
-        self.chat_url = _below(base, "chat/completions")
-        self.models_url = _below(base, "models")
-        self.tokenize_url = _below(base.parent.with_query(base.query), "tokenize")
+        self._url_of = cache(partial(_url_below, base))
         long_parts = [part for part in (*base.parts, *base.query.values()) if len(part) >= 12]
         self.secrets = [secret for secret in (base.password, *long_parts) if secret]
-        self._http, self._overall, self._slots = http, overall, Slots(ceiling)
+        self._http = http
+        self._overall_slots = overall
+        self._slots = Slots(ceiling)
         # Looked up once, and for TLS only: a proxy could read plain HTTP to a server nearby.
         proxied = base.scheme == "https" and not urllib.request.proxy_bypass(base.host or "")
         self._proxy = urllib.request.getproxies().get("https") if proxied else None
@@ -52,21 +62,22 @@ class Endpoint:
         return time.monotonic() >= self._down_until
 
     async def send(
-        self, url: URL, body: bytes | None, headers: Mapping[str, str], wait: aiohttp.ClientTimeout
+        self, path: str, body: bytes | None, headers: Mapping[str, str], timeout: float
     ) -> Response:
-        async with self._slots, self._overall:
+        """POST the body to a path below the base URL, or without a body GET it."""
+        async with self._slots, self._overall_slots:
             self._in_flight += 1
             try:
                 async with self._http.request(
                     "GET" if body is None else "POST",
-                    url,
+                    self._url_of(path),
                     data=body,
                     headers=headers,
-                    timeout=wait,
+                    timeout=_timeouts(timeout),
                     proxy=self._proxy,
                     allow_redirects=False,  # suite text goes only where the config says
                 ) as answer:
-                    retry_after = _seconds(answer.headers.get("Retry-After"))
+                    retry_after = _seconds_to_wait(answer.headers.get("Retry-After"))
                     response = Response(answer.status, await answer.read(), retry_after)
             except TimeoutError:
                 response = _TIMED_OUT
@@ -88,17 +99,19 @@ class Endpoint:
             self._down_until = time.monotonic() + _SECONDS_DOWN
 
 
-def _below(base: URL, path: str) -> URL:
+def _url_below(base: URL, path: str) -> URL:
+    if path.startswith("../"):
+        return _url_below(base.parent.with_query(base.query), path.removeprefix("../"))
     return base.with_path(f"{base.path.rstrip('/')}/{path}", keep_query=True)
 
 
-def _seconds(retry_after: str | None) -> float:
+def _seconds_to_wait(retry_after: str | None) -> float:
     """The header is a number of seconds or a date."""
     if not retry_after:
         return 0.0
     try:
         if retry_after[0].isdigit():
             return float(retry_after)
-        return (parsedate_to_datetime(retry_after) - datetime.now(UTC)).total_seconds()
+        return (parsedate_to_datetime(retry_after) - datetime.now(UTC)).total_seconds_to_wait()
     except (ValueError, TypeError):
         return 0.0

@@ -50,7 +50,7 @@ class Slots:
             self._size = min(self._ceiling, self._size + min(1, self._streak / self._size**2))
 
 
-class Pace:
+class RateLimiter:
     """Spreads spending evenly under a cap for each minute."""
 
     def __init__(self, per_minute: float) -> None:

@@ -1,7 +1,7 @@
 """Opens each role's model on the right engine, and shares what roles can share."""
 
 import os
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -11,11 +11,11 @@ import aiohttp
 from harness.core.config.model import ModelSpec
 from harness.core.config.root import Config
 from harness.core.errors import HarnessError, InputError
-from harness.core.messages import Message
-from harness.models.chat import ChatModel, ModelInfo, Reply, Request
+from harness.models.chat import ChatModel, ModelInfo
 from harness.models.endpoint import Endpoint
 from harness.models.http import HttpModel
 from harness.models.limits import Slots
+from harness.models.protocols import PROTOCOLS
 from harness.models.recorded import RecordedModel
 from harness.store.cassette import Cassette
 
@@ -35,31 +35,16 @@ class CheckedModel:
         return self.spec.identity() | {"revision": self.info.revision}
 
 
-@dataclass(frozen=True, slots=True)
-class _InSlots:
-    """Holds a model that has no endpoint to the overall cap."""
-
-    model: ChatModel
-    slots: Slots
-
-    async def check(self) -> ModelInfo:
-        return await self.model.check()
-
-    async def chat(self, request: Request, seed: int, affinity: str = "") -> Reply:
-        async with self.slots:
-            return await self.model.chat(request, seed, affinity)
-
-    async def count_tokens(self, messages: Sequence[Message]) -> int | None:
-        return await self.model.count_tokens(messages)
-
-
 class Models:
-    """`share` is this process's part of the config's caps, when several do the work."""
+    """Opens models. `share` is this process's part of the config's caps, if several do the work."""
 
     def __init__(
         self, config: Config, served: Mapping[str, "Served"], share: float, stack: AsyncExitStack
     ) -> None:
-        self._config, self._served, self._share, self._stack = config, served, share, stack
+        self._config = config
+        self._served = served
+        self._share = share
+        self._stack = stack
         self._ceiling = max(1, int(config.concurrency * share))
         self.slots = Slots(self._ceiling)
         """Caps the requests in flight over all roles."""
@@ -72,7 +57,7 @@ class Models:
             self._cassette = stack.enter_context(cassette)
 
     async def open(self, role: str, spec: ModelSpec) -> CheckedModel:
-        """`role` is the spec's place in the config: `user`, `judge` or `arms.NAME`."""
+        """Open and check a model. `role` is its place in the config, such as `arms.NAME`."""
         try:
             model = await self._recorded_or_live(role, spec)
             info = await model.check()
@@ -97,9 +82,9 @@ class Models:
         if self._embedded is None:
             from harness.models.embedded.engine import EmbeddedModels
 
-            engine = EmbeddedModels(self._config.folder)
+            engine = EmbeddedModels(self._config.folder, self.slots)
             self._embedded = await self._stack.enter_async_context(engine)
-        return _InSlots(self._embedded.get(spec), self.slots)
+        return self._embedded.get(spec)
 
     def _remote(self, spec: ModelSpec, api_key: str | None) -> HttpModel:
         if self._http is None:
@@ -118,7 +103,8 @@ class Models:
             if (cap := getattr(spec, name))
         }
         replicas = [self._endpoints[url] for url in spec.base_url]
-        return HttpModel(spec.model_copy(update=caps), replicas, api_key)
+        protocol = PROTOCOLS["chat"](spec.model_copy(update=caps), api_key)
+        return HttpModel(protocol, replicas, api_key)
 
 
 @asynccontextmanager

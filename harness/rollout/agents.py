@@ -19,10 +19,10 @@ from harness.core.errors import ContextOverflowError
 from harness.core.messages import Message, ToolCall, message
 from harness.core.session import EndReason
 from harness.files import usercode
-from harness.models import wire
 from harness.models.calls import Calls
 from harness.models.chat import ChatModel, Request
 from harness.models.limits import Slots
+from harness.models.protocols.chat_completions import parse_message
 from harness.rollout.ending import SessionEnded, StateLost
 from harness.scoring.rules import arguments_object
 from harness.store.journal import CallKey
@@ -151,6 +151,6 @@ def _message_from(item: Any) -> tuple[Message, str | None]:
         return {**message("tool", text), "tool_call_id": str(fields["tool_call_id"])}, None
     if role != "assistant" or not fields.keys() & {"content", "tool_calls"}:
         raise TypeError
-    text, reasoning, tool_calls = wire.parse_message(fields)
+    text, reasoning, tool_calls = parse_message(fields)
     said = message("assistant", text)
     return ({**said, "tool_calls": tool_calls} if tool_calls else said), reasoning

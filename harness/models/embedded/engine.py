@@ -7,6 +7,8 @@ while they compute. Requests reach a batch between two of its steps.
 import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
@@ -14,6 +16,7 @@ from harness.core.config.model import ModelSpec
 from harness.core.errors import CallError
 from harness.core.messages import Message
 from harness.models.chat import ChatModel, ModelInfo, Reply, Request
+from harness.models.limits import Slots
 from harness.models.sources import locate
 
 if TYPE_CHECKING:
@@ -27,32 +30,35 @@ T = TypeVar("T")
 class EmbeddedModels:
     """Loads each model on first use, once for all roles, and lets go of them on exit."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, slots: Slots | None = None) -> None:
         self._folder = folder
+        self._slots = slots or nullcontext()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="embedded")
-        self._drivers: dict[tuple[str, str], _Driver] = {}
+        self._runners: dict[tuple[str, str], _BatchRunner] = {}
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for driver in self._drivers.values():
-            driver.close()
-        self._drivers.clear()
+        for runner in self._runners.values():
+            runner.close()
+        self._runners.clear()
         await asyncio.to_thread(self._thread.shutdown, cancel_futures=True)
 
     def get(self, spec: ModelSpec) -> ChatModel:
         key = locate(spec.model, self._folder), spec.dtype
-        if key not in self._drivers:
-            self._drivers[key] = _Driver(*key, self._thread)
-        return _Role(spec, self._drivers[key])
+        if key not in self._runners:
+            self._runners[key] = _BatchRunner(*key, self._thread)
+        return _RoleModel(spec, self._runners[key], self._slots)
 
 
-class _Driver:
+class _BatchRunner:
     """Steps one model's batch for as long as anyone waits for it."""
 
     def __init__(self, source: str, dtype: str, thread: ThreadPoolExecutor) -> None:
-        self._source, self._dtype, self._thread = source, dtype, thread
+        self._source = source
+        self._dtype = dtype
+        self._thread = thread
         self._model: LoadedModel | None = None
         self._waiters: dict[Generation, asyncio.Future[None]] = {}
         self._arrivals: list[Generation] = []
@@ -100,28 +106,30 @@ class _Driver:
                     waiter.set_result(None)
 
 
-class _Role:
+@dataclass
+class _RoleModel:
     """A shared model under one role's sampling settings."""
 
-    def __init__(self, spec: ModelSpec, driver: _Driver) -> None:
-        self._spec, self._driver = spec, driver
-        self._sampling: Sampling | None = None
+    spec: ModelSpec
+    runner: _BatchRunner
+    slots: AbstractAsyncContextManager[None]
+    sampling: "Sampling | None" = None
 
     async def check(self) -> ModelInfo:
-        await self._driver.call(self._settings)
-        return await self._driver.call(lambda model: model.info)
+        await self.runner.call(self._settings)
+        return await self.runner.call(lambda model: model.info)
 
     async def chat(self, request: Request, seed: int, affinity: str = "") -> Reply:
-        job = await self._driver.call(
-            lambda model: model.job(self._spec, self._settings(model), request, seed)
-        )
-        await self._driver.finish(job)
-        return await self._driver.call(lambda model: model.reply(job, request))
+        async with self.slots:
+            job = await self.runner.call(
+                lambda model: model.job(self.spec, self._settings(model), request, seed)
+            )
+            await self.runner.finish(job)
+            return await self.runner.call(lambda model: model.reply(job, request))
 
     async def count_tokens(self, messages: Sequence[Message]) -> int | None:
-        request = Request(messages)
-        return len(await self._driver.call(lambda model: model.encode(self._spec, request)))
+        return len(await self.runner.call(lambda model: model.encode(self.spec, Request(messages))))
 
     def _settings(self, model: "LoadedModel") -> "Sampling":
-        self._sampling = self._sampling or model.sampling(self._spec)
-        return self._sampling
+        self.sampling = self.sampling or model.sampling(self.spec)
+        return self.sampling

@@ -1,0 +1,14 @@
+"""The logs that other tools write. To add a format, write its file and list it here.
+
+The order means nothing: a value that two formats recognise is refused. One that none recognises
+is read by `plain.py`.
+"""
+
+from harness.logs.formats.base import LogFormat
+from harness.logs.formats.inspect_ai import InspectLog
+from harness.logs.formats.tau_bench import TauBenchResults
+
+FORMATS: tuple[type[LogFormat], ...] = (
+    InspectLog,
+    TauBenchResults,
+)
