@@ -4,8 +4,8 @@ from .agreement.api import judge_sample as judge_sample
 from .api.compare import compare as compare
 from .api.compare import load_report as load_report
 from .api.compare import pin as pin
-from .api.noise import noise as noise
 from .api.run import dry_run as dry_run
+from .api.run import noise as noise
 from .api.run import run as run
 from .api.starter import init as init
 from .core.config.root import Config as Config

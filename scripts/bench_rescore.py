@@ -21,9 +21,9 @@ from harness.core.manifest import ArmInfo
 from harness.core.messages import message
 from harness.core.session import EndReason, ScoredSession, Session, Turn
 from harness.runner.sealing import new_manifest
+from harness.store.run_folder import RunFolder
 from harness.store.suite import Suite
 from harness.store.tables import write_tables
-from harness.store.unfinished import seal
 
 TURNS = 4
 
@@ -52,7 +52,7 @@ def write_archive(folder: Path, peers: Path, count: int) -> None:
     write_tables(folder, suite, sessions())
     instrument = Instrument(suite=suite.part, depth=TURNS - 1)
     arms = {"candidate": ArmInfo(hash="candidate")}
-    seal(folder, new_manifest(None, instrument=instrument, arms=arms, metrics=[]))
+    RunFolder(folder).seal(new_manifest(None, folder, instrument=instrument, arms=arms, metrics=[]))
 
 
 def harness_command(peers: Path, turns: int, port: int, scratch: Path) -> Command:

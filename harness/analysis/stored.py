@@ -1,16 +1,21 @@
-"""Reports and noise reruns, as a store keeps them."""
+"""What a store adds to a run's report: the pinned baseline, noise reruns and people's labels."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from harness.analysis.analyse import analyse, with_labels
+from harness.analysis.compared_arms import ComparedArms
+from harness.analysis.human_labels import AGREEMENTS, HumanLabels, find_labels
 from harness.analysis.noise import may_give_floors
 from harness.analysis.result import Report
+from harness.core.config.policy import AnalysisSpec, GateSpec
 from harness.core.errors import HarnessError, MeasurementError
 from harness.core.manifest import Manifest
 from harness.store.files import file_hash, read_versioned
+from harness.store.pins import Pin, read_pins
 from harness.store.results import Results
-from harness.store.sealed import read_manifest, sealed_runs, verify
+from harness.store.sealed import read_manifest, sealed_runs, store_of, verify
 
 REPORT = "report.json"
 
@@ -29,6 +34,8 @@ def read_report(folder: Path, manifest: Manifest) -> Report:
 def find_reruns(store: Path, results: Results) -> tuple[Results | None, list[str]]:
     """The newest valid reruns of the baseline arm on these cases, and notes on any passed over."""
     run = results.manifest
+    if run.kind == "noise" and len(run.arms) == 1:  # reruns give their own floor
+        return (None if run.replayed else results), []
     notes: list[str] = []
     baseline = next(iter(run.arms))
     found = [each for each in manifests_in(store) if may_give_floors(each[1], run, baseline)]
@@ -47,3 +54,54 @@ def manifests_in(store: Path) -> Iterator[tuple[Path, Manifest]]:
     for folder in sealed_runs(store):
         with suppress(HarnessError):  # one damaged run must not stop every later one
             yield folder, read_manifest(folder)
+
+
+def report_on(
+    compared: ComparedArms,
+    policy: AnalysisSpec,
+    gate: GateSpec | None,
+    store: Path,
+    run: Path,
+    no_baseline: str | None = None,
+) -> Report:
+    """Analyse, with all that the store has on record for this instrument."""
+    noise, notes = find_reruns(store, compared.results)
+    trust = find_labels(store, compared)
+    return analyse(
+        compared,
+        policy,
+        gate,
+        noise=noise,
+        human=trust,
+        run=run,
+        notes=notes,
+        no_baseline=no_baseline,
+    )
+
+
+def with_later_labels(report: Report, folder: Path, manifest: Manifest) -> Report:
+    """Add people's labels to a stored report, since a run is sealed before they can be given."""
+    policy, store = manifest.analysis, store_of(folder, manifest)
+    if not (store / AGREEMENTS).is_dir():
+        return report
+    results = Results.read(folder, manifest)
+    compared = ComparedArms.of(results)
+    if len(report.runs) > 1:
+        pinned = report.runs[0].id, report.arms[report.baseline].name_in_run
+        try:
+            pin = next(pin for pin in read_pins(store) if (pin.run_id, pin.arm) == pinned)
+            compared = against_pin(pin, results)
+        except (StopIteration, HarnessError):  # the baseline is gone, and so its labels are no use
+            return with_labels(
+                report, compared, policy, HumanLabels(find_labels(store, compared).agreement)
+            )
+    return with_labels(report, compared, policy, find_labels(store, compared))
+
+
+def against_pin(pin: Pin, results: Results) -> ComparedArms:
+    """Set a run's arms against the pinned one."""
+    manifest = verify(pin.run)
+    if manifest.id != pin.run_id:
+        raise MeasurementError(f"{pin.run} no longer holds the run that was pinned")
+    baseline = Results.read(pin.run, manifest).only_arms([pin.arm])
+    return ComparedArms.across(baseline, results, ("pinned", ""))

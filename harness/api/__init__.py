@@ -1,1 +1,1 @@
-"""The public functions, which do all that the commands do."""
+"""The public functions for runs: init, run, noise, report, compare and pin."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from harness.analysis.compared_arms import ComparedArms, refuse_mixed_depths
 from harness.analysis.result import Report
-from harness.analysis.stored import read_report
+from harness.analysis.stored import read_report, report_on, with_later_labels
 from harness.core.config.root import Config
 from harness.core.display import say
 from harness.core.errors import InputError, MeasurementError
@@ -13,7 +13,7 @@ from harness.core.manifest import Manifest
 from harness.files.config import load_config
 from harness.files.documents import validate
 from harness.files.opening import StrPath
-from harness.runner.reporting import report_on, with_later_labels, write_files
+from harness.runner.reporting import write_files
 from harness.store.pins import Pin, add_pin, current_pin
 from harness.store.results import read_run
 from harness.store.sealed import refuse_a_run, store_of, verify

@@ -1,14 +1,20 @@
-"""Running a config."""
+"""Running a config: once, as a dry run, or several times for a noise floor."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from harness.analysis.result import Report
+from harness.core.config.policy import AnalysisSpec
 from harness.core.config.root import Config
+from harness.core.errors import InputError
+from harness.core.hashing import derive_seed
 from harness.files.config import load_config
+from harness.files.documents import validate
 from harness.files.opening import StrPath
 from harness.runner.estimate import RunEstimate, estimate
 from harness.runner.plan import Plan, make_plan
-from harness.runner.run import conduct
+from harness.runner.run import execute_plan, saying_how_to_resume
+from harness.runner.sealing import mention_accepting_exclusions, new_run_id
 from harness.runner.stopping import stopping_early
 
 
@@ -30,10 +36,12 @@ def run(
     With `stop_early`, an arm plays only until its verdict is settled; it may name the metric.
     """
     loaded = load_config(config, limit=limit, depth=depth, seed=seed)
-    folder = None if out is None else Path(out)
-    return conduct(
-        _plan(loaded, record, stop_early), folder, ray=ray, accept_exclusions=accept_exclusions
-    )
+    plan = _plan(loaded, record, stop_early)
+    folder = loaded.path(loaded.store) / new_run_id() if out is None else Path(out)
+    with saying_how_to_resume(folder):
+        report = execute_plan(plan, folder, ray=ray, accept_exclusions=accept_exclusions)
+    mention_accepting_exclusions(folder)
+    return report
 
 
 def dry_run(
@@ -54,3 +62,43 @@ def _plan(config: Config, record: bool, stop_early: bool | str) -> Plan:
     if not stop_early:
         return plan
     return stopping_early(plan, None if stop_early is True else stop_early)
+
+
+def noise(
+    config: StrPath | Config,
+    *,
+    reruns: int | None = None,
+    arm: str | None = None,
+    out: StrPath | None = None,
+    ray: str | None = None,
+) -> Report:
+    """Rerun the baseline arm with fresh samples, and keep the reruns in the store.
+
+    Later runs with this instrument and baseline arm derive their floors from them. `arm` is the
+    first unless named, and the same `out` resumes.
+    """
+    loaded = load_config(config)
+    policy = loaded.analysis
+    if reruns is not None:
+        policy = validate(AnalysisSpec, dict(policy) | {"reruns": reruns}, "option")
+    arm = arm or next(iter(loaded.arms), None)
+    if arm not in loaded.arms:
+        known = ", ".join(loaded.arms) or "none"
+        raise InputError(f"noise needs one of the config's `arms`, which are: {known}")
+    store = loaded.path(loaded.store)
+    folder = store / f"noise-{new_run_id()}" if out is None else Path(out)
+    if store.resolve() not in folder.resolve().parents:
+        raise InputError(f"later runs look for noise in {store}: name an --out inside it")
+    changes = {
+        "arms": {arm: loaded.arms[arm]},
+        "repeats": policy.reruns * loaded.repeats,
+        # No other run has this seed, and a resume finds it again.
+        "seed": derive_seed(loaded.seed, "noise", folder.resolve().name),
+        "cassettes": loaded.cassettes.model_copy(update={"models": None}),
+        "analysis": policy.model_copy(update={"baseline": "first_arm"}),
+        "map": None,
+        "gate": None,
+    }
+    plan = replace(make_plan(loaded.model_copy(update=changes)), kind="noise")
+    with saying_how_to_resume(folder):
+        return execute_plan(plan, folder, ray=ray)

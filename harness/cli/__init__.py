@@ -1,1 +1,1 @@
-"""Thin commands over `harness.api`."""
+"""Thin commands over the public functions."""

@@ -14,7 +14,7 @@ from datetime import timedelta
 from typing import Self
 
 _SECONDS_BETWEEN_LOG_LINES = 30
-_SECONDS_BETWEEN_SAMPLES = 0.5
+_SAMPLE_SECONDS = 0.5
 _LONGEST_WINDOW = 900
 _ERASE_LINE = "\r\x1b[K"
 
@@ -40,11 +40,16 @@ class Progress:
         if sys.stderr.isatty():
             print(_ERASE_LINE, end="", file=sys.stderr, flush=True)
 
+    @property
+    def is_due(self) -> bool:
+        """Whether `show` would do anything, so that a caller can skip working out its figures."""
+        return not self._samples or time.monotonic() - self._samples[-1][0] >= _SAMPLE_SECONDS
+
     def show(self, detail: str = "", work_left: Mapping[str, float] | None = None) -> None:
         """Update the display. `work_left` is by stage, where things pass through several."""
-        now = time.monotonic()
-        if self._samples and now - self._samples[-1][0] < _SECONDS_BETWEEN_SAMPLES:
+        if not self.is_due:
             return
+        now = time.monotonic()
         self._samples.append((now, work_left or {self._noun: self.total - self.done}))
         window = min((now - self._started) / 2, _LONGEST_WINDOW)
         while len(self._samples) > 2 and self._samples[1][0] <= now - window:

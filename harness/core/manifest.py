@@ -8,7 +8,7 @@ from pydantic import JsonValue
 
 from harness.core.config.policy import AnalysisSpec
 from harness.core.frozen import Frozen, Versioned
-from harness.core.instrument import Instrument, Metric
+from harness.core.instrument import Instrument, Metric, Part
 from harness.core.rubric import Rubric
 
 RUN_FORMAT = 2
@@ -31,6 +31,20 @@ class ArmInfo(Frozen):
     agent: str | None = None
     tier: int | None = None
     stop: Stop | None = None
+
+
+class Setup(Frozen):
+    """What a run's start-up checks found."""
+
+    parts: dict[str, Part] = {}
+    metrics: list[Metric] = []
+    arms: dict[str, ArmInfo] = {}
+    rubric: Rubric | None = None
+
+    def scoring_calls(self, turns: float) -> dict[str, float]:
+        """Count, by role, the journalled calls that score a session of so many turns."""
+        scorers = [metric.scorer for metric in self.metrics]
+        return {role: turns * scorers.count(role) for role in ("judge", "classifier")}
 
 
 class Origin(Frozen):

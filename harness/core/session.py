@@ -1,8 +1,12 @@
-"""A session, and the scores and usage that belong to it."""
+"""A session, and the scores and usage that belong to it.
+
+Each field of `Session`, `Turn`, `Score` and `Usage` is a column of a run's tables. A new one needs
+a default, which is what runs that were stored before it have.
+"""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 from harness.core.errors import CallFailure
 from harness.core.messages import Message, reply_text
@@ -38,6 +42,9 @@ class EndReason(StrEnum):
 ARM_FAULTS = frozenset({EndReason.ARM_ERROR, EndReason.ARM_TIMEOUT, EndReason.TOOL_LOOP})
 EXCLUSIONS = frozenset({EndReason.SERVER_ERROR, EndReason.CASSETTE_MISS, EndReason.CHECK_ERROR})
 
+BULKY = "bulky"
+"""Marks a field whose column analysis does not load."""
+
 ScoreFailure = CallFailure | Literal["invalid_verdict", "check_error"]
 Outcome = Literal["scored", "arm_failed", "excluded", "skipped"]
 
@@ -59,10 +66,10 @@ class Turn:
     bad_tool_calls: int = 0
     correction: bool = False
     """Whether the user's message corrected the arm."""
-    reasoning: str | None = None
-    state: str | None = None
+    reasoning: Annotated[str | None, BULKY] = None
+    state: Annotated[str | None, BULKY] = None
     """The tools' state afterwards, as JSON."""
-    metadata: str | None = None
+    metadata: Annotated[str | None, BULKY] = None
     """The other fields of an imported reply, such as a person's rating, as JSON."""
 
 
@@ -73,7 +80,7 @@ class Session:
     arm: str
     case_id: str
     repeat: int
-    messages: list[Message]
+    messages: Annotated[list[Message], BULKY]
     history_length: int
     """How many of the messages are the case's own."""
     turns: list[Turn]
@@ -102,9 +109,9 @@ class Score:
     metric: str
     value: float | None
     error: ScoreFailure | None = None
-    reason: str | None = None
+    reason: Annotated[str | None, BULKY] = None
     """The judge's reason, the broken constraints, or what went wrong."""
-    distribution: list[float] | None = None
+    distribution: Annotated[list[float] | None, BULKY] = None
     """The judge's probability for each point of the scale, from the lowest."""
     truncated: bool = False
     """Whether the oldest context was dropped to fit the scorer."""

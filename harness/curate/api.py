@@ -9,7 +9,7 @@ from harness.core.errors import InputError
 from harness.curate.fidelity import sample_replies
 from harness.curate.fidelity_run import check_fidelity
 from harness.curate.masking import masked
-from harness.curate.output import Files, curate
+from harness.curate.output import CurationFiles, curate
 from harness.curate.pool import Pool
 from harness.curate.result import Curation, Fidelity
 from harness.files.config import load_config
@@ -42,7 +42,7 @@ def curate_suite(
         raise InputError("the config needs a `judge`, to rate turns and to write briefs")
     if top_k < 1:
         raise InputError("--top-k must be 1 or more")
-    files = Files.at(Path(out))
+    files = CurationFiles.at(Path(out))
     files.refuse_to_lose_work()
     unreadable, on_unreadable = tolerance(skip_unreadable)
     pool = Pool(read_conversations(logs, columns, on_unreadable=on_unreadable), spec, loaded.seed)

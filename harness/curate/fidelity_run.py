@@ -1,13 +1,13 @@
 """Has the simulator answer logged replies, and sets its turns against the real ones."""
 
-import tempfile
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
+from typing import NamedTuple
 
 from harness.core.case import Brief
 from harness.core.config.root import Config
 from harness.core.conversation import user_turns
+from harness.core.display import Progress
 from harness.core.errors import CallError, MeasurementError
 from harness.core.messages import reply_text
 from harness.core.session import EndReason, SessionKey
@@ -15,38 +15,41 @@ from harness.curate.briefs import infer_brief
 from harness.curate.fidelity import FEWEST_PAIRS, SampledReply, lengths, separability, stop_rates
 from harness.curate.ratings import QUESTIONS
 from harness.curate.result import Fidelity, NextTurns
-from harness.models.calls import Calls
 from harness.rollout.ending import SessionEnded
 from harness.rollout.simulator import Simulator
 from harness.runner.loop import run_async
-from harness.runner.pool import open_standing_crew
-from harness.runner.progress import Progress
-from harness.runner.worker import Workshop
+from harness.runner.pool import Workload, serve_and_open_pool, too_many_failed
+from harness.runner.worker import WorkerContext
 from harness.scoring.judge import Judge, open_judge
-from harness.store.journal import Journal
-from harness.store.unfinished import JOURNAL
+from harness.store.run_folder import RunFolder
 
 _NEXT_TURN = "next turn"
 _EXAMPLES = 20
 
 
-def check_fidelity(moments: list[SampledReply], unreadable: list[str], config: Config) -> Fidelity:
+class FidelityItem(NamedTuple):
+    keys: list[SessionKey]
+    sampled: SampledReply
+
+
+def check_fidelity(replies: list[SampledReply], unreadable: list[str], config: Config) -> Fidelity:
     assert config.user is not None
-    with tempfile.TemporaryDirectory() as scratch, Journal(Path(scratch, JOURNAL)) as journal:
-        run_async(_simulate(moments, config, journal))
-        results = [journal.result(SessionKey(_NEXT_TURN, each.key, 0)) for each in moments]
+    items = [FidelityItem([SessionKey(_NEXT_TURN, each.key, 0)], each) for each in replies]
+    with RunFolder.temporary() as folder:
+        failed_calls = run_async(_simulate(items, config, folder))
+        results = [folder.journal.result(item.keys[0]) for item in items]
     outages = [each["reason"] for each in results if "reason" in each]
-    if len(outages) > config.analysis.max_excluded * len(moments):
-        raise MeasurementError(f"{len(outages):,} of {len(moments):,} calls failed: {outages[0]}")
+    if too_many_failed(failed_calls, len(replies), config):
+        raise MeasurementError(f"{len(outages):,} of {len(replies):,} calls failed: {outages[0]}")
     failed = Counter(each["error"] for each in results if "error" in each)
     turns = [
         NextTurns(
-            conversation_id=moment.conversation_id,
-            reply=reply_text(moment.messages[moment.cutoff :]),
-            real=moment.real,
+            conversation_id=sampled.conversation_id,
+            reply=reply_text(sampled.messages[sampled.cutoff :]),
+            real=sampled.real,
             simulated=result["value"],
         )
-        for moment, result in zip(moments, results, strict=True)
+        for sampled, result in zip(replies, results, strict=True)
         if "value" in result
     ]
     if not turns:
@@ -57,7 +60,7 @@ def check_fidelity(moments: list[SampledReply], unreadable: list[str], config: C
         notes.append(f"Telling them apart takes {FEWEST_PAIRS} pairs, and there are {len(pairs)}.")
     return Fidelity(
         simulator=config.user.model,
-        n=len(moments),
+        n=len(replies),
         failed=dict(failed),
         length=lengths(pairs),
         stop_rate=stop_rates(turns),
@@ -68,42 +71,46 @@ def check_fidelity(moments: list[SampledReply], unreadable: list[str], config: C
     )
 
 
-async def _simulate(moments: list[SampledReply], config: Config, journal: Journal) -> None:
+async def _simulate(
+    items: list[FidelityItem], config: Config, folder: RunFolder
+) -> list[SessionKey]:
+    def unfinished() -> list[FidelityItem]:
+        return [item for item in items if not folder.journal.is_finished(item.keys[0])]
+
     roles = {name: spec for name, spec in (("user", config.user), ("judge", config.judge)) if spec}
-    async with open_standing_crew(open_understudy, config, journal, roles, None) as crew:
-        with Progress("replies", len(moments)) as progress:
-            await crew.work(moments, progress)
+    async with serve_and_open_pool(open_fidelity_worker, config, folder, roles) as pool:
+        with Progress("replies", len(items)) as progress:
+            return await pool.work(Workload(unfinished, len(items)), progress)
 
 
 @dataclass(frozen=True)
-class Understudy:
+class FidelityWorker:
     """Has the simulator answer a logged reply, briefed as it would be for a case."""
 
-    workshop: Workshop
+    context: WorkerContext
     simulator: Simulator
     judge: Judge | None
     setup: None = None
 
-    async def do(self, moment: SampledReply) -> int:
-        journal, key = self.workshop.journal, SessionKey(_NEXT_TURN, moment.key, 0)
-        calls = Calls(journal.page(key), self.workshop.config.seed)
+    async def do(self, item: FidelityItem) -> None:
+        [key], sampled = item
+        journal, calls = self.context.journal, self.context.calls(key)
         try:
-            history = moment.messages[: moment.cutoff]
+            history = sampled.messages[: sampled.cutoff]
             brief = self.judge and await infer_brief(self.judge, history, calls)
-            turn = len(user_turns(moment.messages))
-            said = await self.simulator.speak(brief or Brief(), moment.messages, turn, calls)
+            turn = len(user_turns(sampled.messages))
+            said = await self.simulator.speak(brief or Brief(), sampled.messages, turn, calls)
             journal.finish(key, {"value": said.text})
         except SessionEnded as ended:
             left = ended.reason == EndReason.USER_ENDED
             journal.finish(key, {"value": None} if left else {"error": str(ended.reason)})
         except CallError as error:
             journal.finish(key, {"error": error.cause, "reason": str(error)}, provisional=True)
-        return 1
 
 
-async def open_understudy(workshop: Workshop) -> Understudy:
-    config, models = workshop.config, workshop.models
+async def open_fidelity_worker(context: WorkerContext) -> FidelityWorker:
+    config, models = context.config, context.models
     assert config.user is not None
     simulator = Simulator(await models.open("user", config.user), config.user)
     judge = await open_judge(models, config.judge, QUESTIONS) if config.judge else None
-    return Understudy(workshop, simulator, judge)
+    return FidelityWorker(context, simulator, judge)

@@ -10,18 +10,17 @@ from harness.curate.pool import Pool
 from harness.curate.rendering import write_curation_page
 from harness.curate.result import Curation
 from harness.curate.selection import cases_of, choice_of, spread_of
-from harness.curate.selector import Chooser, choose_cases
+from harness.curate.selector import CaseSelector, choose_cases
 from harness.logs.suites import CURATION_REPORT
 from harness.runner.loop import run_async
 from harness.store.files import file_hash, replacing, write_atomically
-from harness.store.journal import Journal
+from harness.store.run_folder import RunFolder
 from harness.store.suite import Suite
-from harness.store.unfinished import JOURNAL, begin_or_resume, claim
 
 _ROUND_SIZES = (10, 25, 50, 100, 250, 500, 1000, 2500, 5000)
 
 
-class Files(NamedTuple):
+class CurationFiles(NamedTuple):
     suite: Path
     report: Path
     page: Path
@@ -53,22 +52,26 @@ class Files(NamedTuple):
 
 
 def curate(
-    pool: Pool, unreadable: list[str], config: Config, top_k: int, files: Files, ray: str | None
+    pool: Pool,
+    unreadable: list[str],
+    config: Config,
+    top_k: int,
+    files: CurationFiles,
+    ray: str | None,
 ) -> Curation:
     if not pool.entries:
         steps = ", ".join(f"{n:,} {step}" for step, n in pool.removed.items() if n)
         raise InputError(f"no conversation is left after cleaning, which removed {steps}")
-    with claim(files.work):
-        begin_or_resume(files.work, {})
-        with Journal(files.work / JOURNAL) as journal:
-            chooser = run_async(choose_cases(pool, config, top_k, journal, ray))
-        if not chooser.chosen:
+    with RunFolder.claim(files.work) as folder:
+        folder.begin({})
+        selector = run_async(choose_cases(pool, config, top_k, folder, ray))
+        if not selector.chosen:
             raise InputError(
                 "every case is too long for a context: "
                 "lower `depth`, the arms' `max_tokens` or `curate.reply_tokens`"
             )
-        suite = Suite(files.suite.stem, cases_of(chooser.chosen, pool, config.curate))
-        curation = _report(chooser, suite, unreadable, top_k, files)
+        suite = Suite(files.suite.stem, cases_of(selector.chosen, pool, config.curate))
+        curation = _report(selector, suite, unreadable, top_k, files)
         files.refuse_to_lose_work()
         with replacing(files.suite) as draft:
             with draft.open("wb") as lines:
@@ -80,10 +83,10 @@ def curate(
 
 
 def _report(
-    chooser: Chooser, suite: Suite, unreadable: list[str], top_k: int, files: Files
+    selector: CaseSelector, suite: Suite, unreadable: list[str], top_k: int, files: CurationFiles
 ) -> Curation:
-    pool, spec, picks = chooser.pool, chooser.config.curate, chooser.chosen
-    dropped = {"unrated": len(chooser.unrated), "too_long": chooser.too_long.total()}
+    pool, spec, picks = selector.pool, selector.config.curate, selector.chosen
+    dropped = {"unrated": len(selector.unrated), "too_long": selector.too_long.total()}
     below = len(pool.entries) - sum(dropped.values()) - len(suite)
     hashes = [entry.hash for entry in suite.entries]
     sizes = [*(size for size in _ROUND_SIZES if size < len(suite)), len(suite)]
@@ -97,19 +100,19 @@ def _report(
         hashes={size: suite_hash(hashes[:size]) for size in sizes},
         read=len(unreadable) + pool.logged.total(),
         removed={"unreadable": len(unreadable), **pool.removed, **dropped, "below_top_k": below},
-        problems=[*unreadable, *chooser.unrated],
+        problems=[*unreadable, *selector.unrated],
         spread=spread_of(pool, picks, spec.mask),
-        judge=str(chooser.setup.judge),
+        judge=str(selector.workers.setup.judge),
         settings=spec,
-        seed=chooser.config.seed,
-        contexts=chooser.setup.contexts,
-        notes=_notes(chooser, top_k),
+        seed=selector.config.seed,
+        contexts=selector.workers.setup.contexts,
+        notes=_notes(selector, top_k),
         choices=choices,
     )
 
 
-def _notes(chooser: Chooser, top_k: int) -> list[str]:
-    picks, notes = chooser.chosen, []
+def _notes(selector: CaseSelector, top_k: int) -> list[str]:
+    picks, notes = selector.chosen, []
     rated = [pick for pick in picks if pick.ratings]
     if len(picks) < top_k:
         notes.append(f"{len(picks):,} cases are all that there is, of the {top_k:,} asked for.")
@@ -119,7 +122,7 @@ def _notes(chooser: Chooser, top_k: int) -> list[str]:
         notes.append(f"{count:,} of the cases were rated only as far as the judge's context goes.")
     if count := sum(pick.brief is None for pick in picks):
         notes.append(f"{count:,} of the cases have no brief: the judge's could not be read.")
-    notes += [f"{count:,} were too long for {role}." for role, count in chooser.too_long.items()]
-    if not chooser.config.curate.mask:
+    notes += [f"{count:,} were too long for {role}." for role, count in selector.too_long.items()]
+    if not selector.config.curate.mask:
         notes.append("Personal data is not masked.")
-    return [*notes, *chooser.setup.notes]
+    return [*notes, *selector.workers.setup.notes]

@@ -1,60 +1,57 @@
 """Takes a pool through rating, ranking, fitting and briefing, until it has the top K cases."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from harness.core.case import Brief
 from harness.core.config.root import Config
-from harness.core.display import say
+from harness.core.display import Progress, say
 from harness.core.errors import MeasurementError
 from harness.core.messages import Message
 from harness.core.session import SessionKey
 from harness.curate.pool import Pool
 from harness.curate.result import TurnRating
 from harness.curate.selection import SelectedConversation, ranked
-from harness.curate.worker import BRIEF, RATINGS, CuratorSetup, Step, open_curator
-from harness.runner.pool import Crew, open_standing_crew
-from harness.runner.progress import Progress
-from harness.store.journal import Journal
-from harness.store.unfinished import begin_or_resume
+from harness.curate.worker import BRIEF, RATINGS, CurationSetup, CurationStep, open_curation_worker
+from harness.runner.pool import WorkerPool, Workload, serve_and_open_pool, too_many_failed
+from harness.store.run_folder import RunFolder
 
 _FIT_SETTINGS = {"reply_tokens", "user_tokens", "context"}
 
 
 async def choose_cases(
-    pool: Pool, config: Config, top_k: int, journal: Journal, ray: str | None
-) -> "Chooser":
+    pool: Pool, config: Config, top_k: int, folder: RunFolder, ray: str | None
+) -> "CaseSelector":
     assert config.judge is not None
-    async with open_standing_crew(
-        open_curator, config, journal, {"judge": config.judge}, ray
-    ) as crew:
+    async with serve_and_open_pool(
+        open_curation_worker, config, folder, {"judge": config.judge}, ray
+    ) as workers:
         identity = {
             "curate": config.curate.model_dump(exclude=_FIT_SETTINGS),
             "seed": config.seed,
             "pool of conversations": pool.hash,
-            "judge": crew.setup.judge.hash,
+            "judge": workers.setup.judge.hash,
         }
-        begin_or_resume(journal.folder.parent, identity)
+        folder.begin(identity)
         say(f"Conversations in the pool: {len(pool.entries):,}")
-        chooser = Chooser(pool, config, crew, crew.setup)
-        await chooser.choose(top_k)
-    return chooser
+        selector = CaseSelector(pool, config, workers)
+        await selector.choose(top_k)
+    return selector
 
 
 @dataclass
-class Chooser:
+class CaseSelector:
     pool: Pool
     config: Config
-    crew: Crew
-    setup: CuratorSetup
+    workers: WorkerPool[CurationSetup, CurationStep]
     chosen: list[SelectedConversation] = field(default_factory=list)
     unrated: list[str] = field(default_factory=list)
     too_long: Counter[str] = field(default_factory=Counter)
 
     async def choose(self, top_k: int) -> None:
-        """Goes down one order that K has no part in, so every top K is a prefix of a larger one."""
+        """Take cases in an order that K has no part in, so any top K begins a larger one."""
         spec = self.config.curate
         queue = [SelectedConversation(entry, []) for entry in self.pool.entries]
         if spec.order == "ranked":
@@ -63,7 +60,9 @@ class Chooser:
             batch, queue = queue[:missing], queue[missing:]
             if spec.order == "random" and spec.cutoff == "critical":
                 batch = await self._rated(batch)
-            obstacles = await self._results(self.setup.fit, "cases fitted", batch, self._history)
+            obstacles = await self._results(
+                self.workers.setup.fit, "cases fitted", batch, self._history
+            )
             for pick, obstacle in zip(batch, obstacles, strict=True):
                 if obstacle["value"]:
                     self.too_long[obstacle["value"]] += 1
@@ -91,23 +90,23 @@ class Chooser:
         picks: Sequence[SelectedConversation],
         text: Callable[[SelectedConversation], list[Message]],
     ) -> list[dict[str, Any]]:
-        """A few failures get a second try and then stand. Many stop the command, which resumes."""
-        journal, keys = self.crew.journal, [SessionKey(name, pick.entry.id, 0) for pick in picks]
-        allowed = self.config.analysis.max_excluded * len(keys)
-        for _ in range(2):
-            left = [
-                (k, pick) for k, pick in zip(keys, picks, strict=True) if not journal.is_finished(k)
-            ]
-            if left:
-                with Progress(noun, len(keys), len(keys) - len(left)) as progress:
-                    await self.crew.work((Step(key, text(pick)) for key, pick in left), progress)
-            failed = [key for key, _ in left if not journal.is_finished(key)]
-            if len(failed) > allowed:
-                raise MeasurementError(
-                    f"the judge failed on {len(failed):,} of {len(keys):,} conversations, more "
-                    f"than `analysis.max_excluded` allows, first on {failed[0].case_id}: "
-                    f"{journal.result(failed[0])['reason']}. The same --out resumes"
-                )
+        """Do one step on each conversation. Too many failures stop the command, which resumes."""
+        journal = self.workers.journal
+        keys = [SessionKey(name, pick.entry.id, 0) for pick in picks]
+
+        def unfinished() -> Iterator[CurationStep]:
+            for key, pick in zip(keys, picks, strict=True):
+                if not journal.is_finished(key):
+                    yield CurationStep(key, text(pick))
+
+        with Progress(noun, len(keys), sum(map(journal.is_finished, keys))) as progress:
+            failed = await self.workers.work(Workload(unfinished, len(keys)), progress)
+        if too_many_failed(failed, len(keys), self.config):
+            raise MeasurementError(
+                f"the judge failed on {len(failed):,} of {len(keys):,} conversations, more "
+                f"than `analysis.max_excluded` allows, first on {failed[0].case_id}: "
+                f"{journal.result(failed[0])['reason']}. The same --out resumes"
+            )
         for key in failed:
             journal.finish(key, journal.result(key))
         return [journal.result(key) for key in keys]

@@ -1,4 +1,4 @@
-"""The job of curation: all its model work, on the journal."""
+"""The worker of curation: rates conversations, checks that cases fit, and writes briefs."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,21 +11,25 @@ from harness.curate.briefs import infer_brief
 from harness.curate.fit import Fit, open_fit
 from harness.curate.ratings import QUESTIONS, UnratedError, rate_turns
 from harness.models.calls import Calls
-from harness.runner.worker import Workshop
+from harness.runner.worker import WorkerContext
 from harness.scoring.judge import Judge, open_judge
 
 RATINGS, BRIEF = "ratings", "brief"
 
 
-class Step(NamedTuple):
-    """`key.arm` names the step: `RATINGS`, `BRIEF` or the setup's `fit`."""
+class CurationStep(NamedTuple):
+    """One step on one conversation. `key.arm` names it: `RATINGS`, `BRIEF` or the setup's `fit`."""
 
     key: SessionKey
     messages: list[Message]
 
+    @property
+    def keys(self) -> list[SessionKey]:
+        return [self.key]
+
 
 @dataclass(frozen=True)
-class CuratorSetup:
+class CurationSetup:
     judge: Part
     fit: str
     """Differs with the depth and the contexts, so a change of those repeats only this step."""
@@ -34,23 +38,22 @@ class CuratorSetup:
 
 
 @dataclass(frozen=True)
-class Curator:
-    setup: CuratorSetup
-    workshop: Workshop
+class CurationWorker:
+    setup: CurationSetup
+    context: WorkerContext
     judge: Judge
     fit: Fit
 
-    async def do(self, step: Step) -> int:
-        journal = self.workshop.journal
-        calls = Calls(journal.page(step.key), self.workshop.config.seed)
+    async def do(self, step: CurationStep) -> None:
+        journal = self.context.journal
+        calls = self.context.calls(step.key)
         try:
             journal.finish(step.key, {"value": await self._value(step, calls)})
         except (UnratedError, CallError) as error:
             failure = {"error": error.cause, "reason": str(error)}
             journal.finish(step.key, failure, provisional=error.cause != "context_overflow")
-        return 1
 
-    async def _value(self, step: Step, calls: Calls) -> object:
+    async def _value(self, step: CurationStep, calls: Calls) -> object:
         if step.key.arm == RATINGS:
             ratings = await rate_turns(self.judge, step.messages, calls)
             return [each.model_dump(exclude_defaults=True) for each in ratings]
@@ -60,11 +63,11 @@ class Curator:
         return await self.fit.obstacle(step.messages)
 
 
-async def open_curator(workshop: Workshop) -> Curator:
-    config = workshop.config
+async def open_curation_worker(context: WorkerContext) -> CurationWorker:
+    config = context.config
     assert config.judge is not None
-    judge = await open_judge(workshop.models, config.judge, QUESTIONS)
-    fit = await open_fit(config, workshop.models, judge)
+    judge = await open_judge(context.models, config.judge, QUESTIONS)
+    fit = await open_fit(config, context.models, judge)
     contexts = {limit.role: limit.context for limit in fit.limits}
-    setup = CuratorSetup(judge.part, f"fit {fit.hash}", contexts, fit.notes)
-    return Curator(setup, workshop, judge, fit)
+    setup = CurationSetup(judge.part, f"fit {fit.hash}", contexts, fit.notes)
+    return CurationWorker(setup, context, judge, fit)

@@ -5,9 +5,20 @@ from pathlib import Path
 
 from harness.analysis.result import Report
 from harness.core.display import say
+from harness.core.hashing import content_hash
+from harness.core.instrument import Instrument
+from harness.core.manifest import ArmInfo
 from harness.files.opening import StrPath
-from harness.importing.cases import Imported, seal_import
+from harness.importing.cases import ImportedSessions
 from harness.logs.conversations import read_conversations, tolerance
+from harness.runner.reporting import write_report
+from harness.runner.sealing import new_manifest, stored_report
+from harness.store.files import write_atomically
+from harness.store.run_folder import RunFolder
+from harness.store.suite import Suite
+
+_DEPTH = 1000
+"""No limit cut these sessions short, so all imports state the largest depth, and compare whole."""
 
 
 def import_logs(
@@ -23,7 +34,28 @@ def import_logs(
     `arm` puts all the conversations under that one name.
     """
     unreadable, on_unreadable = tolerance(skip_unreadable)
-    imported = Imported(read_conversations(logs, columns, on_unreadable=on_unreadable), arm)
+    imported = ImportedSessions(read_conversations(logs, columns, on_unreadable=on_unreadable), arm)
     for problem in unreadable:
         say(f"Skipped {problem}")
-    return seal_import(imported, Path(logs).name, unreadable, Path(out))
+    suite = Suite(Path(logs).name, imported.cases())
+    inputs = {"logs": content_hash((suite.part.hash, imported.arms))}
+    with RunFolder.claim(Path(out)) as folder:
+        if folder.is_sealed:
+            return stored_report(folder.path, inputs)
+        folder.begin({"command": "import", **inputs})
+        folder.write_tables(suite, imported.sessions())
+        if unreadable:
+            write_atomically(folder.path / "unreadable.txt", "\n".join([*unreadable, ""]))
+        manifest = new_manifest(
+            None,
+            folder.path,
+            kind="import",
+            inputs=inputs,
+            instrument=Instrument(suite=suite.part, depth=_DEPTH),
+            arms={arm: ArmInfo(hash=hashed) for arm, hashed in imported.arms.items()},
+            metrics=[],
+            repeats=imported.repeats,
+        )
+        report = write_report(folder.path, manifest, None)
+        folder.seal(manifest)
+    return report

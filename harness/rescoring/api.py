@@ -14,7 +14,7 @@ from harness.files.opening import StrPath
 from harness.rescoring.baseline import carry_baseline
 from harness.rescoring.run import Rescoring
 from harness.runner.loop import run_async
-from harness.runner.pool import SERVER_LOGS
+from harness.store.run_folder import SERVER_LOGS
 from harness.store.sealed import UNFINISHED, is_sealed, read_manifest, refuse_a_run, sealed_runs
 
 

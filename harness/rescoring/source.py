@@ -12,8 +12,9 @@ from harness.core.instrument import Part
 from harness.core.manifest import Manifest
 from harness.core.rules import Constraint
 from harness.core.session import ScoredSession, Session
-from harness.runner.progress import Progress
+from harness.rescoring.worker import RescoreItem
 from harness.runner.requirements import SuiteRequirements
+from harness.store.columns import SESSION_KEY
 from harness.store.journal import Journal
 from harness.store.suite import Suite
 from harness.store.tables import read_cases, read_sessions, table_path
@@ -25,14 +26,22 @@ class Source:
     def __init__(self, folder: Path, manifest: Manifest, sample: int | None, seed: int) -> None:
         case_ids = _sampled(folder, sample, seed)
         self.folder, self.manifest, self._case_ids = folder, manifest, case_ids
-        self.needs, self.asks = SuiteRequirements(), False
+        self.requirements, self.asks = SuiteRequirements(), False
         self.goals_use: set[str] = set()
         """The parts of the instrument that have a say in completion."""
-        cases = self.needs.noting(map(self._note, read_cases(folder, case_ids)))
+        cases = self.requirements.noting(map(self._note, read_cases(folder, case_ids)))
         self.suite = Suite(manifest.instrument.suite.name, cases)
-        keys = pl.read_parquet(table_path(folder, "sessions"), columns=["case_id"], glob=False)
-        ids = [entry.case_id for entry in self.suite.entries]
-        self.size = int(keys["case_id"].is_in(ids).sum())
+        is_chosen = pl.col("case_id").is_in([entry.case_id for entry in self.suite.entries])
+        sessions, turns = (
+            pl.scan_parquet(table_path(folder, name), glob=False)
+            .select(SESSION_KEY)
+            .filter(is_chosen)
+            .collect()
+            for name in ("sessions", "turns")
+        )
+        self.sessions_per_arm = sessions.height / len(manifest.arms)
+        self.sessions_with_turns = turns.n_unique()
+        self.turns_per_session = turns.height / max(self.sessions_with_turns, 1)
 
     def _note(self, case: Case) -> Case:
         self.asks |= any(rule.ask for rule in case.constraints)
@@ -51,24 +60,20 @@ class Source:
     def scorable(self) -> Iterator[Session]:
         return (each.session for each in self.sessions() if each.session.is_scorable)
 
-    def units(self, journal: Journal, progress: Progress) -> Iterator[tuple[Case, list[Session]]]:
-        """What is left to score, the arms of a case together."""
+    def unfinished(self, journal: Journal) -> Iterator[RescoreItem]:
+        """Give what is left to score, the arms of a case together."""
         positions = {entry.case_id: index for index, entry in enumerate(self.suite.entries)}
-        stored = (each.session for each in self.sessions())
-        progress.done = 0
-        for case_id, group in groupby(stored, lambda session: session.case_id):
+        left = (session for session in self.scorable() if not journal.is_finished(session.key))
+        for case_id, group in groupby(left, lambda session: session.case_id):
             by_repeat: dict[int, list[Session]] = {}
             for session in group:
-                if session.is_scorable and not journal.is_finished(session.key):
-                    by_repeat.setdefault(session.repeat, []).append(session)
-                else:
-                    progress.done += 1
+                by_repeat.setdefault(session.repeat, []).append(session)
             for sessions in by_repeat.values():
-                yield self.suite[positions[case_id]], sessions
+                yield RescoreItem(self.suite[positions[case_id]], sessions)
 
 
 def _sampled(folder: Path, size: int | None, seed: int) -> set[str] | None:
-    """By a hash of the id, so that a larger sample holds a smaller, in every run of a suite."""
+    """Draw cases by a hash of the id, so that a larger sample holds a smaller, in any run."""
     if size is None:
         return None
     ids = pl.read_parquet(table_path(folder, "cases"), columns=["case_id"], glob=False)["case_id"]

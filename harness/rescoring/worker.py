@@ -1,21 +1,19 @@
-"""The job of a rescore: find which scorers have changed, and give stored sessions to those."""
+"""The worker of a rescore: finds which scorers have changed, and gives stored sessions to those."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Literal, cast
+from typing import Literal, NamedTuple, Self, cast
 
 from harness.core.case import Case
 from harness.core.config.roles import JudgeSpec
 from harness.core.config.root import Config
-from harness.core.frozen import Frozen
 from harness.core.instrument import Metric, Part
-from harness.core.manifest import Manifest
-from harness.core.session import ScoredSession, Session
-from harness.models.calls import Calls
+from harness.core.manifest import Manifest, Setup
+from harness.core.session import ScoredSession, Session, SessionKey
 from harness.models.sources import locate, revision
 from harness.runner.requirements import SuiteRequirements
 from harness.runner.scorers import open_scoring, scoring_inputs
-from harness.runner.worker import Workshop
+from harness.runner.worker import WorkerContext
 from harness.scoring.checks import ADHERENCE, CheckScorer
 from harness.scoring.judge import Mode, judge_part
 from harness.scoring.rubric import read_rubric, rubric_part
@@ -46,36 +44,43 @@ def _differs(parts: dict[str, Part], source: Manifest, names: Collection[str]) -
     return any(parts[name].hash != old.get(name) for name in names if name in parts)
 
 
-class Setup(Frozen):
-    """What takes the place of the source's."""
+class RescoreItem(NamedTuple):
+    """The stored sessions of one repeat of a case."""
 
-    families: list[Family] = []
-    parts: dict[str, Part] = {}
-    metrics: list[Metric] = []
+    case: Case
+    sessions: list[Session]
+
+    @property
+    def keys(self) -> list[SessionKey]:
+        return [session.key for session in self.sessions]
 
 
 @dataclass(frozen=True)
-class RescoreJob:
+class RescoreWorkerFactory:
+    """Opens a worker with those of a config's scorers that differ from a run's own."""
+
     config: Config
     """With only the scorers that may have changed, so that no other is loaded or called."""
     source: Manifest
-    needs: SuiteRequirements
+    requirements: SuiteRequirements
     asks: bool
     """Whether a constraint is a question for the judge."""
     new_checks: bool
 
     @classmethod
     def of(
-        cls, config: Config, source: Manifest, needs: SuiteRequirements, asks: bool
-    ) -> "RescoreJob":
-        """`needs` are those of the source's cases."""
+        cls, config: Config, source: Manifest, requirements: SuiteRequirements, asks: bool
+    ) -> Self:
+        """Narrow the config to what may have changed, given what the source's cases require."""
         had_checks = any(family_of(metric) == "checks" for metric in source.metrics)
         # A config with a suite is the suite's own, and so has the functions that its rules name.
-        names_checks = bool(config.checks or (config.suite and needs.functions and not had_checks))
+        names_checks = bool(
+            config.checks or (config.suite and requirements.functions and not had_checks)
+        )
         rules = SuiteRequirements(
-            judge=needs.judge if asks else None,
-            constraints=needs.constraints,
-            functions=needs.functions,
+            judge=requirements.judge if asks else None,
+            constraints=requirements.constraints,
+            functions=requirements.functions,
         )
         old_checks = source.instrument.hashes.get("checks")
         new_checks = names_checks and scoring_inputs(config, rules)["checks"] != old_checks
@@ -94,8 +99,8 @@ class RescoreJob:
     def is_idle(self) -> bool:
         return not (self.config.judge or self.config.engagement or self.new_checks)
 
-    async def __call__(self, workshop: Workshop) -> "Rescorer":
-        scoring = await open_scoring(workshop, self.needs)
+    async def __call__(self, context: WorkerContext) -> "RescoreWorker":
+        scoring = await open_scoring(context, self.requirements)
         scorers: list[Scorer] = []
         parts: dict[str, Part] = {}
         for scorer in scoring.scorers:
@@ -109,24 +114,24 @@ class RescoreJob:
             if changed:
                 scorers.append(scorer)
         metrics = [metric for scorer in scorers for metric in scorer.metrics]
-        families = sorted({family_of(metric) for metric in metrics})
-        return Rescorer(Setup(families=families, parts=parts, metrics=metrics), workshop, scorers)
+        rubric = scoring.rubric if "rubric" in parts else None
+        return RescoreWorker(Setup(parts=parts, metrics=metrics, rubric=rubric), context, scorers)
 
 
 @dataclass(frozen=True)
-class Rescorer:
+class RescoreWorker:
     setup: Setup
-    workshop: Workshop
+    """What takes the place of the source's."""
+    context: WorkerContext
     scorers: Sequence[Scorer]
 
-    async def do(self, work: tuple[Case, list[Session]]) -> int:
-        """The journal gets only the new scores, since the source has the text."""
-        (case, given), journal = work, self.workshop.journal
-        sessions = [session for session in given if not journal.is_finished(session.key)]
-        calls = [Calls(journal.page(each.key), self.workshop.config.seed) for each in sessions]
-        scored = await score_sessions(self.scorers, case, sessions, calls)
+    async def do(self, item: RescoreItem) -> None:
+        """Put the new scores in the journal, and no text, since the source has that."""
+        journal = self.context.journal
+        sessions = [session for session in item.sessions if not journal.is_finished(session.key)]
+        calls = [self.context.calls(session.key) for session in sessions]
+        scored = await score_sessions(self.scorers, item.case, sessions, calls)
         for session, scores, made in zip(sessions, scored, calls, strict=True):
             provisional = ScoredSession(session, scores).retryable
             result = {"scores": scores, "usage": made.usage}
             journal.finish(session.key, result, provisional=provisional)
-        return len(given)

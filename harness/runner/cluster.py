@@ -1,7 +1,7 @@
 """Workers and classifiers as Ray actors.
 
-An actor opens the same job on the same journal as a single process does, and writes a segment of
-its own. One that dies is started again, reads what the dead one recorded, and is dealt its units
+An actor opens the same worker on the same journal as a single process does, and writes a segment of
+its own. One that dies is started again, reads what the dead one recorded, and is dealt its items
 again, so only the calls in flight are repeated.
 """
 
@@ -13,10 +13,11 @@ from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping, Sequenc
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic
 from unittest import mock
 
 import ray
+from ray.actor import ActorHandle
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -26,7 +27,7 @@ from harness.core.errors import HarnessError, InputError, MeasurementError
 from harness.core.instrument import Part
 from harness.core.session import Score, Session
 from harness.models.serving.launch import Served
-from harness.runner.worker import Job, Worker, open_workshop
+from harness.runner.worker import ItemT, SetupT, Worker, WorkerFactory, open_context
 from harness.scoring.engagement.scorer import Batcher, EngagementScorer
 from harness.scoring.scorer import Scorer
 from harness.store.journal import Journal
@@ -38,28 +39,28 @@ _RESILIENT = {"max_restarts": 5, "max_task_retries": -1, "max_concurrency": 100_
 
 
 @dataclass(frozen=True)
-class _Assignment:
-    job: Job
+class _Assignment(Generic[SetupT, ItemT]):
+    factory: WorkerFactory[SetupT, ItemT]
     config: Config
     journal: Path
     served: Mapping[str, Served]
     share: float
     api_keys: dict[str, str]
     """Not in a runtime environment, which Ray shows in its logs."""
-    classifiers: Sequence[Any]
+    classifiers: Sequence[ActorHandle[Any]]
 
 
-class _WorkerActor:
-    def __init__(self, assignment: _Assignment) -> None:
+class _WorkerActor(Generic[SetupT, ItemT]):
+    def __init__(self, assignment: _Assignment[SetupT, ItemT]) -> None:
         self._assignment = assignment
         self._stack = AsyncExitStack()
-        self._opening: asyncio.Task[tuple[Worker, Journal]] | None = None
+        self._opening: asyncio.Task[tuple[Worker[SetupT, ItemT], Journal]] | None = None
 
-    async def setup(self) -> Any:
+    async def setup(self) -> SetupT:
         return (await self._opened())[0].setup
 
-    async def do(self, unit: Any) -> int:
-        return await (await self._opened())[0].do(unit)
+    async def do(self, item: ItemT) -> None:
+        await (await self._opened())[0].do(item)
 
     async def catch_up(self) -> None:
         (await self._opened())[1].refresh()
@@ -67,18 +68,18 @@ class _WorkerActor:
     async def close(self) -> None:
         await self._stack.aclose()
 
-    def _opened(self) -> Awaitable[tuple[Worker, Journal]]:
+    def _opened(self) -> Awaitable[tuple[Worker[SetupT, ItemT], Journal]]:
         self._opening = self._opening or asyncio.create_task(self._open())
         return self._opening
 
-    async def _open(self) -> tuple[Worker, Journal]:
+    async def _open(self) -> tuple[Worker[SetupT, ItemT], Journal]:
         given = self._assignment
         if not given.journal.is_dir():
             raise InputError(f"a Ray node cannot see {given.journal}: use a shared file system")
         os.environ.update(given.api_keys)
         journal = self._stack.enter_context(Journal(given.journal))
-        opening = open_workshop(given.config, journal, given.served, given.share, self._classifier)
-        return await given.job(await self._stack.enter_async_context(opening)), journal
+        opening = open_context(given.config, journal, given.served, given.share, self._classifier)
+        return await given.factory(await self._stack.enter_async_context(opening)), journal
 
     async def _classifier(self) -> Scorer:
         actors = self._assignment.classifiers
@@ -88,7 +89,7 @@ class _WorkerActor:
 
 
 class _ClassifierActor:
-    """Loads on first use, so that one that no job asks for costs nothing."""
+    """Loads on first use, so that one that no worker asks for costs nothing."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -107,26 +108,26 @@ class _ClassifierActor:
 
 
 @dataclass(frozen=True)
-class RemoteWorker:
-    actor: Any
-    setup: Any
+class RemoteWorker(Generic[SetupT, ItemT]):
+    actor: ActorHandle[Any]
+    setup: SetupT
 
-    async def do(self, unit: Any) -> int:
-        return int(await _answer(self.actor.do.remote(unit)))
+    async def do(self, item: ItemT) -> None:
+        await _answer(self.actor.do.remote(item))
 
     async def catch_up(self) -> None:
-        """Read the others' calls, before being dealt units that they began."""
+        """Read the others' calls, before being dealt items that they began."""
         await _answer(self.actor.catch_up.remote())
 
 
 @asynccontextmanager
 async def remote_workers(
-    job: Job,
+    factory: WorkerFactory[SetupT, ItemT],
     config: Config,
     journal: Path,
     served: Mapping[str, Served],
     address: str,
-) -> AsyncIterator[list[RemoteWorker]]:
+) -> AsyncIterator[list[RemoteWorker[SetupT, ItemT]]]:
     if config.cassettes.record:
         raise InputError("a cassette is recorded by one process: leave out --ray")
     config = config.model_copy(update={"folder": config.folder.absolute()})
@@ -134,7 +135,13 @@ async def remote_workers(
         places = _places(on_this_node=bool(served))[: config.concurrency]
         classifiers = _classifiers(config, beside_vllm=bool(served)) if config.engagement else []
         assignment = _Assignment(
-            job, config, journal.absolute(), served, 1 / len(places), _api_keys(config), classifiers
+            factory,
+            config,
+            journal.absolute(),
+            served,
+            1 / len(places),
+            _api_keys(config),
+            classifiers,
         )
         actors = [
             _start(_WorkerActor, assignment, num_cpus=0, scheduling_strategy=place)
@@ -174,8 +181,10 @@ def _connected(address: str) -> Iterator[None]:
 
 @contextmanager
 def loopback_only() -> Iterator[None]:
-    """Ray has no setting for this. Its API server asks cloud metadata services where it runs,
-    even with usage reporting off, and nothing here needs that server."""
+    """Keep a local cluster from contacting any other host. Ray has no setting for this.
+
+    Its API server asks cloud metadata services where it runs, even with usage reporting off.
+    """
     with (
         mock.patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
         mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
@@ -185,7 +194,7 @@ def loopback_only() -> Iterator[None]:
 
 
 def _places(*, on_this_node: bool) -> list[NodeAffinitySchedulingStrategy]:
-    """A vLLM that the harness starts listens on loopback, so its callers stay beside it."""
+    """Choose a node for each worker. A managed vLLM is on loopback, so callers stay beside it."""
     here = ray.get_runtime_context().get_node_id()
     places = []
     for node in ray.nodes():
@@ -197,7 +206,7 @@ def _places(*, on_this_node: bool) -> list[NodeAffinitySchedulingStrategy]:
 
 
 def _classifiers(config: Config, *, beside_vllm: bool) -> list[Any]:
-    """One on each GPU that Ray has free, or else one on a CPU.
+    """Start a classifier on each GPU that Ray has free, or else one on a CPU.
 
     Ray does not know what a managed vLLM holds, and its plan leaves room on the first GPU only.
     """

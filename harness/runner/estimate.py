@@ -1,22 +1,19 @@
 """A dry run: every check that starts no server, and how much work the run would be."""
 
-import tempfile
-from collections import Counter
-from pathlib import Path
+from functools import partial
 
-from harness.core.case import Case
 from harness.core.config.roles import ModelArm
 from harness.core.config.root import Cassettes
 from harness.core.frozen import Frozen
 from harness.core.instrument import Part
 from harness.models.serving.plan import ServingPlan
-from harness.runner.baseline import baseline_outlook
 from harness.runner.loop import run_async
 from harness.runner.plan import Plan, role_of
-from harness.runner.pool import open_crew, serving_plan
-from harness.runner.rollout_worker import PlayJob
+from harness.runner.pool import open_pool, serving_plan
+from harness.runner.reporting import baseline_outlook
+from harness.runner.rollout_worker import open_rollout_worker
 from harness.scoring.rubric import read_rubric
-from harness.store.journal import Journal
+from harness.store.run_folder import RunFolder
 
 
 class RunEstimate(Frozen):
@@ -53,28 +50,24 @@ def estimate(plan: Plan) -> RunEstimate:
     waiting = {role for server in servers for role in server.roles}
     parts = run_async(_check(plan, waiting))
     unknown = waiting | ({"rubric"} if "judge" in waiting else set())
-    each: Counter[str] = Counter()
-    for case, depth in zip(plan.suite, plan.depths, strict=True):
-        each.update(_turns(case, depth))
     copies = len(config.arms) * config.repeats
+    turns = list(plan.most_turns())
+    simulated = (
+        max(count - 1 - entry.script_lines, 0)
+        for count, entry in zip(turns, plan.suite.entries, strict=True)
+    )
     criteria = len(read_rubric(config).criteria) if config.judge else 0
-    calls = {"arm": each["arm"], "user": each["user"], "judge": each["arm"] * criteria}
+    calls = {"arm": sum(turns), "user": sum(simulated), "judge": sum(turns) * criteria}
     return RunEstimate(
         suite_hash=plan.suite.part.hash,
         cases=len(plan.suite),
         sessions=len(plan.suite) * copies,
-        turns=each["arm"] * copies,
+        turns=sum(turns) * copies,
         calls={role: count * copies for role, count in calls.items() if count},
         judge_mode=str(parts["judge"].details["mode"]) if "judge" in parts else None,
         baseline=baseline_outlook(plan, parts, unknown),
         serving=serving,
     )
-
-
-def _turns(case: Case, depth: int) -> dict[str, int]:
-    scripted = min(depth, len(case.user.script))
-    simulated = depth - scripted if case.user.simulated else 0
-    return {"arm": 1 + scripted + simulated, "user": simulated}
 
 
 async def _check(plan: Plan, waiting: set[str]) -> dict[str, Part]:
@@ -87,8 +80,7 @@ async def _check(plan: Plan, waiting: set[str]) -> dict[str, Part]:
         for name, arm in config.arms.items()
         if not (isinstance(arm, ModelArm) and role_of(name) in waiting)
     ]
-    with tempfile.TemporaryDirectory() as scratch, Journal(Path(scratch)) as journal:
-        async with open_crew(
-            PlayJob(arms, plan.needs, plan.simulates), config, journal, {}
-        ) as crew:
-            return dict(crew.setup.parts)
+    factory = partial(open_rollout_worker, arms, plan.requirements)
+    with RunFolder.temporary() as folder:
+        async with open_pool(factory, config, folder.journal, {}) as pool:
+            return pool.setup.parts

@@ -32,7 +32,7 @@ def _collecting_seldom() -> Iterator[None]:
 
 
 def run_async(work: Coroutine[Any, Any, T]) -> T:
-    """Ctrl-C and SIGTERM cancel the work, so that it cleans up before either takes effect."""
+    """Run the work to its end. Ctrl-C and SIGTERM cancel it first, so that it cleans up."""
     loop = new_event_loop()
     task = loop.create_task(work)
 

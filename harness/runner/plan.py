@@ -1,9 +1,9 @@
-"""A plan is an ordered stream of units. Making one checks all that needs no model."""
+"""A plan says which sessions a run is to play. Making one checks all that needs no model."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from harness.analysis.validity import check_policy
 from harness.core.config.model import ModelSpec
@@ -11,6 +11,7 @@ from harness.core.config.roles import AgentArm, ArmSpec, ModelArm
 from harness.core.config.root import Config
 from harness.core.errors import InputError
 from harness.core.instrument import Instrument, Part
+from harness.core.manifest import RunKind, Stop
 from harness.core.session import SessionKey
 from harness.files import usercode
 from harness.files.codehash import source_hash
@@ -22,25 +23,12 @@ from harness.store.cassette import Cassette
 from harness.store.suite import Suite
 
 
-class WorkItem(NamedTuple):
-    position: int
-    """The case's, in the suite."""
-    case_id: str
-    repeat: int
-    arms: tuple[str, ...]
-    depth: int
-
-    @property
-    def keys(self) -> list[SessionKey]:
-        return [SessionKey(arm, self.case_id, self.repeat) for arm in self.arms]
-
-
 @dataclass(frozen=True)
 class StoppingSchedule:
-    """For early stopping. Blocks of cases, and the looks after them, count from 1."""
+    """When early stopping looks. Blocks of cases, and the looks after them, count from 1."""
 
     metric: str
-    count: int
+    looks: int
     blocks: Sequence[int]
     """One for each case."""
     played: Mapping[str, range]
@@ -51,30 +39,48 @@ class StoppingSchedule:
 class Plan:
     config: Config
     suite: Suite
-    needs: SuiteRequirements
+    requirements: SuiteRequirements
     depths: Sequence[int]
     """One for each case."""
     inputs: dict[str, Any]
     """All that a resume may not change."""
-    looks: StoppingSchedule | None = None
+    stopping: StoppingSchedule | None = None
+    kind: RunKind = "run"
+    """Only recorded: every kind is played in the same way."""
+
+    @property
+    def sessions_per_arm(self) -> int:
+        return len(self.suite) * self.config.repeats
 
     def plays(self, arm: str, position: int) -> bool:
-        return not self.looks or self.looks.blocks[position] in self.looks.played.get(arm, ())
+        stopping = self.stopping
+        return not stopping or stopping.blocks[position] in stopping.played.get(arm, ())
 
-    def units(self) -> Iterator[WorkItem]:
-        """The arms and repeats of a case are neighbours, so its history is prefilled once."""
-        for position, (entry, depth) in enumerate(
-            zip(self.suite.entries, self.depths, strict=True)
-        ):
-            arms = tuple(arm for arm in self.config.arms if self.plays(arm, position))
+    def stop_of(self, arm: str) -> Stop | None:
+        if (stopping := self.stopping) is None:
+            return None
+        return Stop(metric=stopping.metric, look=stopping.played[arm][-1], looks=stopping.looks)
+
+    def sessions_by_case(self) -> Iterator[tuple[int, list[SessionKey]]]:
+        """Give each repeat of each case: the case's position, and a key for each arm.
+
+        The arms and repeats of a case are neighbours, so its history is prefilled once.
+        """
+        for position, entry in enumerate(self.suite.entries):
+            arms = [arm for arm in self.config.arms if self.plays(arm, position)]
             for repeat in range(self.config.repeats):
-                yield WorkItem(position, entry.case_id, repeat, arms, depth)
+                yield position, [SessionKey(arm, entry.case_id, repeat) for arm in arms]
 
     def sessions(self) -> Iterator[SessionKey]:
-        return (key for unit in self.units() for key in unit.keys)
+        return (key for _, keys in self.sessions_by_case() for key in keys)
+
+    def most_turns(self) -> Iterator[int]:
+        """Give each case's turns, if its session does not end early."""
+        for entry, depth in zip(self.suite.entries, self.depths, strict=True):
+            yield 1 + (depth if entry.simulated else min(depth, entry.script_lines))
 
     def instrument(self, parts: Mapping[str, Any]) -> Instrument:
-        """`parts` are those that the start-up checks found."""
+        """Make the instrument, given the parts that the start-up checks found."""
         cassette = tool_cassette_part(self.config)
         return Instrument(
             suite=self.suite.part, depth=self.config.depth, tool_cassette=cassette, **parts
@@ -82,17 +88,15 @@ class Plan:
 
     @property
     def standing_roles(self) -> dict[str, ModelSpec]:
-        roles = {"user": self.config.user if self.simulates else None, "judge": self.config.judge}
+        """The models that are up for the whole run."""
+        simulates = self.requirements.simulates(self.config)
+        roles = {"user": self.config.user if simulates else None, "judge": self.config.judge}
         return {role: spec for role, spec in roles.items() if spec}
 
     @property
     def model_arms(self) -> dict[str, ModelSpec]:
         arms = self.config.arms.items()
         return {role_of(name): arm for name, arm in arms if isinstance(arm, ModelArm)}
-
-    @property
-    def simulates(self) -> bool:
-        return bool(self.needs.simulator and self.config.depth)
 
 
 def role_of(arm: str) -> str:
@@ -102,18 +106,18 @@ def role_of(arm: str) -> str:
 def make_plan(config: Config) -> Plan:
     if config.suite is None or not config.arms:
         raise InputError("the config needs a `suite` and at least one entry under `arms`")
-    needs = SuiteRequirements()
+    requirements = SuiteRequirements()
     cases = islice(read_suite(config.path(config.suite)), config.limit)
-    suite = Suite(config.suite.stem or "suite", needs.noting(cases))
-    needs.check_simulator(config)
+    suite = Suite(config.suite.stem or "suite", requirements.noting(cases))
+    requirements.check_simulator(config)
     tags = (entry.tags for entry in suite.entries)
-    check_policy(config.analysis, config.gate, metric_names(config, needs), tags)
+    check_policy(config.analysis, config.gate, metric_names(config, requirements), tags)
     if config.map:
         from harness.online.map import read_map
 
         read_map(config.path(config.map))
     tools = tools_part(config)
-    inputs = scoring_inputs(config, needs) | {
+    inputs = scoring_inputs(config, requirements) | {
         "suite": suite.part.hash,
         "depth": config.depth,
         "repeats": config.repeats,
@@ -129,7 +133,7 @@ def make_plan(config: Config) -> Plan:
     if not config.cassettes.record:  # one that is being recorded is meant to change
         cassette = tool_cassette_part(config)
         inputs["cassettes.tools"] = cassette and cassette.hash
-    return Plan(config, suite, needs, [config.depth] * len(suite), inputs)
+    return Plan(config, suite, requirements, [config.depth] * len(suite), inputs)
 
 
 def arm_identity(arm: ArmSpec, config: Config) -> dict[str, Any]:

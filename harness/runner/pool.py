@@ -1,76 +1,117 @@
-"""The one executor: deals a stream of units to workers, inside a bounded window.
+"""The one executor: deals a stream of items to workers, inside a bounded window.
 
-There is no barrier between units, so one is scored while the next rolls out. A slow stage holds
-back the stream, since a unit leaves the window only when all its stages are done.
+There is no barrier between items, so one is scored while the next rolls out. A slow stage holds
+back the stream, since an item leaves the window only when all its stages are done.
+
+It also holds the one policy for failures that may pass, such as a server's error. A few get a
+second try, and then stand. Many mean an outage, so they are left for a later command to retry.
 """
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Generic
 
 from harness.core.config.model import ModelSpec
 from harness.core.config.root import Config
+from harness.core.display import Progress
 from harness.core.errors import InputError, MeasurementError
+from harness.core.session import SessionKey
 from harness.models.serving.launch import Served, serve
 from harness.models.serving.plan import ServingPlan, Wave, plan_serving
-from harness.runner.progress import Progress
-from harness.runner.worker import Job, Worker, open_workshop
+from harness.runner.worker import ItemT, SetupT, Worker, WorkerFactory, open_context
 from harness.store.journal import Journal
+from harness.store.run_folder import RunFolder
 
 if TYPE_CHECKING:
     from harness.runner.cluster import RemoteWorker
 
-SERVER_LOGS = "logs"
 # Sessions in the window for each slot: some are always with the classifier or waiting to retry.
 _WINDOW = 2
 _TICK = 0.1
 
 
+def too_many_failed(failed: Iterable[SessionKey], sessions_per_arm: float, config: Config) -> bool:
+    """Whether any arm has more failures than a valid measurement may exclude."""
+    allowed = config.analysis.max_excluded * sessions_per_arm
+    return any(count > allowed for count in Counter(key.arm for key in failed).values())
+
+
 @dataclass(frozen=True)
-class Crew:
+class Workload(Generic[ItemT]):
+    unfinished: Callable[[], Iterable[ItemT]]
+    """Gives the items that are left, each time it is called."""
+    sessions_per_arm: float
+    sessions_per_item: int = 1
+    calls_per_session: Mapping[str, float] = field(default_factory=dict)
+    """By role, roughly, so that progress moves while sessions are under way."""
+
+
+@dataclass(frozen=True)
+class WorkerPool(Generic[SetupT, ItemT]):
     config: Config
     journal: Journal
-    workers: Sequence[Worker]
-    remote: Sequence["RemoteWorker"] = ()
+    workers: Sequence[Worker[SetupT, ItemT]]
+    remote: Sequence["RemoteWorker[SetupT, ItemT]"] = ()
     """The same workers, where they are other processes."""
 
     @property
-    def setup(self) -> Any:
+    def setup(self) -> SetupT:
         return self.workers[0].setup
 
-    async def work(self, units: Iterable[Any], progress: Progress, sessions_each: int = 1) -> None:
-        """When it returns, the journal shows every worker's results."""
-        stream = iter(units)
-        lanes = math.ceil(_WINDOW * self.config.concurrency / sessions_each / len(self.workers))
+    async def work(self, workload: Workload[ItemT], progress: Progress) -> list[SessionKey]:
+        """Do the items, try a few failures again, and return the keys that still failed."""
+        failed = await self._one_pass(workload, progress)
+        if failed and not too_many_failed(failed, workload.sessions_per_arm, self.config):
+            progress.done -= len(failed)
+            failed = await self._one_pass(workload, progress)
+        return failed
+
+    async def _one_pass(self, workload: Workload[ItemT], progress: Progress) -> list[SessionKey]:
+        stream = iter(workload.unfinished())
+        dealt: list[SessionKey] = []
+        window = _WINDOW * self.config.concurrency / workload.sessions_per_item
         self._check_budget()
         await asyncio.gather(*(worker.catch_up() for worker in self.remote))
         try:
             async with asyncio.TaskGroup() as group:
-                watch = group.create_task(self._watch(progress))
-                dealt = [
-                    group.create_task(_lane(worker, stream, progress))
-                    for _ in range(lanes)
+                watch = group.create_task(self._watch(workload, progress))
+                feeders = [
+                    group.create_task(_feed(worker, stream, dealt, progress))
+                    for _ in range(math.ceil(window / len(self.workers)))
                     for worker in self.workers
                 ]
-                await asyncio.wait(dealt)
+                await asyncio.wait(feeders)
                 watch.cancel()
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         if self.remote:
             self.journal.refresh()
+        return [key for key in dealt if not self.journal.is_finished(key)]
 
-    async def _watch(self, progress: Progress) -> None:
+    async def _watch(self, workload: Workload[ItemT], progress: Progress) -> None:
         while True:
             await asyncio.sleep(_TICK)
             if self.remote:
                 await asyncio.sleep(1)
                 self.journal.refresh()
-            progress.show(self.journal)
+            if progress.is_due:
+                self._show(workload.calls_per_session, progress)
             self._check_budget()
+
+    def _show(self, calls_per_session: Mapping[str, float], progress: Progress) -> None:
+        made, sessions_left = self.journal.calls_under_way(), progress.total - progress.done
+        calls_left = {
+            role: max(sessions_left * calls - made[role], 0)
+            for role, calls in calls_per_session.items()
+        }
+        detail = f"{self.journal.tokens:,} tokens"
+        if planned := progress.total * sum(calls_per_session.values()):
+            detail = f"{1 - sum(calls_left.values()) / planned:.0%} of the work, {detail}"
+        progress.show(detail, calls_left)
 
     def _check_budget(self) -> None:
         budget = self.config.token_budget
@@ -81,45 +122,61 @@ class Crew:
             )
 
 
-async def _lane(worker: Worker, stream: Iterator[Any], progress: Progress) -> None:
-    for unit in stream:
-        finished = await worker.do(unit)
-        progress.done += finished
-        await asyncio.sleep(0)  # a unit that is replayed never waits, and would starve the watch
+async def _feed(
+    worker: Worker[object, ItemT],
+    stream: Iterator[ItemT],
+    dealt: list[SessionKey],
+    progress: Progress,
+) -> None:
+    """Give a worker one item after another, from a stream that other feeders share."""
+    for item in stream:
+        dealt += item.keys
+        await worker.do(item)
+        progress.done += len(item.keys)
+        await asyncio.sleep(0)  # an item that is replayed never waits, and would starve the watch
 
 
 @asynccontextmanager
-async def open_crew(
-    job: Job, config: Config, journal: Journal, served: Mapping[str, Served], ray: str | None = None
-) -> AsyncIterator[Crew]:
+async def open_pool(
+    factory: WorkerFactory[SetupT, ItemT],
+    config: Config,
+    journal: Journal,
+    served: Mapping[str, Served],
+    ray: str | None = None,
+) -> AsyncIterator[WorkerPool[SetupT, ItemT]]:
+    """Open one worker in this process, or several on the Ray cluster at this address."""
     if ray is None:
-        async with open_workshop(config, journal, served) as workshop:
-            yield Crew(config, journal, [await job(workshop)])
+        async with open_context(config, journal, served) as context:
+            yield WorkerPool(config, journal, [await factory(context)])
         return
     try:
         from harness.runner.cluster import remote_workers
     except ModuleNotFoundError:
         raise InputError('--ray needs Ray: install the harness with its "ray" extra') from None
-    async with remote_workers(job, config, journal.folder, served, ray) as workers:
-        yield Crew(config, journal, workers, remote=workers)
+    async with remote_workers(factory, config, journal.folder, served, ray) as workers:
+        yield WorkerPool(config, journal, workers, remote=workers)
+
+
+@asynccontextmanager
+async def serve_and_open_pool(
+    factory: WorkerFactory[SetupT, ItemT],
+    config: Config,
+    folder: RunFolder,
+    roles: Mapping[str, ModelSpec],
+    ray: str | None = None,
+) -> AsyncIterator[WorkerPool[SetupT, ItemT]]:
+    """Start vLLM for those of the roles that need it, and open a pool, for work without arms."""
+    async with (
+        serve(serving_plan(config, roles, {}).standing, folder.server_logs) as served,
+        open_pool(factory, config, folder.journal, served, ray) as pool,
+    ):
+        yield pool
 
 
 def serving_plan(
     config: Config, standing: Mapping[str, ModelSpec], arms: Mapping[str, ModelSpec]
 ) -> ServingPlan:
+    """Plan the servers to start: none, if the models' replies come from a cassette."""
     if config.cassettes.models and not config.cassettes.record:
         return ServingPlan(waves=[Wave(arms=list(arms))])
     return plan_serving(standing, arms, folder=config.folder, classifier=config.engagement)
-
-
-@asynccontextmanager
-async def open_standing_crew(
-    job: Job, config: Config, journal: Journal, roles: Mapping[str, ModelSpec], ray: str | None
-) -> AsyncIterator[Crew]:
-    """For a job without arms: serves those of its roles that vLLM is to run."""
-    logs: Path = journal.folder.parent / SERVER_LOGS
-    async with (
-        serve(serving_plan(config, roles, {}).standing, logs) as served,
-        open_crew(job, config, journal, served, ray) as crew,
-    ):
-        yield crew

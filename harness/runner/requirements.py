@@ -19,7 +19,7 @@ class SuiteRequirements:
     functions: set[str] = field(default_factory=set)
 
     def noting(self, cases: Iterable[Case]) -> Iterator[Case]:
-        """Passes the cases on, so that a suite is read only once."""
+        """Note what each case needs, and pass it on, so that a suite is read only once."""
         for case in cases:
             rules = case.rules
             if case.user.simulated:
@@ -31,12 +31,15 @@ class SuiteRequirements:
             self.functions.update(rule.python for rule in rules if rule.python)
             yield case
 
+    def simulates(self, config: Config) -> bool:
+        return bool(self.simulator and config.depth)
+
     def check_judge(self, config: Config) -> None:
         if self.judge and not config.judge:
             raise InputError(f"case {self.judge} has an `ask` rule, and the config has no `judge`")
 
     def check_simulator(self, config: Config) -> None:
-        if self.simulator and config.depth and not config.user:
+        if self.simulates(config) and not config.user:
             raise InputError(
                 f"case {self.simulator} needs a simulated user at depth {config.depth}: "
                 "add `user` to the config, give the case a script, or use --depth 0"

@@ -1,15 +1,15 @@
-"""The job of a run: play a unit's sessions side by side, then score them together."""
+"""The worker of a run: plays a case with several arms side by side, then scores them together."""
 
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from harness.core.case import Case
 from harness.core.config.roles import AgentArm
 from harness.core.hashing import content_hash
-from harness.core.instrument import Metric, Part
-from harness.core.manifest import ArmInfo
-from harness.core.session import ScoredSession, Session
+from harness.core.manifest import ArmInfo, Setup
+from harness.core.session import ScoredSession, Session, SessionKey
 from harness.files import usercode
 from harness.models.calls import Calls
 from harness.rollout.agents import Agent, Declarations, FunctionAgent, ModelAgent
@@ -18,49 +18,92 @@ from harness.rollout.play import Play
 from harness.rollout.simulator import Simulator
 from harness.rollout.tools import FunctionTools, Tool, load_tools
 from harness.rollout.users import BriefedUser
-from harness.runner.plan import WorkItem, arm_identity, role_of, tool_cassette, tools_part
+from harness.runner.plan import arm_identity, role_of, tool_cassette, tools_part
 from harness.runner.requirements import SuiteRequirements
 from harness.runner.scorers import Scoring, open_scoring
-from harness.runner.worker import Workshop
+from harness.runner.worker import WorkerContext
 from harness.scoring.scorer import score_sessions
 from harness.store.cassette import Cassette
 
 
-@dataclass(frozen=True)
-class Setup:
-    parts: dict[str, Part]
-    metrics: list[Metric]
-    arms: dict[str, ArmInfo]
+class WorkItem(NamedTuple):
+    """One repeat of a case, with a key for each arm that is to play it."""
+
+    case: Case
+    depth: int
+    keys: Sequence[SessionKey]
 
 
 @dataclass(frozen=True)
-class PlayJob:
-    arms: Sequence[str]
-    needs: SuiteRequirements
-    simulates: bool
+class RolloutWorker:
+    setup: Setup
+    context: WorkerContext
+    agents: dict[str, Callable[[Calls], Agent]]
+    simulator: Simulator | None
+    tools: dict[str, Tool]
+    cassette: Cassette | None
+    scoring: Scoring
 
-    async def __call__(self, workshop: Workshop) -> "Player":
-        config = workshop.config
-        tools = load_tools(config.tools, config.folder) if config.tools else {}
-        declarations = [tool.declaration for tool in tools.values()]
-        arms = {name: await _open_arm(workshop, name, declarations) for name in self.arms}
-        simulator = None
-        if self.simulates and config.user:
-            simulator = Simulator(await workshop.models.open("user", config.user), config.user)
-        scoring = await open_scoring(workshop, self.needs)
-        if cassette := tool_cassette(config):
-            workshop.stack.enter_context(cassette)
-        own = {"user": simulator and simulator.part, "tools": tools_part(config)}
-        parts = scoring.parts | {name: part for name, part in own.items() if part}
-        setup = Setup(parts, scoring.metrics, {name: info for name, (info, _) in arms.items()})
-        agents = {name: make for name, (_, make) in arms.items()}
-        return Player(setup, workshop, agents, simulator, tools, cassette, scoring)
+    async def do(self, item: WorkItem) -> None:
+        journal = self.context.journal
+        # A Ray worker that was started again is dealt items that it may have finished.
+        calls = [self.context.calls(key) for key in item.keys if not journal.is_finished(key)]
+        sessions = await asyncio.gather(*(self._play(item, each) for each in calls))
+        kept = [i for i, session in enumerate(sessions) if session.is_scorable]
+        scored = await score_sessions(
+            self.scoring.scorers, item.case, [sessions[i] for i in kept], [calls[i] for i in kept]
+        )
+        scores = dict(zip(kept, scored, strict=True))
+        for index, session in enumerate(sessions):
+            result = ScoredSession(session, scores.get(index, []), calls[index].usage)
+            journal.finish(session.key, result, provisional=result.retryable)
+
+    async def _play(self, item: WorkItem, calls: Calls) -> Session:
+        case, arm, evaluator = item.case, calls.journal.key.arm, self.scoring.evaluator
+        play = Play(
+            case,
+            self.context.config.arms[arm],
+            self.agents[arm](calls),
+            BriefedUser(case.user, self.simulator, evaluator, calls),
+            FunctionTools(self.tools, self.cassette, case.state, calls.journal),
+            evaluator,
+            calls,
+        )
+        try:
+            return await play.to_depth(item.depth)
+        except StateLost:
+            calls.journal.restart()
+            calls.usage.clear()
+            return await self._play(item, calls)
+
+
+async def open_rollout_worker(
+    arms: Sequence[str], requirements: SuiteRequirements, context: WorkerContext
+) -> RolloutWorker:
+    """Open and check the arms, the simulated user, the tools and the scorers."""
+    config = context.config
+    tools = load_tools(config.tools, config.folder) if config.tools else {}
+    declarations = [tool.declaration for tool in tools.values()]
+    infos, agents = {}, {}
+    for name in arms:
+        infos[name], agents[name] = await _open_arm(context, name, declarations)
+    simulator = None
+    if config.user and requirements.simulates(config):
+        simulator = Simulator(await context.models.open("user", config.user), config.user)
+    scoring = await open_scoring(context, requirements)
+    if cassette := tool_cassette(config):
+        context.stack.enter_context(cassette)
+    own = {"user": simulator.part if simulator else None, "tools": tools_part(config)}
+    parts = scoring.parts | {name: part for name, part in own.items() if part}
+    setup = Setup(parts=parts, metrics=scoring.metrics, arms=infos, rubric=scoring.rubric)
+    return RolloutWorker(setup, context, agents, simulator, tools, cassette, scoring)
 
 
 async def _open_arm(
-    workshop: Workshop, name: str, tools: Declarations
+    context: WorkerContext, name: str, tools: Declarations
 ) -> tuple[ArmInfo, Callable[[Calls], Agent]]:
-    config, models = workshop.config, workshop.models
+    """Check an arm, and return what it is and a function that makes its agent for a session."""
+    config, models = context.config, context.models
     spec = config.arms[name]
     if isinstance(spec, AgentArm):
         function = usercode.load(spec.agent, config.folder)
@@ -70,47 +113,3 @@ async def _open_arm(
     checked = await models.open(role_of(name), spec)
     info = ArmInfo(hash=content_hash(checked.identity), model=spec.model, tier=spec.tier)
     return info, lambda calls: ModelAgent(checked.model, tools, calls)
-
-
-@dataclass(frozen=True)
-class Player:
-    setup: Setup
-    workshop: Workshop
-    agents: dict[str, Callable[[Calls], Agent]]
-    simulator: Simulator | None
-    tools: dict[str, Tool]
-    cassette: Cassette | None
-    scoring: Scoring
-
-    async def do(self, work: tuple[WorkItem, Case]) -> int:
-        (unit, case), journal = work, self.workshop.journal
-        keys = [key for key in unit.keys if not journal.is_finished(key)]
-        calls = [Calls(journal.page(key), self.workshop.config.seed) for key in keys]
-        sessions = await asyncio.gather(*(self._play(case, unit.depth, each) for each in calls))
-        kept = [i for i, session in enumerate(sessions) if session.is_scorable]
-        scored = await score_sessions(
-            self.scoring.scorers, case, [sessions[i] for i in kept], [calls[i] for i in kept]
-        )
-        scores = dict(zip(kept, scored, strict=True))
-        for index, session in enumerate(sessions):
-            result = ScoredSession(session, scores.get(index, []), calls[index].usage)
-            journal.finish(session.key, result, provisional=result.retryable)
-        return len(unit.arms)
-
-    async def _play(self, case: Case, depth: int, calls: Calls) -> Session:
-        arm, evaluator = calls.journal.key.arm, self.scoring.evaluator
-        play = Play(
-            case,
-            self.workshop.config.arms[arm],
-            self.agents[arm](calls),
-            BriefedUser(case.user, self.simulator, evaluator, calls),
-            FunctionTools(self.tools, self.cassette, case.state, calls.journal),
-            evaluator,
-            calls,
-        )
-        try:
-            return await play.to_depth(depth)
-        except StateLost:
-            calls.journal.restart()
-            calls.usage.clear()
-            return await self._play(case, depth, calls)

@@ -1,75 +1,136 @@
-"""From a plan to a sealed run."""
+"""From a plan to a sealed run: plays what the folder's journal still lacks, and reports on it.
 
-from collections.abc import Iterator
+Arms that must take turns on the GPUs are played in waves, one set of servers after another.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from harness.analysis.result import Report
-from harness.core.config.root import Config
-from harness.core.display import say
+from harness.core.display import Progress, say
 from harness.core.errors import MeasurementError
-from harness.core.manifest import RunKind
-from harness.core.session import ScoredSession
-from harness.runner.exclusions import Exclusions
+from harness.core.manifest import Setup
+from harness.core.session import EndReason, ScoredSession, Session
+from harness.models.serving.launch import serve
+from harness.models.serving.plan import Wave
 from harness.runner.loop import run_async
-from harness.runner.noted import manifest_of
-from harness.runner.plan import Plan, make_plan
-from harness.runner.sealing import new_run_id, report_if_same
-from harness.runner.stopping import as_stopped, skipped
-from harness.runner.waves import play_waves
+from harness.runner.plan import Plan, role_of
+from harness.runner.pool import WorkerPool, Workload, open_pool, serving_plan, too_many_failed
+from harness.runner.reporting import baseline_outlook
+from harness.runner.rollout_worker import WorkItem, open_rollout_worker
+from harness.runner.sealing import manifest_of, report_and_seal, stored_report
+from harness.runner.stopping import as_stopped, blocks_before_the_last
 from harness.store.journal import Journal
+from harness.store.run_folder import RunFolder
 from harness.store.sealed import is_sealed
-from harness.store.tables import write_tables
-from harness.store.unfinished import JOURNAL, begin_or_resume, claim
+from harness.store.tables import Row
 
 
-def conduct(
-    plan: Plan | Config,
-    out: Path | None = None,
-    *,
-    kind: RunKind = "run",
-    ray: str | None = None,
-    accept_exclusions: bool = False,
+def execute_plan(
+    plan: Plan, out: Path, *, ray: str | None = None, accept_exclusions: bool = False
 ) -> Report:
-    """Play and score what the folder still lacks, report, and seal unless a retry could mend it."""
-    plan = plan if isinstance(plan, Plan) else make_plan(plan)
-    config = plan.config
-    folder = out or config.path(config.store) / new_run_id()
-    with claim(folder):
-        if is_sealed(folder):
-            return report_if_same(folder, plan.inputs, config)
-        begin_or_resume(folder, {"command": "run", **plan.inputs})
-        say(f"Working in {folder}")
-        with Journal(folder / JOURNAL) as journal:
-            planned = len(plan.suite) * config.repeats
-            exclusions = Exclusions(config, journal, planned, accept_exclusions)
-            plan = as_stopped(plan, folder)
-            if not (accept_exclusions and all(map(journal.has_result, plan.sessions()))):
-                with _saying_how_to_resume(folder, kind):
-                    run_async(play_waves(plan, exclusions, ray, kind))
-            plan = as_stopped(plan, folder)
-            write_tables(folder, plan.suite, _every_result(plan, journal))
-        return exclusions.report_and_seal(folder, manifest_of(plan, folder, kind))
+    """Play and score what the folder lacks, report, and seal unless a retry could mend the run."""
+    with RunFolder.claim(out) as folder:
+        if folder.is_sealed:
+            return stored_report(out, plan.inputs, plan.config)
+        folder.begin({"command": "run", **plan.inputs})
+        say(f"Working in {out}")
+        settled = folder.journal.has_result if accept_exclusions else folder.journal.is_finished
+        if not all(map(settled, as_stopped(plan, folder).sessions())):
+            run_async(_play_waves(as_stopped(plan, folder), folder, ray, accept_exclusions))
+        plan = as_stopped(plan, folder)
+        folder.write_tables(plan.suite, _every_result(plan, folder.journal))
+        manifest = manifest_of(plan, folder)
+        return report_and_seal(
+            folder, manifest, plan.config, plan.sessions_per_arm, accept_exclusions
+        )
 
 
 @contextmanager
-def _saying_how_to_resume(folder: Path, kind: RunKind) -> Iterator[None]:
+def saying_how_to_resume(out: Path) -> Iterator[None]:
+    """Name the folder when work is interrupted, since the user may not have chosen it."""
     try:
         yield
     except (KeyboardInterrupt, MeasurementError):
-        if kind != "sweep":  # whose --out is the folder above
-            say(f"To go on, repeat the command with --out {folder}")
+        if not is_sealed(out):
+            say(f"To go on, repeat the command with --out {out}")
         raise
 
 
-def _every_result(plan: Plan, journal: Journal) -> Iterator[dict[str, Any] | ScoredSession]:
-    """Each planned session exactly once, however often and wherever it was played."""
-    for unit in replace(plan, looks=None).units():
-        for key in unit.keys:
-            if not plan.plays(key.arm, unit.position):
-                yield skipped(key)
+async def _play_waves(plan: Plan, folder: RunFolder, ray: str | None, accept: bool) -> None:
+    config, journal = plan.config, folder.journal
+    left = Counter(key.arm for key in plan.sessions() if not journal.is_finished(key))
+    total = sum(1 for _ in plan.sessions())
+    serving = serving_plan(config, plan.standing_roles, plan.model_arms)
+    with Progress("sessions", total, total - left.total()) as progress:
+        async with serve(serving.standing, folder.server_logs) as standing:
+            for wave in serving.waves:
+                arms = [arm for arm in _arms_in(wave, serving.waves, plan) if left[arm]]
+                if not arms:
+                    continue
+                factory = partial(open_rollout_worker, arms, plan.requirements)
+                async with (
+                    serve(wave.servers, folder.server_logs) as served,
+                    open_pool(factory, config, journal, standing | served, ray) as pool,
+                ):
+                    folder.note_setup(pool.setup)
+                    if outlook := baseline_outlook(plan, pool.setup.parts):
+                        say(outlook)
+                    await _play_wave(plan, arms, pool, folder, progress, accept)
+
+
+def _arms_in(wave: Wave, waves: list[Wave], plan: Plan) -> list[str]:
+    """List the arms of a wave. Agents need no server, so they join the first."""
+    with_agents = wave is waves[0]
+    return [
+        arm
+        for arm in plan.config.arms
+        if role_of(arm) in wave.arms or (with_agents and role_of(arm) not in plan.model_arms)
+    ]
+
+
+async def _play_wave(
+    plan: Plan,
+    arms: list[str],
+    pool: WorkerPool[Setup, WorkItem],
+    folder: RunFolder,
+    progress: Progress,
+    accept_exclusions: bool,
+) -> None:
+    turns = sum(plan.most_turns()) / len(plan.suite)
+    calls = {"arm": turns, **pool.setup.scoring_calls(turns)}
+
+    async def play(part: Plan) -> None:
+        unfinished = partial(_unfinished, part, arms, folder.journal)
+        await pool.work(Workload(unfinished, plan.sessions_per_arm, len(arms), calls), progress)
+
+    for block in blocks_before_the_last(plan, arms, folder):
+        await play(block)
+        failed = folder.journal.provisional
+        if too_many_failed(failed, plan.sessions_per_arm, plan.config) and not accept_exclusions:
+            raise MeasurementError(
+                f"{len(failed):,} sessions failed, too many to take a look. "
+                "The same --out retries them, and --accept-exclusions goes on without them"
+            )
+    await play(as_stopped(plan, folder))
+
+
+def _unfinished(plan: Plan, arms: Collection[str], journal: Journal) -> Iterator[WorkItem]:
+    for position, keys in plan.sessions_by_case():
+        if left := [key for key in keys if key.arm in arms and not journal.is_finished(key)]:
+            yield WorkItem(plan.suite[position], plan.depths[position], left)
+
+
+def _every_result(plan: Plan, journal: Journal) -> Iterator[Row | ScoredSession]:
+    """Give each planned session exactly once, however often and wherever it was played."""
+    for position, keys in replace(plan, stopping=None).sessions_by_case():
+        for key in keys:
+            if not plan.plays(key.arm, position):
+                yield ScoredSession(Session(*key, [], 0, [], EndReason.SKIPPED, 0))
             elif journal.has_result(key):
                 yield journal.result(key)
             else:

@@ -9,9 +9,10 @@ from typing import Any
 from harness.core.config.root import Config
 from harness.core.errors import InputError
 from harness.core.instrument import Metric, Part
+from harness.core.rubric import Rubric
 from harness.files.codehash import source_hash
 from harness.runner.requirements import SuiteRequirements
-from harness.runner.worker import Workshop
+from harness.runner.worker import WorkerContext
 from harness.scoring.checks import ADHERENCE, CheckScorer
 from harness.scoring.judge import open_judge
 from harness.scoring.rubric import RubricScorer, read_rubric, rubric_questions
@@ -25,6 +26,7 @@ _RESERVED = (ADHERENCE, "completion", "engagement")
 class Scoring:
     scorers: Sequence[Scorer]
     evaluator: RuleEvaluator
+    rubric: Rubric | None
 
     @property
     def parts(self) -> dict[str, Part]:
@@ -35,30 +37,33 @@ class Scoring:
         return [metric for scorer in self.scorers for metric in scorer.metrics]
 
 
-async def open_scoring(workshop: Workshop, needs: SuiteRequirements) -> Scoring:
-    config, judge = workshop.config, None
+async def open_scoring(context: WorkerContext, requirements: SuiteRequirements) -> Scoring:
+    config = context.config
+    judge = rubric = None
     scorers: list[Scorer] = []
     if config.judge:
         rubric = read_rubric(config)
-        judge = await open_judge(workshop.models, config.judge, rubric_questions(rubric))
+        judge = await open_judge(context.models, config.judge, rubric_questions(rubric))
         scorers.append(RubricScorer(judge, rubric))
-    evaluator = RuleEvaluator(_functions(config, needs), config.folder, judge)
-    part = _checks_part(config, needs)
-    if part or needs.constraints:
-        scorers.append(CheckScorer(evaluator, config.checks, part, constraints=needs.constraints))
+    evaluator = RuleEvaluator(_functions(config, requirements), config.folder, judge)
+    part = _checks_part(config, requirements)
+    if part or requirements.constraints:
+        scorers.append(
+            CheckScorer(evaluator, config.checks, part, constraints=requirements.constraints)
+        )
     if config.engagement:
-        scorers.append(await workshop.classifier())
-    return Scoring(scorers, evaluator)
+        scorers.append(await context.classifier())
+    return Scoring(scorers, evaluator, rubric)
 
 
-def scoring_inputs(config: Config, needs: SuiteRequirements) -> dict[str, Any]:
-    """All of the scoring that can be checked, and that a resume must keep, with no model up."""
-    needs.check_judge(config)
+def scoring_inputs(config: Config, requirements: SuiteRequirements) -> dict[str, Any]:
+    """Check the scoring with no model up, and return all of it that a resume must keep."""
+    requirements.check_judge(config)
     rubric = read_rubric(config) if config.judge else None
     names = _chosen_names(config)
     if taken := [name for name, count in Counter([*names, *_RESERVED]).items() if count > 1]:
         raise InputError(f"the metric name {taken[0]!r} is taken: rename the criterion or check")
-    checks = _checks_part(config, needs)
+    checks = _checks_part(config, requirements)
     return {
         "judge": config.judge and config.judge.identity() | {"mode": config.judge.mode},
         "rubric": rubric and rubric.hash,
@@ -67,8 +72,8 @@ def scoring_inputs(config: Config, needs: SuiteRequirements) -> dict[str, Any]:
     }
 
 
-def metric_names(config: Config, needs: SuiteRequirements) -> list[str]:
-    present = (needs.constraints, needs.goals, config.engagement)
+def metric_names(config: Config, requirements: SuiteRequirements) -> list[str]:
+    present = (requirements.constraints, requirements.goals, config.engagement)
     return [*_chosen_names(config), *compress(_RESERVED, present)]
 
 
@@ -77,11 +82,11 @@ def _chosen_names(config: Config) -> list[str]:
     return [criterion.name for criterion in criteria] + [check.name for check in config.checks]
 
 
-def _functions(config: Config, needs: SuiteRequirements) -> list[str]:
-    return sorted(needs.functions | {check.python for check in config.checks})
+def _functions(config: Config, requirements: SuiteRequirements) -> list[str]:
+    return sorted(requirements.functions | {check.python for check in config.checks})
 
 
-def _checks_part(config: Config, needs: SuiteRequirements) -> Part | None:
-    sources = {ref: source_hash(ref, config.folder) for ref in _functions(config, needs)}
+def _checks_part(config: Config, requirements: SuiteRequirements) -> Part | None:
+    sources = {ref: source_hash(ref, config.folder) for ref in _functions(config, requirements)}
     checks = [check.model_dump() for check in config.checks]
     return Part.of(", ".join(sources), (sources, checks)) if sources else None

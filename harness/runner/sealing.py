@@ -1,4 +1,4 @@
-"""What every command that makes a run does at its start and its end."""
+"""The end of every command that makes a run: its manifest, its report, and whether it is sealed."""
 
 import os
 import platform
@@ -13,14 +13,17 @@ from typing import Any
 
 from harness.analysis.result import Report
 from harness.analysis.stored import read_report
-from harness.core import jsonio
 from harness.core.config.root import Config
 from harness.core.display import say
 from harness.core.errors import InputError
 from harness.core.manifest import Manifest
 from harness.models.serving.gpus import visible_gpus
-from harness.store.sealed import verify
-from harness.store.unfinished import refuse_changes
+from harness.runner.plan import Plan
+from harness.runner.pool import too_many_failed
+from harness.runner.reporting import write_report
+from harness.store.pins import store_around
+from harness.store.run_folder import RunFolder, refuse_changes
+from harness.store.sealed import is_sealed, verify
 
 _LIBRARIES_THAT_MOVE_SCORES = ("numpy", "scipy", "torch", "transformers", "ray")
 
@@ -29,12 +32,38 @@ def new_run_id() -> str:
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
 
 
-def new_manifest(config: Config | None, **fields: Any) -> Manifest:
-    """A manifest that says when, where and with what the run was made."""
+def manifest_of(plan: Plan, folder: RunFolder) -> Manifest:
+    config, setup = plan.config, folder.state.setup
+    assert setup is not None, "noted before any session is played"
+    arms = {
+        name: setup.arms[name].model_copy(update={"tier": arm.tier, "stop": plan.stop_of(name)})
+        for name, arm in config.arms.items()
+        if name in setup.arms  # at a look, those of later waves are not
+    }
+    return new_manifest(
+        config,
+        folder.path,
+        kind=plan.kind,
+        inputs=plan.inputs,
+        instrument=plan.instrument(setup.parts),
+        arms=arms,
+        metrics=setup.metrics,
+        rubric=setup.rubric,
+        seed=config.seed,
+        repeats=config.repeats,
+        mixed_depths=len(set(plan.depths)) > 1,
+        replayed=config.cassettes.models is not None,
+    )
+
+
+def new_manifest(config: Config | None, folder: Path, **fields: Any) -> Manifest:
+    """Make a manifest that says when, where and with what the run was made."""
+    store = config.path(config.store) if config else store_around(folder)
     return Manifest(
         id=new_run_id(),
         created_at=datetime.now(UTC),
         config=config.to_json() if config else {},
+        store=Path(os.path.relpath(store.resolve(), folder.resolve())),
         commit=_commit(config.folder) if config else None,
         versions={"python": platform.python_version(), **dict(_versions())},
         hardware={
@@ -46,12 +75,37 @@ def new_manifest(config: Config | None, **fields: Any) -> Manifest:
     )
 
 
-def report_if_same(folder: Path, inputs: Mapping[str, Any], config: Config | None = None) -> Report:
-    """A command that is repeated on its sealed run gives the stored report again."""
+def report_and_seal(
+    folder: RunFolder,
+    manifest: Manifest,
+    config: Config,
+    sessions_per_arm: float,
+    accept_exclusions: bool,
+) -> Report:
+    """Report on the folder's tables, and seal it unless a retry could make an invalid run valid."""
+    failed = folder.journal.provisional
+    if accept_exclusions and too_many_failed(failed, sessions_per_arm, config):
+        manifest = manifest.model_copy(update={"accepted_exclusions": True})
+    report = write_report(folder.path, manifest, config)
+    if report.valid or accept_exclusions or not failed:
+        folder.seal(manifest)
+    else:
+        say(f"{folder.path} stays unfinished. The same --out retries what failed.")
+    return report
+
+
+def mention_accepting_exclusions(folder: Path) -> None:
+    """Tell the user of a command that has the option, if its run stayed unfinished."""
+    if not is_sealed(folder):
+        say("--accept-exclusions seals it as invalid.")
+
+
+def stored_report(folder: Path, inputs: Mapping[str, Any], config: Config | None = None) -> Report:
+    """Give the stored report to a command that is repeated on its sealed run."""
     manifest = verify(folder)
     if not manifest.inputs.keys() & inputs.keys():
         raise InputError(f"{folder} is a sealed run already: name a new --out")
-    refuse_changes(folder, manifest.inputs, jsonio.loads(jsonio.dumps(inputs)))
+    refuse_changes(folder, manifest.inputs, inputs)
     policy = config.to_json() if config else manifest.config
     if changed := [k for k in ("gate", "analysis") if policy.get(k) != manifest.config.get(k)]:
         raise InputError(

@@ -1,11 +1,18 @@
-"""What a job is given to work with, in this process or in a Ray actor."""
+"""What a worker is, and what it is given to work with, in this process or in a Ray actor.
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+Each kind of work (playing sessions, scoring stored ones, curating) has three pieces: its items, a
+worker that does one item, and a factory that opens the worker. On Ray, the factory, the items and
+the worker's setup are pickled.
+"""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol, TypeVar
 
 from harness.core.config.root import Config
+from harness.core.session import SessionKey
+from harness.models.calls import Calls
 from harness.models.pool import Models, open_models
 from harness.models.serving.launch import Served
 from harness.scoring.engagement.scorer import open_engagement
@@ -13,14 +20,37 @@ from harness.scoring.scorer import Scorer
 from harness.store.journal import Journal
 
 
+class Item(Protocol):
+    @property
+    def keys(self) -> Sequence[SessionKey]:
+        """Where its results go in the journal."""
+
+
+SetupT = TypeVar("SetupT", covariant=True)
+ItemT = TypeVar("ItemT", bound=Item, contravariant=True)
+
+
+class Worker(Protocol[SetupT, ItemT]):
+    @property
+    def setup(self) -> SetupT:
+        """What the start-up checks found, such as the instrument's parts."""
+
+    async def do(self, item: ItemT, /) -> None:
+        """Put the item's results in the journal."""
+
+
 @dataclass(frozen=True)
-class Workshop:
+class WorkerContext:
     config: Config
     models: Models
     journal: Journal
     stack: AsyncExitStack
-    """Closes whatever the job opens."""
+    """Closes whatever the worker opens."""
     remote_classifier: Callable[[], Awaitable[Scorer]] | None = None
+
+    def calls(self, key: SessionKey) -> Calls:
+        """Start or resume the model calls of one session."""
+        return Calls(self.journal.of_session(key), self.config.seed)
 
     async def classifier(self) -> Scorer:
         if self.remote_classifier:
@@ -30,26 +60,17 @@ class Workshop:
         return await self.stack.enter_async_context(opening)
 
 
-class Worker(Protocol):
-    @property
-    def setup(self) -> Any:
-        """What the start-up checks found, such as the instrument's parts."""
-
-    async def do(self, unit: Any) -> int:
-        """Put the unit's results in the journal, and say how many there were."""
-
-
-Job = Callable[[Workshop], Awaitable[Worker]]
-"""Opens and checks what it needs. A job, its units and its setup are pickled on Ray."""
+WorkerFactory = Callable[[WorkerContext], Awaitable[Worker[SetupT, ItemT]]]
 
 
 @asynccontextmanager
-async def open_workshop(
+async def open_context(
     config: Config,
     journal: Journal,
     served: Mapping[str, Served],
     share: float = 1,
     remote_classifier: Callable[[], Awaitable[Scorer]] | None = None,
-) -> AsyncIterator[Workshop]:
+) -> AsyncIterator[WorkerContext]:
+    """Open the models for one worker, which gets this `share` of the config's caps."""
     async with open_models(config, served, share) as models, AsyncExitStack() as stack:
-        yield Workshop(config, models, journal, stack, remote_classifier)
+        yield WorkerContext(config, models, journal, stack, remote_classifier)

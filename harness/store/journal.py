@@ -1,12 +1,13 @@
 """The journal keeps every finished call, so that a resumed run repeats only those in flight.
 
 Each writer appends lines to a segment of its own, so it needs neither a database nor locks that a
-shared file system may lack. A session writes on its page, and ends it with a result. Memory holds
+shared file system may lack. A session records its calls, and ends with a result. Memory holds
 only where things are, never the text.
 """
 
 import secrets
 import time
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Self
@@ -41,7 +42,6 @@ class Journal:
         self._provisional: dict[SessionKey, _Place] = {}
         self._own: BinaryIO | None = None
         self._own_name = ""
-        self._calls_of_finished = 0
         self.tokens = 0
         """Spent on all the calls on record."""
         self.refresh()
@@ -60,7 +60,7 @@ class Journal:
         for path in sorted(self.folder.glob("*.jsonl")):
             self._read_segment(path.name)
 
-    def page(self, key: SessionKey) -> "SessionJournal":
+    def of_session(self, key: SessionKey) -> "SessionJournal":
         places = self._calls.get(key, {})
         return SessionJournal(
             self, key, {call: self._value_at(place) for call, place in places.items()}
@@ -83,10 +83,18 @@ class Journal:
         return frozenset(self._provisional)
 
     @property
-    def under_way(self) -> float:
-        """How many sessions' worth of calls the open ones have made, going by the finished."""
-        made = sum(len(calls) for key, calls in self._calls.items() if key not in self._provisional)
-        return made * len(self._results) / self._calls_of_finished if self._calls_of_finished else 0
+    def finished(self) -> int:
+        return len(self._results)
+
+    def calls_under_way(self) -> Counter[str]:
+        """Count the calls of unfinished sessions by role, without resamples and tool steps."""
+        return Counter(
+            call.role
+            for key, calls in self._calls.items()
+            if key not in self._provisional
+            for call in calls
+            if not call.attempt and not (call.role == "arm" and call.step)
+        )
 
     def finish(self, key: SessionKey, result: Any, *, provisional: bool = False) -> None:
         self.append(key, _PROVISIONAL if provisional else _RESULT, result)
@@ -117,9 +125,8 @@ class Journal:
         elif entry == _PROVISIONAL:
             self._provisional[key] = place
         else:
-            calls = self._calls.pop(key, ())
+            self._calls.pop(key, None)
             if entry == _RESULT:
-                self._calls_of_finished += len(calls)
                 self._results[key] = place
                 self._provisional.pop(key, None)
 

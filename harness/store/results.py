@@ -12,11 +12,11 @@ from harness.core.case import suite_hash
 from harness.core.errors import InputError
 from harness.core.manifest import Manifest
 from harness.core.session import ARM_FAULTS, EXCLUSIONS, EndReason
+from harness.store.columns import SESSION_KEY, TABLES, schema
 from harness.store.sealed import verify
-from harness.store.tables import SCHEMAS, table_path
+from harness.store.tables import table_path
 
-SESSION_KEY = ["arm", "case_id", "repeat"]
-_TEXT_COLUMNS = {"case", "messages", "reasoning", "state", "metadata", "reason", "distribution"}
+__all__ = ["SESSION_KEY", "Results", "read_run"]
 
 
 @dataclass(frozen=True)
@@ -32,15 +32,7 @@ class Results:
 
     @classmethod
     def read(cls, folder: Path, manifest: Manifest) -> Self:
-        tables = {
-            name: pl.read_parquet(
-                table_path(folder, name),
-                columns=[column for column in columns if column not in _TEXT_COLUMNS],
-                glob=False,
-            )
-            for name, columns in SCHEMAS.items()
-        }
-        return cls(manifest, **tables)
+        return cls(manifest, **{name: _read_numbers(folder, name) for name in TABLES})
 
     @cached_property
     def outcomes(self) -> pl.DataFrame:
@@ -82,7 +74,7 @@ class Results:
 
     def only_cases(self, case_ids: Collection[str]) -> Self:
         """The run as if its suite had held only these cases."""
-        sliced = self._filtered(pl.col("case_id").is_in(list(case_ids)), SCHEMAS)
+        sliced = self._filtered(pl.col("case_id").is_in(list(case_ids)), TABLES)
         suite = self.manifest.instrument.suite.model_copy(
             update={
                 "hash": suite_hash(sliced.cases["hash"]),
@@ -93,7 +85,7 @@ class Results:
 
     def only_arms(self, arms: Sequence[str]) -> Self:
         """The run as if it had held only these arms, in this order."""
-        sliced = self._filtered(pl.col("arm").is_in(list(arms)), SCHEMAS.keys() - {"cases"})
+        sliced = self._filtered(pl.col("arm").is_in(list(arms)), TABLES.keys() - {"cases"})
         kept = {name: self.manifest.arms[name] for name in arms}
         return replace(sliced, manifest=self.manifest.model_copy(update={"arms": kept}))
 
@@ -120,6 +112,19 @@ class Results:
     def _with_instrument(self, **parts: object) -> Self:
         instrument = self.manifest.instrument.model_copy(update=parts)
         return replace(self, manifest=self.manifest.model_copy(update={"instrument": instrument}))
+
+
+def _read_numbers(folder: Path, table: str) -> pl.DataFrame:
+    """Read a table without its bulky columns. One that it was stored without has its default."""
+    stored = pl.scan_parquet(table_path(folder, table), glob=False)
+    present, types = stored.collect_schema(), pl.Schema(schema(table))
+    wanted = {name: column for name, column in TABLES[table].items() if not column.is_bulky}
+    defaults = {
+        name: pl.lit(column.default, types[name])
+        for name, column in wanted.items()
+        if name not in present
+    }
+    return stored.with_columns(**defaults).select(*wanted).collect()
 
 
 def read_run(folder: Path, arm: str | None = None) -> Results:

@@ -11,12 +11,14 @@ from harness.store.spool import Spool
 
 
 class CaseEntry(NamedTuple):
-    """What analysis needs to know of a case."""
+    """What planning and analysis need to know of a case."""
 
     case_id: str
     hash: str
     group: str
     tags: dict[str, str]
+    script_lines: int
+    simulated: bool
 
 
 class Suite:
@@ -30,8 +32,16 @@ class Suite:
         for case in cases:
             content = case.to_json()
             self._offsets.append(self._spool.add(jsonio.dumps(content) + b"\n"))
-            entry = CaseEntry(case.id, content_hash(content), case.group or case.id, case.tags)
-            self.entries.append(entry)
+            self.entries.append(
+                CaseEntry(
+                    case_id=case.id,
+                    hash=content_hash(content),
+                    group=case.group or case.id,
+                    tags=case.tags,
+                    script_lines=len(case.user.script),
+                    simulated=case.user.simulated,
+                )
+            )
 
     def __len__(self) -> int:
         return len(self.entries)

@@ -21,69 +21,11 @@ from harness.core import jsonio
 from harness.core.case import Case
 from harness.core.messages import reply_text, tool_calls_in
 from harness.core.session import EndReason, Score, ScoredSession, Session, SessionKey, Turn, Usage
+from harness.store.columns import SESSION_KEY, TABLES, TurnFigures, schema
 from harness.store.files import replacing
 from harness.store.suite import Suite
 
 Row = dict[str, Any]
-
-_TEXT, _COUNT, _FLAG = pa.string(), pa.int32(), pa.bool_()
-_FUNCTION = pa.struct({"name": _TEXT, "arguments": _TEXT})
-_TOOL_CALLS = pa.list_(pa.struct({"id": _TEXT, "type": _TEXT, "function": _FUNCTION}))
-_MESSAGE = {"role": _TEXT, "content": _TEXT, "tool_calls": _TOOL_CALLS, "tool_call_id": _TEXT}
-_KEY = {"arm": _TEXT, "case_id": _TEXT, "repeat": _COUNT}
-
-SCHEMAS = {
-    "cases": {
-        "case_id": _TEXT,
-        "hash": _TEXT,
-        "group": _TEXT,
-        "tags": pa.list_(pa.struct({"key": _TEXT, "value": _TEXT})),
-        "case": _TEXT,
-    },
-    "sessions": _KEY
-    | {
-        "end_reason": _TEXT,
-        "end_turn": _COUNT,
-        "completed": _FLAG,
-        "error": _TEXT,
-        "history_length": _COUNT,
-        "messages": pa.list_(pa.struct(_MESSAGE)),
-    },
-    "turns": _KEY
-    | {
-        "turn": _COUNT,
-        "start": _COUNT,
-        "end": _COUNT,
-        "completed": _FLAG,
-        "reply_chars": _COUNT,
-        "formatting_marks": _COUNT,
-        "tool_calls": _COUNT,
-        "bad_tool_calls": _COUNT,
-        "correction": _FLAG,
-        "reasoning": _TEXT,
-        "state": _TEXT,
-        "metadata": _TEXT,
-    },
-    "scores": _KEY
-    | {
-        "turn": _COUNT,
-        "metric": _TEXT,
-        "value": pa.float64(),
-        "error": _TEXT,
-        "reason": _TEXT,
-        "distribution": pa.list_(pa.float64()),
-        "truncated": _FLAG,
-    },
-    "usage": _KEY
-    | {
-        "turn": _COUNT,
-        "role": _TEXT,
-        "finish_reason": _TEXT,
-        "prompt_tokens": _COUNT,
-        "completion_tokens": _COUNT,
-        "cached_tokens": _COUNT,
-    },
-}
 
 _ROW_GROUP_BYTES = 2**20  # by size and not by count, so that long histories take no more memory
 # Headings, list items, quotes, table rows and fences at the start of a line.
@@ -95,14 +37,14 @@ def table_path(folder: Path, name: str) -> Path:
 
 
 def write_tables(folder: Path, suite: Suite, sessions: Iterable[ScoredSession | Row]) -> None:
-    """Takes sessions as they are, or as the JSON that the journal keeps them in."""
+    """Write the tables, from sessions as they are or as the JSON that the journal keeps."""
     with ExitStack() as stack:
         writers = {}
-        for name, columns in SCHEMAS.items():
+        for name in TABLES:
             draft = stack.enter_context(replacing(table_path(folder, name)))
-            writer = pq.ParquetWriter(draft, pa.schema(columns), compression="zstd")
+            writer = pq.ParquetWriter(draft, schema(name), compression="zstd")
             writers[name] = stack.enter_context(writer)
-        pending = {name: bytearray() for name in SCHEMAS}
+        pending = {name: bytearray() for name in TABLES}
 
         def flush(name: str) -> None:
             writers[name].write_table(_table(name, pending[name]))
@@ -112,7 +54,7 @@ def write_tables(folder: Path, suite: Suite, sessions: Iterable[ScoredSession | 
             pending[name] += jsonio.dumps(row) + b"\n"
             if len(pending[name]) >= _ROW_GROUP_BYTES:
                 flush(name)
-        for name in filter(pending.get, SCHEMAS):
+        for name in filter(pending.get, TABLES):
             flush(name)
     pa.default_memory_pool().release_unused()
 
@@ -122,7 +64,7 @@ def _table(name: str, lines: bytearray) -> pa.Table:
     return pyarrow.json.read_json(
         pa.BufferReader(lines),
         pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines) + 1),
-        pyarrow.json.ParseOptions(pa.schema(SCHEMAS[name]), unexpected_field_behavior="ignore"),
+        pyarrow.json.ParseOptions(schema(name), unexpected_field_behavior="ignore"),
     )
 
 
@@ -136,20 +78,20 @@ def _case_rows(suite: Suite) -> Iterator[tuple[str, Row]]:
 def _rows_of(given: ScoredSession | Row) -> Iterator[tuple[str, Row]]:
     scored = given if isinstance(given, dict) else jsonio.loads(jsonio.dumps(given))
     session = scored["session"]
-    key = {column: session[column] for column in _KEY}
+    key = {column: session[column] for column in SESSION_KEY}
     yield "sessions", session
     for name in ("scores", "usage"):
         yield from ((name, key | row) for row in scored[name])
     for number, turn in enumerate(session["turns"]):
         messages = session["messages"][turn["start"] : turn["end"]]
         text = reply_text(messages)
-        derived = {
-            "turn": number,
-            "reply_chars": len(text.strip()),
-            "formatting_marks": len(_BLOCK_MARK.findall(f"\n{text}")) + text.count("**") // 2,
-            "tool_calls": len(tool_calls_in(messages)),
-        }
-        yield "turns", key | turn | derived
+        figures = TurnFigures(
+            turn=number,
+            reply_chars=len(text.strip()),
+            formatting_marks=len(_BLOCK_MARK.findall(f"\n{text}")) + text.count("**") // 2,
+            tool_calls=len(tool_calls_in(messages)),
+        )
+        yield "turns", key | turn | vars(figures)
 
 
 def read_cases(folder: Path, case_ids: Collection[str] | None = None) -> Iterator[Case]:
@@ -159,9 +101,9 @@ def read_cases(folder: Path, case_ids: Collection[str] | None = None) -> Iterato
 
 def read_sessions(folder: Path, case_ids: Collection[str] | None = None) -> Iterator[ScoredSession]:
     """Whole sessions in their stored order, which keeps those of one case together."""
-    turns = _Follower(_rows(folder, "turns", case_ids), Turn)
-    scores = _Follower(_rows(folder, "scores", case_ids), Score)
-    usage = _Follower(_rows(folder, "usage", case_ids), Usage)
+    turns = _RowsBySession(_rows(folder, "turns", case_ids), Turn)
+    scores = _RowsBySession(_rows(folder, "scores", case_ids), Score)
+    usage = _RowsBySession(_rows(folder, "usage", case_ids), Usage)
     for row in _rows(folder, "sessions", case_ids):
         key = SessionKey(*_key_of(row))
         row["messages"] = [{k: v for k, v in m.items() if v is not None} for m in row["messages"]]
@@ -169,10 +111,10 @@ def read_sessions(folder: Path, case_ids: Collection[str] | None = None) -> Iter
         yield ScoredSession(Session(**row, turns=turns.of(key)), scores.of(key), usage.of(key))
 
 
-_key_of = itemgetter(*_KEY)
+_key_of = itemgetter(*SESSION_KEY)
 
 
-class _Follower:
+class _RowsBySession:
     """Keeps step with the sessions in a table that has any number of rows for each."""
 
     def __init__(self, rows: Iterator[Row], kind: type) -> None:
@@ -190,13 +132,22 @@ class _Follower:
 
 
 def _rows(folder: Path, name: str, case_ids: Collection[str] | None) -> Iterator[Row]:
+    """Read a table's rows, with the default of each column that it was stored without."""
     wanted = None if case_ids is None else set(case_ids)
     with pq.ParquetFile(table_path(folder, name)) as file:
+        lacking = TABLES[name].keys() - file.schema_arrow.names
+        defaults = {column: TABLES[name][column].default for column in lacking}
         for group in range(file.num_row_groups):
-            if wanted is None:
-                yield from file.read_row_group(group, use_threads=False).to_pylist()
-                continue
-            ids = file.read_row_group(group, ["case_id"], use_threads=False)["case_id"].to_pylist()
-            if picked := [index for index, case_id in enumerate(ids) if case_id in wanted]:
-                table = file.read_row_group(group, use_threads=False)
-                yield from (table.slice(index, 1).to_pylist()[0] for index in picked)
+            for row in _rows_in_group(file, group, wanted):
+                row.update(defaults)
+                yield row
+
+
+def _rows_in_group(file: pq.ParquetFile, group: int, wanted: set[str] | None) -> Iterator[Row]:
+    if wanted is None:
+        yield from file.read_row_group(group, use_threads=False).to_pylist()
+        return
+    ids = file.read_row_group(group, ["case_id"], use_threads=False)["case_id"].to_pylist()
+    if picked := [index for index, case_id in enumerate(ids) if case_id in wanted]:
+        table = file.read_row_group(group, use_threads=False)
+        yield from (table.slice(index, 1).to_pylist()[0] for index in picked)

@@ -21,7 +21,7 @@ from harness.sweeps.cells import sweep_of
 from harness.sweeps.rendering import write_sweep_page
 from harness.sweeps.request import Numbers, pairs_to_compare, parse_request
 from harness.sweeps.result import BudgetUnit, Sweep
-from harness.sweeps.run import RUN, Climb, SweepEstimate
+from harness.sweeps.run import RUN, SweepEstimate, SweepRun
 from harness.sweeps.staircase import metric_for, read_source, refuse_too_small
 
 _DEEPEST = 8
@@ -47,8 +47,8 @@ def sweep(
     question = parse_request(budgets, _all_depths(found) if depths is None else depths, unit)
     if isinstance(found, Config):
         folder = folder or _new_folder(found)
-        climb = _checked(Climb(found, question, folder, ray), metric, history)
-        run = climb.finish()
+        sweep_run = _checked(SweepRun(found, question, folder, ray), metric, history)
+        run = sweep_run.finish()
         runs = {run: read_source(run)}
     else:
         runs = {run: read_source(run) for run in found}
@@ -82,8 +82,8 @@ def dry_sweep(
         raise InputError(
             f"{loaded[0]} is only read, which takes no model call: leave out --dry-run"
         )
-    climb = Climb(loaded, question, _folder(out) or _new_folder(loaded))
-    return _checked(climb, metric, _history(online)).price()
+    sweep_run = SweepRun(loaded, question, _folder(out) or _new_folder(loaded))
+    return _checked(sweep_run, metric, _history(online)).price()
 
 
 def _config_or_runs(source: StrPath | Config | Sequence[StrPath]) -> Config | list[Path]:
@@ -120,9 +120,9 @@ def _new_folder(config: Config) -> Path:
     return config.path(config.store) / f"sweep-{new_run_id()}"
 
 
-def _checked(climb: Climb, metric: str | None, history: History | None) -> Climb:
+def _checked(sweep_run: SweepRun, metric: str | None, history: History | None) -> SweepRun:
     """What would stop the analysis is refused before any work is spent."""
-    plan = make_plan(climb.config.model_copy(update={"depth": 0, "gate": None, "map": None}))
+    plan = make_plan(sweep_run.config.model_copy(update={"depth": 0, "gate": None, "map": None}))
     pairs_to_compare({Path("the config"): list(plan.config.arms)}, history)
-    metric_for(metric_names(plan.config, plan.needs), metric, online=history is not None)
-    return climb
+    metric_for(metric_names(plan.config, plan.requirements), metric, online=history is not None)
+    return sweep_run

@@ -3,23 +3,17 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness.core import jsonio
 from harness.core.config.policy import AnalysisSpec
 from harness.core.config.root import Config
 from harness.core.errors import InputError, MeasurementError
 from harness.core.frozen import Frozen
 from harness.core.hashing import content_hash
-from harness.core.instrument import Part
 from harness.runner.estimate import RunEstimate, estimate
-from harness.runner.noted import note_setup
 from harness.runner.plan import Plan, make_plan
-from harness.runner.rollout_worker import Setup
-from harness.runner.run import conduct
-from harness.store.journal import Journal
+from harness.runner.run import execute_plan
 from harness.store.results import Results
+from harness.store.run_folder import RunFolder, refuse_changes
 from harness.store.sealed import is_sealed, verify
-from harness.store.tables import read_sessions
-from harness.store.unfinished import JOURNAL, begin_or_resume, claim, refuse_changes
 from harness.sweeps.request import SweepRequest
 from harness.sweeps.staircase import affordable, staircase, token_prices, turn_price, width_at
 
@@ -27,7 +21,6 @@ RUN, PILOT = "run", "pilot"
 _PILOT_CASES, _PILOT_EXCLUDED = 20, 0.2
 _SPARE = 1.1  # later cases may be cheaper than the pilot's
 _SHAPE = ("suite", "depth", "staircase")
-_SET_UP = ("user", "judge", "rubric", "checks", "classifier", "tools")
 
 
 class SweepEstimate(Frozen):
@@ -56,11 +49,12 @@ class SweepEstimate(Frozen):
             f"The suite has {self.run.cases:,} cases, and the widest cell wants "
             f"{self.cases_wanted:,}. Cells that it cannot fill will not be of equal cost."
         )
-        return [first, *[short] * (self.run.cases < self.cases_wanted), *self.run.describe()]
+        warnings = [short] if self.run.cases < self.cases_wanted else []
+        return [first, *warnings, *self.run.describe()]
 
 
 @dataclass(frozen=True)
-class Climb:
+class SweepRun:
     config: Config
     question: SweepRequest
     folder: Path
@@ -86,18 +80,20 @@ class Climb:
         )
 
     def finish(self) -> Path:
-        """The sealed staircase. What the folder holds already is not played again."""
+        """Play what the folder still lacks, and return the sealed run."""
         pilot, run = self._pilot(), self.folder / RUN
         plan, _ = self._staircase(pilot)
         if pilot and not is_sealed(run):
-            _take_over(self.folder / PILOT, pilot, plan, run)
-        self._conduct(plan, run)
+            with RunFolder.claim(run) as folder:  # the pilot's sessions are the first ones
+                folder.begin(plan.inputs)
+                folder.take_over(self.folder / PILOT, pilot.manifest)
+        self._play(plan, run)
         return run
 
     def _pilot(self) -> Results | None:
         if self.question.unit == "turns":
             return None
-        return self._conduct(self._pilot_plan(), self.folder / PILOT)
+        return self._play(self._pilot_plan(), self.folder / PILOT)
 
     def _staircase(self, pilot: Results | None) -> tuple[Plan, list[tuple[int, int]]]:
         question = self.question
@@ -116,9 +112,9 @@ class Climb:
             steps.append((pilot.manifest.instrument.depth, pilot.cases.height))
         return self._plan_for(steps, self.config.analysis.max_excluded), cells
 
-    def _conduct(self, plan: Plan, run: Path) -> Results:
+    def _play(self, plan: Plan, run: Path) -> Results:
         if not is_sealed(run):
-            report = conduct(plan, run, kind="sweep", ray=self.ray)
+            report = execute_plan(plan, run, ray=self.ray)
             if not report.valid:
                 raise MeasurementError(report.invalid_reasons[0])
         results = Results.read(run, verify(run))
@@ -139,13 +135,13 @@ class Climb:
         plan = make_plan(config.model_copy(update=changes))
         depths = staircase((depth, min(size, len(plan.suite))) for depth, size in steps)
         inputs = plan.inputs | {"staircase": content_hash(depths)}
-        return replace(plan, depths=depths, inputs=inputs)
+        return replace(plan, depths=depths, inputs=inputs, kind="sweep")
 
 
 def _refuse_unless_it_holds(run: Path, results: Results, plan: Plan) -> None:
-    """A sealed staircase also serves smaller budgets and depths."""
+    """Refuse a sealed run that lacks sessions of the plan. It may hold more than the plan."""
     inputs = {name: value for name, value in plan.inputs.items() if name not in _SHAPE}
-    refuse_changes(run, results.manifest.inputs, jsonio.loads(jsonio.dumps(inputs)))
+    refuse_changes(run, results.manifest.inputs, inputs)
     hashes = zip(results.cases["hash"], plan.suite.entries, strict=False)
     if any(stored != entry.hash for stored, entry in hashes):
         raise InputError(f"{run} was made with another suite: name a new --out")
@@ -156,16 +152,3 @@ def _refuse_unless_it_holds(run: Path, results: Results, plan: Plan) -> None:
                 f"{run} holds {held:,} cases at depth {depth}, and these budgets need "
                 f"{needed:,}: name a new --out"
             )
-
-
-def _take_over(source: Path, pilot: Results, plan: Plan, run: Path) -> None:
-    """The pilot's sessions are the staircase's first, so they are paid for once."""
-    made = pilot.manifest
-    parts: dict[str, Part] = {n: part for n, part in made.instrument if part and n in _SET_UP}
-    with claim(run):
-        begin_or_resume(run, plan.inputs)
-        note_setup(run, Setup(parts, made.metrics, made.arms))
-        with Journal(run / JOURNAL) as journal:
-            for each in read_sessions(source):
-                if not journal.has_result(each.session.key):
-                    journal.finish(each.session.key, each, provisional=each.retryable)

@@ -25,7 +25,7 @@ def score(model, journal_folder, units, **options):
                 assert scorer.parts["classifier"].details["model"] == model.name
                 return await asyncio.gather(
                     *(
-                        scorer.score(CASE, u, [Calls(journal.page(s.key), 0) for s in u])
+                        scorer.score(CASE, u, [Calls(journal.of_session(s.key), 0) for s in u])
                         for u in units
                     )
                 )

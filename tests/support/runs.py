@@ -13,7 +13,6 @@ from datetime import UTC, datetime
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from harness.core.case import Case, suite_hash
 from harness.core.hashing import content_hash
@@ -30,10 +29,11 @@ from harness.core.session import (
     Turn,
     Usage,
 )
+from harness.store.columns import TABLES, schema
 from harness.store.results import SESSION_KEY, Results
+from harness.store.run_folder import RunFolder
 from harness.store.suite import Suite
-from harness.store.tables import SCHEMAS, write_tables
-from harness.store.unfinished import seal
+from harness.store.tables import write_tables
 
 METRICS = {
     "adherence": Metric(name="adherence", kind="rate", low=0, high=1, scorer="checks"),
@@ -41,7 +41,7 @@ METRICS = {
 }
 JUDGE = Part.of("org/judge-70B", "judge", model="org/judge-70B", mode="logprobs")
 CLASSIFIER = Part.of("org/classifier", "classifier", card={"informative": True})
-_TYPES = {name: pl.from_arrow(pa.schema(c).empty_table()).schema for name, c in SCHEMAS.items()}
+_TYPES = {name: pl.Schema(schema(name)) for name in TABLES}
 
 
 def make_results(
@@ -172,7 +172,7 @@ def write_run(folder, results, config=None, *, report=True):
         from harness.runner.reporting import write_report
 
         write_report(folder, manifest, config)
-    seal(folder, manifest)
+    RunFolder(folder).seal(manifest)
     return folder
 
 

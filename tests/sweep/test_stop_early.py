@@ -103,7 +103,7 @@ def test_arms_that_take_turns_on_the_gpus_stop_at_the_same_looks(race, monkeypat
     project = race("good", "bad")
     together = looks(project.run("together", stop_early=True))
     waves = [Wave(arms=["arms.base", "arms.good"]), Wave(arms=["arms.bad"])]
-    monkeypatch.setattr("harness.runner.waves.serving_plan", lambda *_: ServingPlan(waves=waves))
+    monkeypatch.setattr("harness.runner.run.serving_plan", lambda *_: ServingPlan(waves=waves))
 
     assert looks(project.run("in-turn", stop_early=True)) == together | {"base": 5}
 
