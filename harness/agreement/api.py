@@ -199,7 +199,7 @@ def _corrections(sessions: ComparedSessions, store: Path, final: bool) -> Iterat
     for arms in sessions.compared.pairs:
         for metric, labels in kept.labels.items():
             paired = pair(grid, *arms, metric, final=final)
-            if corrected := corrected_delta(arms, paired, grid.turn_values(labels, "label")):
+            if corrected := corrected_delta(paired, grid.turn_values(labels, "label")):
                 yield Correction(
                     baseline=arms[0],
                     candidate=arms[1],

@@ -17,9 +17,8 @@ from harness.core.frozen import Versioned
 from harness.core.hashing import content_hash
 from harness.core.instrument import Instrument, Metric
 from harness.core.wording import listed
-from harness.stats.correction import gap_between
 from harness.stats.distributions import ALPHA
-from harness.stats.estimates import mean_of, rate_difference
+from harness.stats.estimates import gap_between, mean_of, rate_difference
 from harness.stats.multiple_testing import holm
 from harness.store.records import read_records, write_record
 from harness.store.results import SESSION_KEY, Results

@@ -1,33 +1,36 @@
-"""From a run's numbers to its report."""
+"""From a run's numbers to its report.
+
+The numbers are laid out as arrays (`grid`). Each arm is described by itself (`arms`), then paired
+with the others (`pairs`, `contrasts`). The gate reads the contrasts, and the headline and the notes
+put the finished report into words.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from harness.analysis.arms import describe_arms
+from harness.analysis.arms import describe_arms, total_by_role, total_cost
 from harness.analysis.compared_arms import ComparedArms
 from harness.analysis.context import AnalysisContext
 from harness.analysis.contrasts import all_contrasts
 from harness.analysis.endings import session_contrasts
-from harness.analysis.gate import decide, reasons_not_to_apply
+from harness.analysis.gate import decide, gate_obstacles
 from harness.analysis.grid import Grid
 from harness.analysis.headline import headline
 from harness.analysis.human_labels import HumanLabels, with_agreement, with_corrections
 from harness.analysis.noise import Reruns, reruns_of
 from harness.analysis.notes import notes_on, notes_on_judge
-from harness.analysis.ranking import rank_arms
+from harness.analysis.ranking import rankings
 from harness.analysis.result import InstrumentReport, Report, RunInfo, SuiteReport
 from harness.analysis.stopping import work_saved
-from harness.analysis.tokens import total_by_role, total_cost
 from harness.analysis.validity import invalid_reasons
 from harness.core.config.policy import AnalysisSpec, GateSpec
 from harness.core.errors import ExitCode
-from harness.core.instrument import Instrument
 from harness.core.manifest import Manifest
 from harness.store.results import Results
 
 NO_BASELINE = "There is no baseline to compare with: add an arm, or pin a run (`harness pin`)."
-_STAIRCASE = (
+_MIXED_DEPTHS = (
     "This is a sweep's staircase: its cases differ in depth, so its means mix depths, each turn "
     "has other cases, and it gives no verdict. `harness sweep` reads the cells from it."
 )
@@ -44,41 +47,45 @@ def analyse(
     notes: Sequence[str] = (),
     no_baseline: str | None = None,
 ) -> Report:
-    """`noise` holds reruns of the baseline arm on at least these cases and turns.
+    """Compare the arms, apply the gate, and return the report.
 
-    `no_baseline` says why a baseline that was wanted could not be had, which voids a gate.
+    `noise` holds reruns of the baseline arm on at least these cases and turns. `no_baseline` says
+    why a baseline that was wanted could not be had, which makes a gate invalid.
     """
     compared = results if isinstance(results, ComparedArms) else ComparedArms.of(results)
-    policy, manifest = policy or AnalysisSpec(), compared.results.manifest
-    if staircase := manifest.mixed_depths:  # a mean over mixed depths is no verdict
-        compared, gate = replace(compared, pairs=[]), None
+    policy = policy or AnalysisSpec()
+    human = human or HumanLabels()
+    manifest = compared.results.manifest
+    if manifest.mixed_depths:  # a mean over mixed depths is no verdict
+        compared = replace(compared, pairs=[])
+        gate = None
     grid = Grid(compared.results)
     arms = describe_arms(compared, grid)
     invalid = invalid_reasons(compared, arms, policy)
     reruns = Reruns(noise, compared.results, final=policy.turns == "final") if noise else None
     context = AnalysisContext(compared, grid, policy, gate, reruns, valid=not invalid)
-    contrasts, sessions = all_contrasts(context), session_contrasts(context)
-    human = human or HumanLabels()
-    instrument = with_agreement(_instrument(manifest.instrument), human)
+    contrasts = all_contrasts(context)
+    sessions = session_contrasts(context)
     if not invalid:
-        contrasts = list(with_corrections(contrasts, grid, human, final=policy.turns == "final"))
+        contrasts = list(with_corrections(contrasts, grid, human, policy))
+    used = manifest.instrument
+    instrument = InstrumentReport(hash=used.hash, depth=used.depth, parts=used.parts)
+    instrument = with_agreement(instrument, human)
 
     decision = None
     if gate:
-        unpaired = [no_baseline or NO_BASELINE] if no_baseline or not compared.pairs else []
-        obstacles = (
-            invalid or unpaired or list(reasons_not_to_apply(context, gate, contrasts, instrument))
-        )
+        if invalid:
+            obstacles = invalid
+        elif no_baseline or not compared.pairs:
+            obstacles = [no_baseline or NO_BASELINE]
+        else:
+            obstacles = list(gate_obstacles(context, gate, contrasts, instrument))
         decision = decide(context, gate, contrasts, sessions, obstacles)
     gate_code = decision.exit_code if decision else ExitCode.DONE
-    rankings = {
-        m.name: rank_arms([c for c in contrasts if c.metric == m.name]) for m in grid.metrics
-    }
-    own_arms = [
-        name for name, origin in compared.origins.items() if origin.run == len(compared.runs) - 1
-    ]
-    tokens = total_by_role(arms[name].tokens for name in own_arms)
-    repeats = min(_repeats(each.manifest) for each in compared.runs)
+    this_run = len(compared.runs) - 1
+    own_arms = [arms[name] for name, origin in compared.origins.items() if origin.run == this_run]
+    tokens = total_by_role(arm.tokens for arm in own_arms)
+    repeats = min(_repeats_per_rerun(each.manifest) for each in compared.runs)
     report = Report(
         headline="",
         valid=not invalid,
@@ -89,8 +96,8 @@ def analyse(
         run=run,
         runs=[_run_info(each.manifest) for each in compared.runs],
         suite=SuiteReport(
-            name=manifest.instrument.suite.name,
-            scenario_set_hash=manifest.instrument.suite.hash,
+            name=used.suite.name,
+            scenario_set_hash=used.suite.hash,
             cases=len(grid.case_ids),
             units=grid.units,
         ),
@@ -98,17 +105,19 @@ def analyse(
         metrics=grid.metrics,
         noise_floor=reruns.summary(grid.arms[0], repeats) if reruns else None,
         left_out=compared.left_out,
-        early_stop=work_saved([arms[name] for name in own_arms]),
+        early_stop=work_saved(own_arms),
         baseline=grid.arms[0],
         arms=arms,
         contrasts=contrasts,
         session_contrasts=sessions,
-        ranking={metric: ranked for metric, ranked in rankings.items() if ranked and not invalid},
+        ranking={} if invalid else rankings(contrasts, grid.metrics),
         tokens=tokens,
         cost=total_cost(tokens.values()),
     )
-    said = _STAIRCASE if staircase and report.valid else headline(report)
-    all_notes = [*filter(None, [no_baseline]), *notes, *human.notes, *notes_on(report, context)]
+    all_notes = [*notes, *human.notes, *notes_on(report, context)]
+    if no_baseline:
+        all_notes.insert(0, no_baseline)
+    said = _MIXED_DEPTHS if manifest.mixed_depths and report.valid else headline(report)
     return report.model_copy(update={"headline": said, "notes": all_notes})
 
 
@@ -116,9 +125,9 @@ def with_labels(
     report: Report, compared: ComparedArms, policy: AnalysisSpec, human: HumanLabels
 ) -> Report:
     """A finished report, with the agreement and the labels that have come since."""
-    contrasts, final = report.contrasts, policy.turns == "final"
+    contrasts = report.contrasts
     if report.valid and human.labels:
-        contrasts = list(with_corrections(contrasts, Grid(compared.results), human, final=final))
+        contrasts = list(with_corrections(contrasts, Grid(compared.results), human, policy))
     instrument = with_agreement(report.instrument, human) if human.agreement else report.instrument
     later = report.model_copy(update={"instrument": instrument, "contrasts": contrasts})
     if later == report:
@@ -133,18 +142,10 @@ def with_labels(
     return later.model_copy(update={"headline": said, "notes": notes})
 
 
-def _instrument(instrument: Instrument) -> InstrumentReport:
-    return InstrumentReport(
-        hash=instrument.hash,
-        depth=instrument.depth,
-        parts=instrument.parts,
-    )
-
-
 def _run_info(manifest: Manifest) -> RunInfo:
     fields = manifest.model_dump(include=set(RunInfo.model_fields))
     return RunInfo(**fields, imported=manifest.origin.kind == "import")
 
 
-def _repeats(manifest: Manifest) -> int:
+def _repeats_per_rerun(manifest: Manifest) -> int:
     return manifest.repeats // (reruns_of(manifest) if manifest.kind == "noise" else 1)

@@ -1,6 +1,7 @@
-"""Each arm by itself: completion, per-turn scores, efficiency and accounting."""
+"""Each arm by itself: completion, scores by turn, efficiency, accounting, tokens and cost."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,9 @@ from harness.analysis.result import (
     Exclusion,
     Mean,
     Share,
+    Tokens,
     TurnSummary,
 )
-from harness.analysis.tokens import tokens_by_role
 from harness.core.instrument import Metric
 from harness.stats.distributions import Floats
 from harness.stats.estimates import mean_of
@@ -26,17 +27,15 @@ from harness.stats.rates import clustered_wilson, pass_k
 from harness.store.results import SESSION_KEY
 
 _LISTED_EXCLUSIONS = 1000
+_TOKEN_COUNTS = ("prompt_tokens", "cached_tokens", "completion_tokens")
 
 
 def describe_arms(compared: ComparedArms, grid: Grid) -> dict[str, ArmReport]:
     results = compared.results
-    tables = results.outcomes, results.turns, results.usage
-    by_arm = [table.partition_by("arm", as_dict=True) for table in tables]
+    outcomes_of, turns_of, usage_of = map(_by_arm, (results.outcomes, results.turns, results.usage))
     reports = {}
     for arm, info in results.manifest.arms.items():
-        sessions, turns, usage = (
-            parts.get((arm,), table.clear()) for parts, table in zip(by_arm, tables, strict=True)
-        )
+        sessions, turns, usage = outcomes_of[arm], turns_of[arm], usage_of[arm]
         origin = compared.origins[arm]
         manifest = compared.runs[origin.run].manifest
         metrics, per_turn = _scores(grid, arm, results.manifest.metrics)
@@ -53,10 +52,15 @@ def describe_arms(compared: ComparedArms, grid: Grid) -> dict[str, ArmReport]:
             efficiency=_efficiency(sessions, turns),
             cut_off=Share.of(cut_off, turns.height),
             empty_turns=Share.of(empty, turns.height),
-            tokens=tokens_by_role(usage, manifest.config, origin.arm),
+            tokens=_tokens_by_role(usage, manifest.config, origin.arm),
             accounting=_accounting(sessions),
         )
     return reports
+
+
+def _by_arm(table: pl.DataFrame) -> dict[str, pl.DataFrame]:
+    parts = table.partition_by("arm", as_dict=True)
+    return defaultdict(table.clear, {arm: part for (arm,), part in parts.items()})
 
 
 def _end_to_end(grid: Grid, arm: str) -> EndToEnd | None:
@@ -104,8 +108,9 @@ def _mean(metric: Metric, rows: Rows, values: Floats) -> Mean:
         )
     estimate = mean_of(rows.unit_means(values))
     interval = estimate.interval()
-    on_scale = interval and (max(interval[0], metric.low), min(interval[1], metric.high))
-    return Mean(mean=estimate.mean, ci95=on_scale, n=estimate.n)
+    if interval:
+        interval = max(interval[0], metric.low), min(interval[1], metric.high)
+    return Mean(mean=estimate.mean, ci95=interval, n=estimate.n)
 
 
 def _efficiency(sessions: pl.DataFrame, turns: pl.DataFrame) -> Efficiency:
@@ -151,5 +156,52 @@ def _accounting(sessions: pl.DataFrame) -> Accounting:
 
 
 def _counts(column: pl.Series) -> dict[str, int]:
-    """The commonest first."""
+    """How often each value occurs, the commonest first."""
     return dict(sorted(column.value_counts().iter_rows(), key=lambda row: (-row[1], row[0])))
+
+
+def _tokens_by_role(usage: pl.DataFrame, config: Mapping[str, Any], arm: str) -> dict[str, Tokens]:
+    """Sum one arm's usage by role, at the prices in the manifest's `config`."""
+    totals = usage.group_by("role", maintain_order=True).agg(
+        pl.col(_TOKEN_COUNTS).cast(pl.Int64).sum(),
+        calls=pl.len(),
+        cut_off=pl.col("finish_reason").eq("length").sum(),
+    )
+    by_role = {}
+    for row in totals.iter_rows(named=True):
+        role = row.pop("role")
+        spec = config.get("arms", {}).get(arm) if role == "arm" else config.get(role)
+        row["cut_off"] = Share.of(row["cut_off"], row["calls"])
+        price = spec.get("price") if spec else None
+        by_role[role] = Tokens(**row, cost=_cost(row, price) if price else None)
+    return by_role
+
+
+def _cost(used: Mapping[str, int], price: Mapping[str, float]) -> float:
+    fresh = price.get("input", 0)
+    cached = fresh if price.get("cached_input") is None else price["cached_input"]
+    per_million = (
+        (used["prompt_tokens"] - used["cached_tokens"]) * fresh
+        + used["cached_tokens"] * cached
+        + used["completion_tokens"] * price.get("output", 0)
+    )
+    return per_million / 1e6
+
+
+def total_by_role(arms: Iterable[Mapping[str, Tokens]]) -> dict[str, Tokens]:
+    by_role: dict[str, list[Tokens]] = {}
+    for arm in arms:
+        for role, tokens in arm.items():
+            by_role.setdefault(role, []).append(tokens)
+    totals = {}
+    for role, parts in by_role.items():
+        calls = sum(part.calls for part in parts)
+        counts = {name: sum(getattr(part, name) for part in parts) for name in _TOKEN_COUNTS}
+        cut_off = Share.of(sum(part.cut_off.count for part in parts), calls)
+        totals[role] = Tokens(**counts, calls=calls, cut_off=cut_off, cost=total_cost(parts))
+    return totals
+
+
+def total_cost(parts: Iterable[Tokens]) -> float | None:
+    costs = [part.cost for part in parts if part.cost is not None]
+    return sum(costs) if costs else None

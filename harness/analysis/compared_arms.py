@@ -1,6 +1,5 @@
-"""Which arms meet which: those of one run, or those of two runs under one instrument."""
+"""Which arms are compared with which: those of one run, or of two runs under one instrument."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import NamedTuple, Self
@@ -11,6 +10,7 @@ from harness.analysis.pairs import ArmPair
 from harness.analysis.result import LeftOut
 from harness.core.errors import MeasurementError
 from harness.core.instrument import Instrument
+from harness.core.manifest import ArmInfo
 from harness.store.results import Results
 
 _BY_ARM = ("sessions", "turns", "scores", "usage")
@@ -47,21 +47,22 @@ class ComparedArms:
         *,
         common: bool = False,
     ) -> Self:
-        """Where both runs have several arms, those of one name meet. Otherwise the baseline run's
-        first arm meets each of the candidate run's. If names clash, each run's label goes in front.
+        """Join two runs into one, in which the candidate run's arms are compared with the other's.
+
+        If the runs share several names of arms, arms of one name are paired. Otherwise the baseline
+        run's first arm is paired with each candidate. If names clash, each gets its run's label.
         """
         refuse_mixed_depths(baseline)
         refuse_mixed_depths(candidate)
-        refuse_other_instruments(
-            baseline.manifest.instrument, candidate.manifest.instrument, common
-        )
+        instruments = baseline.manifest.instrument, candidate.manifest.instrument
         left_out = None
-        if baseline.manifest.instrument.differences(candidate.manifest.instrument):
+        if instruments[0].differences(instruments[1]):
+            _refuse_other_instruments(*instruments, common)
             baseline, candidate, left_out = _cut_to_shared(baseline, candidate)
-        ours, theirs = list(baseline.manifest.arms), list(candidate.manifest.arms)
-        pairs = [(arm, arm) for arm in ours if arm in theirs]
+        pairs = [(arm, arm) for arm in baseline.manifest.arms if arm in candidate.manifest.arms]
         if len(pairs) < 2:
-            pairs = [(ours[0], arm) for arm in theirs]
+            first = next(iter(baseline.manifest.arms))
+            pairs = [(first, arm) for arm in candidate.manifest.arms]
         sides = [list(dict.fromkeys(side)) for side in zip(*pairs, strict=True)]
         clash = not set(sides[0]).isdisjoint(sides[1])
         names = [
@@ -69,13 +70,9 @@ class ComparedArms:
             for side, label in zip(sides, labels, strict=True)
         ]
         runs = [baseline.only_arms(sides[0]), candidate.only_arms(sides[1])]
-        return cls(
-            _joined(_renamed(runs[0], names[0]), _renamed(runs[1], names[1])),
-            [(names[0][old], names[1][new]) for old, new in pairs],
-            runs,
-            {name: ArmSource(run, arm) for run in (0, 1) for arm, name in names[run].items()},
-            left_out,
-        )
+        origins = {name: ArmSource(run, arm) for run in (0, 1) for arm, name in names[run].items()}
+        pairs = [(names[0][old], names[1][new]) for old, new in pairs]
+        return cls(_joined(runs, names), pairs, runs, origins, left_out)
 
     @property
     def other_pairs(self) -> list[ArmPair]:
@@ -97,23 +94,23 @@ def refuse_mixed_depths(results: Results) -> None:
         )
 
 
-def refuse_other_instruments(baseline: Instrument, candidate: Instrument, common: bool) -> None:
+def _refuse_other_instruments(baseline: Instrument, candidate: Instrument, common: bool) -> None:
     names = baseline.differences(candidate)
-    if not names or (common and not baseline.differences(candidate, "playing", "scoring")):
+    if common and not baseline.differences(candidate, "playing", "scoring"):
         return
     parts = "; ".join(
         f"{name}: {_part(baseline, name)} against {_part(candidate, name)}" for name in names
     )
-    mends = []
+    fixes = []
     if baseline.differences(candidate, "playing"):
-        mends.append("run the baseline arm again under the candidate's config")
+        fixes.append("run the baseline arm again under the candidate's config")
     else:
         if baseline.differences(candidate, "scoring"):
-            mends.append("score one run with the other's config (`harness rescore`)")
+            fixes.append("score one run with the other's config (`harness rescore`)")
         if baseline.differences(candidate, "size") and not common:
-            mends.append("compare the cases and turns that both have (`harness compare --common`)")
+            fixes.append("compare the cases and turns that both have (`harness compare --common`)")
     raise MeasurementError(
-        f"the runs were measured with different instruments ({parts}): {', then '.join(mends)}"
+        f"the runs were measured with different instruments ({parts}): {', then '.join(fixes)}"
     )
 
 
@@ -123,9 +120,9 @@ def _part(instrument: Instrument, name: str) -> str:
 
 
 def _cut_to_shared(baseline: Results, candidate: Results) -> tuple[Results, Results, LeftOut]:
-    old, new = (
-        dict(run.cases.select("case_id", "hash").iter_rows()) for run in (baseline, candidate)
-    )
+    """Both runs, cut to their identical cases and the smaller depth, and what that left out."""
+    old = dict(baseline.cases.select("case_id", "hash").iter_rows())
+    new = dict(candidate.cases.select("case_id", "hash").iter_rows())
     same = [case for case in new if old.get(case) == new[case]]
     if not same:
         raise MeasurementError("the runs have no identical case: run both arms on one suite")
@@ -140,18 +137,13 @@ def _cut_to_shared(baseline: Results, candidate: Results) -> tuple[Results, Resu
     return baseline, candidate, left_out
 
 
-def _renamed(results: Results, names: Mapping[str, str]) -> Results:
-    arms = {names[arm]: info for arm, info in results.manifest.arms.items()}
-    renamed = pl.col("arm").replace(dict(names))
-    tables = {table: getattr(results, table).with_columns(renamed) for table in _BY_ARM}
-    return replace(results, manifest=results.manifest.model_copy(update={"arms": arms}), **tables)
-
-
-def _joined(baseline: Results, candidate: Results) -> Results:
-    arms = baseline.manifest.arms | candidate.manifest.arms
-    manifest = candidate.manifest.model_copy(update={"arms": arms})
-    tables = {
-        table: pl.concat([getattr(baseline, table), getattr(candidate, table)], how="diagonal")
-        for table in _BY_ARM
-    }
-    return replace(candidate, manifest=manifest, **tables)
+def _joined(runs: list[Results], names: list[dict[str, str]]) -> Results:
+    """The runs as one, under the last one's manifest, with each run's arms given new `names`."""
+    arms: dict[str, ArmInfo] = {}
+    parts: dict[str, list[pl.DataFrame]] = {table: [] for table in _BY_ARM}
+    for run, renamed in zip(runs, names, strict=True):
+        arms |= {renamed[arm]: info for arm, info in run.manifest.arms.items()}
+        for table in _BY_ARM:
+            parts[table].append(getattr(run, table).with_columns(pl.col("arm").replace(renamed)))
+    tables = {table: pl.concat(frames, how="diagonal") for table, frames in parts.items()}
+    return replace(runs[-1], manifest=runs[-1].manifest.model_copy(update={"arms": arms}), **tables)

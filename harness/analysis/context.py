@@ -1,4 +1,4 @@
-"""The rules that turn an estimate into a verdict, wherever one is given."""
+"""What all the comparisons of one report share, and the rule that turns a delta into a verdict."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from harness.analysis.compared_arms import ComparedArms
 from harness.analysis.grid import Grid
 from harness.analysis.noise import Reruns
-from harness.analysis.pairs import Paired, pair
+from harness.analysis.pairs import Paired
 from harness.analysis.result import Verdict
 from harness.core.config.policy import AnalysisSpec, GateSpec
 from harness.core.instrument import Metric
@@ -19,8 +19,6 @@ FEWEST_UNITS = 5
 
 @dataclass(frozen=True)
 class AnalysisContext:
-    """What all the comparisons of one report have in common."""
-
     compared: ComparedArms
     grid: Grid
     policy: AnalysisSpec
@@ -28,16 +26,13 @@ class AnalysisContext:
     reruns: Reruns | None
     valid: bool
 
-    def pair(self, baseline: str, candidate: str, metric: str) -> Paired:
-        return self.turns_to_compare(pair(self.grid, baseline, candidate, metric))
-
     def turns_to_compare(self, every_turn: Paired) -> Paired:
         """The turns that the policy compares arms on."""
         return every_turn.final_turns() if self.policy.turns == "final" else every_turn
 
-    def noise_floor(self, baseline: str, paired: Paired, turn: int | None = None) -> float | None:
-        arms = self.compared.results.manifest.arms
-        if self.reruns is None or self.reruns.arm_hash != arms[baseline].hash:
+    def noise_floor(self, paired: Paired, turn: int | None = None) -> float | None:
+        baseline = self.compared.results.manifest.arms[paired.arms[0]]
+        if self.reruns is None or self.reruns.arm_hash != baseline.hash:
             return None
         return self.reruns.floor(paired.metric.name, paired.rows, turn)
 
@@ -51,6 +46,7 @@ class AnalysisContext:
     def verdict(
         self, metric: Metric, delta: float, p_adjusted: float | None, floor: float | None
     ) -> Verdict:
+        """The delta's direction, if it is significant and above noise and `min_effect`."""
         shown = self.valid and p_adjusted is not None and p_adjusted < ALPHA
         if not shown or abs(delta) <= max(floor or 0, self.min_effect(metric)):
             return "cannot_tell"
@@ -61,7 +57,7 @@ class AnalysisContext:
     def tested(
         self, paired: Paired, p_adjusted: float | None, floor: float | None = None
     ) -> dict[str, Any]:
-        """The fields of `Tested`."""
+        """The fields of `Tested`, for building any of its subclasses."""
         verdict = self.verdict(paired.metric, paired.estimate.mean, p_adjusted, floor)
         return delta_fields(paired.estimate) | {"p_adjusted": p_adjusted, "verdict": verdict}
 

@@ -1,7 +1,12 @@
-"""Every pair of arms on every metric, with its verdict and what the suite can resolve."""
+"""Every pair of arms on every metric, with its verdict and what the suite can resolve.
+
+The pairs of arms on one metric are one family of tests, so all their p-values are corrected
+together, by Holm's method, before any gets a verdict. A contrast with the baseline also says in
+which turns, slices and cases the difference lies.
+"""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,37 +14,37 @@ import numpy as np
 from harness.analysis.context import AnalysisContext, delta_fields
 from harness.analysis.endings import own_failures
 from harness.analysis.pairs import ArmPair, Paired, pair, stability_intervals
-from harness.analysis.result import (
-    GAINS,
-    Contrast,
-    Delta,
-    Discordance,
-    LengthAdjusted,
-    Resolution,
-)
+from harness.analysis.result import GAINS, Contrast, Delta, Discordance, LengthAdjusted, Resolution
 from harness.analysis.scans import start_of_loss, turn_deltas
-from harness.analysis.slices import declared_slices, largest_slices, moved_cases, slice_deltas
+from harness.analysis.slices import (
+    Slices,
+    declared_slices,
+    largest_slices,
+    moved_cases,
+    slice_deltas,
+)
 from harness.core.instrument import Metric
-from harness.stats.distributions import ALPHA, Flags
+from harness.stats.distributions import ALPHA
 from harness.stats.estimates import intercept
 from harness.stats.multiple_testing import holm
 from harness.stats.sequential import widened
 
 
 def all_contrasts(context: AnalysisContext) -> list[Contrast]:
-    """A metric's pairs of arms are one family. Arms with nothing in common have no contrast."""
+    """The contrasts, ordered by pair of arms. Arms with nothing in common have none."""
     pairs = context.compared.pairs + context.compared.other_pairs
     if not pairs:
         return []
-    crashers = {arms: _fails_more_often(context, arms) for arms in pairs}
-    declared, largest = declared_slices(context), largest_slices(context.grid)
+    failing_arms = {arms: _arm_that_fails_more(context, arms) for arms in pairs}
+    declared = declared_slices(context)
+    largest = largest_slices(context.grid)
     contrasts = []
     for metric in context.grid.metrics:
         drafts = list(_drafts(context, metric, pairs))
         adjusted = holm([1 if draft.p_value is None else draft.p_value for draft in drafts])
         for draft, p in zip(drafts, adjusted, strict=True):
-            crasher = crashers[draft.baseline, draft.candidate]
-            contrast = draft.model_copy(update=_decision(context, metric, draft, p, crasher))
+            failing_arm = failing_arms[draft.baseline, draft.candidate]
+            contrast = _with_verdict(context, draft, p, failing_arm)
             if contrast.against_baseline:
                 contrast = _with_details(context, contrast, declared, largest)
             contrasts.append(contrast)
@@ -48,96 +53,82 @@ def all_contrasts(context: AnalysisContext) -> list[Contrast]:
 
 
 def _drafts(context: AnalysisContext, metric: Metric, pairs: list[ArmPair]) -> Iterator[Contrast]:
-    """Contrasts that lack their verdict, which needs the whole family."""
+    """One metric's contrasts, still without the verdicts, which depend on all of them."""
+    final = context.policy.turns == "final"
     stability = {}
     if metric.kind == "engagement":
-        stability = stability_intervals(
-            context.grid, pairs, metric.name, final=context.policy.turns == "final"
-        )
+        stability = stability_intervals(context.grid, pairs, metric.name, final=final)
     for arms in pairs:
-        if paired := context.pair(*arms, metric.name):
-            yield Contrast(
-                **_measures(context, arms, paired, len(pairs)),
-                **context.tested(paired, None),
-                reason="",
-                against_baseline=arms in context.compared.pairs,
-                stability95=stability.get(arms),
-            )
+        paired = pair(context.grid, *arms, metric.name, final=final)
+        if not paired:
+            continue
+        floor = context.noise_floor(paired)
+        baseline_mean, candidate_mean = paired.means
+        yield Contrast(
+            **context.tested(paired, None),
+            **(_session_fields(paired) if paired.rows.per_session else _turn_fields(paired)),
+            baseline=arms[0],
+            candidate=arms[1],
+            metric=metric.name,
+            reason="",
+            p_value=paired.p_value() if paired.estimate.n > 1 else None,
+            baseline_mean=baseline_mean,
+            candidate_mean=candidate_mean,
+            cases=len(paired.rows.cases.keys),
+            pairs=len(paired.rows.sessions.keys),
+            noise_floor=floor,
+            min_effect=context.min_effect(metric),
+            resolution=_resolution(context, paired, floor or 0, ALPHA / len(pairs)),
+            stability95=stability.get(arms),
+            against_baseline=arms in context.compared.pairs,
+        )
 
 
 def _with_details(
-    context: AnalysisContext,
-    contrast: Contrast,
-    declared: Mapping[str, Flags],
-    largest: Mapping[str, Flags],
+    context: AnalysisContext, contrast: Contrast, declared: Slices, largest: Slices
 ) -> Contrast:
-    """In which turns, slices and cases the difference lies."""
+    """The contrast, with the turns, slices and cases in which the difference lies."""
     every_turn = pair(context.grid, contrast.baseline, contrast.candidate, contrast.metric)
     paired = context.turns_to_compare(every_turn)
-    per_turn = turn_deltas(context, contrast.baseline, every_turn)
+    per_turn = turn_deltas(context, every_turn)
     if len(per_turn) == 1:  # the same deltas, which must not get a second verdict
         decided = {"p_adjusted": contrast.p_adjusted, "verdict": contrast.verdict}
         per_turn = [per_turn[0].model_copy(update=decided)]
     details = {
         "per_turn": per_turn,
-        "regression_starts": start_of_loss(every_turn, per_turn, contrast.verdict)
-        if per_turn
-        else None,
-        "slices": slice_deltas(context, contrast.baseline, paired, declared, largest),
+        "regression_starts": start_of_loss(every_turn, per_turn, contrast.verdict),
+        "slices": slice_deltas(context, paired, declared, largest),
         "moved": moved_cases(paired),
     }
     return contrast.model_copy(update=details)
 
 
-def _measures(
-    context: AnalysisContext, arms: ArmPair, paired: Paired, family: int
-) -> dict[str, Any]:
-    rows, metric = paired.rows, paired.metric
-    floor = context.noise_floor(arms[0], paired)
-    baseline_mean, candidate_mean = paired.means
-    fields = {
-        "baseline": arms[0],
-        "candidate": arms[1],
-        "metric": metric.name,
-        "p_value": paired.p_value() if paired.estimate.n > 1 else None,
-        "baseline_mean": baseline_mean,
-        "candidate_mean": candidate_mean,
-        "cases": len(rows.cases.keys),
-        "pairs": len(rows.sessions.keys),
-        "noise_floor": floor,
-        "min_effect": context.min_effect(metric),
-        "resolution": _resolution(context, paired, floor or 0, ALPHA / family),
-    }
-    if rows.per_session:
-        return fields | {
-            "paired_turns": None,
-            "pooled": None,
-            "failed_turns": {},
-            "discordance": _discordance(paired),
-        }
-    # A turn that an arm forfeited has no length.
-    lengths = [context.grid.reply_chars[context.grid.arms.index(arm)][rows.index] for arm in arms]
-    forfeits = {arm: int(np.isnan(each).sum()) for arm, each in zip(arms, lengths, strict=True)}
-    gaps = lengths[1] - lengths[0]
-    longer = rows.unit_means(np.where(np.isnan(gaps), 0, gaps))
-    adjusted = intercept(longer, paired.unit_deltas)
-    return fields | {
+def _turn_fields(paired: Paired) -> dict[str, Any]:
+    """The fields of a contrast on a metric that has a value for each turn."""
+    rows = paired.rows
+    lengths = paired.select(rows.grid.reply_chars)  # NaN where an arm forfeited the turn
+    forfeits = dict(zip(paired.arms, np.isnan(lengths).sum(axis=1).tolist(), strict=True))
+    extra_chars = rows.unit_means(np.nan_to_num(lengths[1] - lengths[0]))
+    length_adjusted = None
+    if at_equal_length := intercept(extra_chars, paired.unit_deltas):
+        length_adjusted = LengthAdjusted(
+            **delta_fields(widened(at_equal_length, paired.widening)),
+            chars_delta=extra_chars.mean(),
+            extrapolated=bool(extra_chars.min() > 0 or extra_chars.max() < 0),
+        )
+    return {
         "paired_turns": len(rows),
         "pooled": Delta(**delta_fields(paired.pooled)),
         "failed_turns": {arm: count for arm, count in forfeits.items() if count},
-        "length_adjusted": adjusted
-        and LengthAdjusted(
-            **delta_fields(widened(adjusted, paired.widening)),
-            chars_delta=longer.mean(),
-            extrapolated=bool(longer.min() > 0 or longer.max() < 0),
-        ),
+        "length_adjusted": length_adjusted,
     }
 
 
-def _discordance(paired: Paired) -> Discordance:
+def _session_fields(paired: Paired) -> dict[str, Any]:
+    """The fields of a contrast on completion, which has one value for each session."""
     outcomes = (2 * paired.baseline + paired.candidate).astype(int)
     neither, improved, regressed, both = np.bincount(outcomes, minlength=4).tolist()
-    return Discordance(
+    discordance = Discordance(
         both=both,
         improved=improved,
         regressed=regressed,
@@ -145,6 +136,7 @@ def _discordance(paired: Paired) -> Discordance:
         p_value=paired.exact_p,
         test="exact_binomial" if len(paired) == paired.estimate.n else "sign_flip",
     )
+    return {"paired_turns": None, "pooled": None, "failed_turns": {}, "discordance": discordance}
 
 
 def _resolution(
@@ -163,7 +155,7 @@ def _resolution(
     )
 
 
-def _fails_more_often(context: AnalysisContext, arms: ArmPair) -> str | None:
+def _arm_that_fails_more(context: AnalysisContext, arms: ArmPair) -> str | None:
     if not context.grid.failed.any():
         return None
     failures = own_failures(context.grid, *arms)
@@ -173,28 +165,25 @@ def _fails_more_often(context: AnalysisContext, arms: ArmPair) -> str | None:
     return candidate if failures.estimate.mean > 0 else baseline
 
 
-def _decision(
-    context: AnalysisContext,
-    metric: Metric,
-    draft: Contrast,
-    p_adjusted: float,
-    crasher: str | None,
-) -> dict[str, Any]:
+def _with_verdict(
+    context: AnalysisContext, draft: Contrast, p_adjusted: float, failing_arm: str | None
+) -> Contrast:
+    metric = context.grid.metric(draft.metric)
     verdict = context.verdict(metric, draft.delta, p_adjusted, draft.noise_floor)
     winner = draft.candidate if verdict in GAINS else draft.baseline
     if verdict == "cannot_tell":
-        reason = _why_not(context, draft, p_adjusted)
-    elif winner == crasher:
+        reason = _why_no_verdict(context, draft, p_adjusted)
+    elif winner == failing_arm:
         verdict, reason = "cannot_tell", f"{winner} leads, but fails by its own fault more often"
     else:
         reason = "the interval excludes zero"
         if draft.noise_floor is not None:
             reason += " and the delta exceeds the noise floor"
-    tested = draft.p_value is not None
-    return {"verdict": verdict, "reason": reason, "p_adjusted": p_adjusted if tested else None}
+    p = None if draft.p_value is None else p_adjusted
+    return draft.model_copy(update={"verdict": verdict, "reason": reason, "p_adjusted": p})
 
 
-def _why_not(context: AnalysisContext, draft: Contrast, p_adjusted: float) -> str:
+def _why_no_verdict(context: AnalysisContext, draft: Contrast, p_adjusted: float) -> str:
     if not context.valid:
         return "there is no valid measurement"
     if draft.ci95 is None or draft.p_value is None:

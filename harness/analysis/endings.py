@@ -15,7 +15,7 @@ from harness.stats.multiple_testing import holm
 _TURNS = Metric(name="", kind="engagement", low=0, high=1, scorer="checks")
 _SHARE = Metric(name="", kind="rate", low=0, high=1, scorer="checks")
 _NEUTRAL = {"better": "higher", "worse": "lower"}
-_AS_A_FAULT = {"better": "worse", "worse": "better"}
+_MORE_IS_WORSE = {"better": "worse", "worse": "better"}
 
 
 def own_failures(grid: Grid, baseline: str, candidate: str) -> Paired:
@@ -24,26 +24,25 @@ def own_failures(grid: Grid, baseline: str, candidate: str) -> Paired:
 
 def session_contrasts(context: AnalysisContext) -> list[SessionContrast]:
     grid = context.grid
-    failures = {arms: own_failures(grid, *arms) for arms in context.compared.pairs}
-    failures = {arms: paired for arms, paired in failures.items() if paired}
+    failures = [own_failures(grid, *arms) for arms in context.compared.pairs]
+    failures = [paired for paired in failures if paired]
     families = len(failures)
+    adjusted = holm([paired.p_value() for paired in failures])
     contrasts = []
-    for (arms, failed), p_failed in zip(
-        failures.items(), holm([f.p_value() for f in failures.values()]), strict=True
-    ):
-        turns = pair_sessions(grid, *arms, _TURNS, grid.length)
+    for failed, p_failed in zip(failures, adjusted, strict=True):
+        turns = pair_sessions(grid, *failed.arms, _TURNS, grid.length)
         reasons = {
-            name: pair_sessions(grid, *arms, _SHARE, grid.end_reason == code)
+            name: pair_sessions(grid, *failed.arms, _SHARE, grid.end_reason == code)
             for code, name in enumerate(grid.end_reasons)
         }
         seen = {name: r for name, r in reasons.items() if np.any(r.baseline + r.candidate)}
         p_values = holm([each.p_value() * families for each in seen.values()])
         contrasts.append(
             SessionContrast(
-                baseline=arms[0],
-                candidate=arms[1],
+                baseline=failed.arms[0],
+                candidate=failed.arms[1],
                 turns=Tested(**context.tested(turns, min(turns.p_value() * families, 1))),
-                own_failures=_shares(failed, context.tested(failed, p_failed), _AS_A_FAULT),
+                own_failures=_shares(failed, context.tested(failed, p_failed), _MORE_IS_WORSE),
                 end_reasons={
                     name: _shares(each, context.tested(each, p), _NEUTRAL)
                     for (name, each), p in zip(seen.items(), p_values, strict=True)
@@ -53,9 +52,9 @@ def session_contrasts(context: AnalysisContext) -> list[SessionContrast]:
     return contrasts
 
 
-def _shares(paired: Paired, tested: dict[str, Any], words: dict[str, str]) -> ShareContrast:
+def _shares(paired: Paired, tested: dict[str, Any], verdicts: dict[str, str]) -> ShareContrast:
     return ShareContrast(
-        **tested | {"verdict": words.get(tested["verdict"], "cannot_tell")},
+        **tested | {"verdict": verdicts.get(tested["verdict"], "cannot_tell")},
         baseline_share=Share.of(int(paired.baseline.sum()), len(paired)),
         candidate_share=Share.of(int(paired.candidate.sum()), len(paired)),
     )

@@ -1,4 +1,4 @@
-"""The nightly decision. It fails if any check fails, passes if all hold, and else cannot tell."""
+"""The gate. It fails if any check fails, passes if all of them pass, and else cannot tell."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
@@ -36,17 +36,15 @@ def decide(
     sessions: Sequence[SessionContrast],
     obstacles: Sequence[str],
 ) -> Gate:
-    """Any obstacle makes the gate invalid."""
+    """Run the gate's checks. With any obstacle, none is run and the gate is invalid."""
     checks: list[GateCheck] = []
     outcome: Outcome | Literal["invalid"] = "invalid"
     if not obstacles:
-        checks += [
-            _primary(context, c)
-            for c in contrasts
-            if c.against_baseline and c.metric == spec.primary
-        ]
+        for contrast in contrasts:
+            if contrast.against_baseline and contrast.metric == spec.primary:
+                checks.append(_check_primary(context, contrast))
         checks += check_guardrails(context, spec)
-        checks += map(_own_failures, sessions)
+        checks += map(_check_own_failures, sessions)
         outcome = outcome_of(checks)
     policy = [each.model_dump(exclude_defaults=True) for each in (spec, context.policy)]
     return Gate(
@@ -65,7 +63,7 @@ def outcome_of(checks: Iterable[GateCheck]) -> Outcome:
     return "pass" if outcomes == {"pass"} else "cannot_tell"
 
 
-def reasons_not_to_apply(
+def gate_obstacles(
     context: AnalysisContext,
     spec: GateSpec,
     contrasts: Sequence[Contrast],
@@ -91,26 +89,27 @@ def reasons_not_to_apply(
 def _too_little_agreement(
     context: AnalysisContext, spec: GateSpec, least: float, instrument: InstrumentReport
 ) -> Iterator[str]:
-    """Each criterion in the gate needs a kappa of its own."""
+    """A sentence for each criterion in the gate whose kappa is unknown or under `least`."""
     judged = [metric.name for metric in context.grid.metrics if metric.scorer == "judge"]
     known = {name: each.kappa for name, each in instrument.agreement.items()}
     kappas = {f" on {name}": known.get(name) for name in spec.metrics if name in judged}
-    for where, kappa in (kappas or {"": instrument.human_calibration_kappa}).items():
+    if not kappas:
+        kappas = {"": instrument.human_calibration_kappa}
+    for where, kappa in kappas.items():
         if kappa is None or kappa < least:
             found = "none is on record" if kappa is None else f"it is {kappa:.2f}"
             yield f"The gate needs a judge with a kappa of {least:g}{where}, and {found}."
 
 
-def _primary(context: AnalysisContext, contrast: Contrast) -> GateCheck:
-    size = Scale.of(context.grid.metric(contrast.metric)).delta_in_words(
-        contrast.delta, contrast.ci95
-    )
-    subject, against = contrast.candidate, f"than {contrast.baseline} on {contrast.metric}"
+def _check_primary(context: AnalysisContext, contrast: Contrast) -> GateCheck:
+    scale = Scale.of(context.grid.metric(contrast.metric))
+    size = scale.delta_in_words(contrast.delta, contrast.ci95)
+    against = f"than {contrast.baseline} on {contrast.metric}"
     outcome: Outcome = "cannot_tell"
-    reason = f"{subject} is not shown to be better {against} ({size}): {contrast.reason}."
+    finding = f"not shown to be better {against} ({size}): {contrast.reason}"
     if contrast.verdict in GAINS + LOSSES:
         outcome = "pass" if contrast.verdict in GAINS else "fail"
-        reason = f"{subject} is {contrast.verdict} {against} ({size})."
+        finding = f"{contrast.verdict} {against} ({size})"
     return GateCheck(
         name=f"{contrast.metric} improves",
         kind="primary",
@@ -118,11 +117,11 @@ def _primary(context: AnalysisContext, contrast: Contrast) -> GateCheck:
         candidate=contrast.candidate,
         metric=contrast.metric,
         outcome=outcome,
-        reason=reason,
+        reason=f"{contrast.candidate} is {finding}.",
     )
 
 
-def _own_failures(sessions: SessionContrast) -> GateCheck:
+def _check_own_failures(sessions: SessionContrast) -> GateCheck:
     failures = sessions.own_failures
     return GateCheck(
         name="no more failures of its own",

@@ -1,7 +1,11 @@
 """A run's numbers as arrays in which the arms line up, so that pairing is a mask.
 
-A slot is one case in one repeat, and a cell is one turn of a slot. Each slot has as many cells as
-its longest session needs, so one very long conversation costs only its own length.
+Every array has a row for each arm. Its columns are either sessions (one for each case and repeat)
+or the turns of those sessions, end to end. A session takes as many columns as its longest arm
+needs, so one very long conversation costs only its own length.
+
+`turn_session`, `session_case` and `case_unit` say what belongs to what. A unit is what statistics
+count as independent: a case, or all the cases of one group.
 """
 
 from collections.abc import Iterable
@@ -21,11 +25,11 @@ PLAYED = pl.col("outcome").is_in(["scored", "arm_failed"])
 
 
 class Grid:
-    """Arrays are (arms, slots) or (arms, cells). Excluded and skipped sessions hold no values."""
+    """Arrays are (arms, sessions) or (arms, turns). An excluded or skipped session is empty."""
 
     def __init__(self, results: Results) -> None:
         self.arms = list(results.manifest.arms)
-        self._stops = [info.stop for info in results.manifest.arms.values()]
+        self._results = results
         self.case_ids: list[str] = results.cases["case_id"].to_list()
         groups = results.cases["group"]
         self.case_unit = _codes(groups, groups.unique(maintain_order=True))
@@ -33,7 +37,7 @@ class Grid:
 
         sessions = results.outcomes.filter(PLAYED)
         self._order_sessions(results.sessions)
-        self._at = self._places(sessions)
+        self._played_places = self._places(sessions)
         self.played = self._session_values(np.ones(sessions.height, bool), False)
         self.failed = self._session_values(sessions["outcome"].eq("arm_failed").to_numpy(), False)
         self.length = self._session_values(sessions["turns"].cast(pl.Int64).to_numpy(), 0)
@@ -48,20 +52,22 @@ class Grid:
         self._first_turn = np.cumsum(widths) - widths
         self.turn_session = np.repeat(np.arange(len(widths)), widths)
         self.turn_number = np.arange(len(self.turn_session)) - self._first_turn[self.turn_session]
-        self._results = results
         scores = results.scores.select(*SESSION_KEY, "turn", "metric", "value")
+        # Completion is the one metric that has no value for each turn, and so is not among these.
         self.values = {
             metric.name: self.turn_values(scores.filter(metric=metric.name), "value")
             for metric in results.manifest.metrics
         }
-        self.metrics = [COMPLETION] * bool(has_goal.any()) + results.manifest.metrics
+        self.metrics = list(results.manifest.metrics)
+        if has_goal.any():
+            self.metrics.insert(0, COMPLETION)
 
     def metric(self, name: str) -> Metric:
         return {metric.name: metric for metric in self.metrics}[name]
 
-    def widening(self, arms: Iterable[int]) -> float:
-        """What early stopping adds to an interval: the most for the arm that stopped first."""
-        stops = filter(None, (self._stops[arm] for arm in arms))
+    def widening(self, arms: Iterable[str]) -> float:
+        """The factor by which early stopping widens an interval: that of the first arm to stop."""
+        stops = filter(None, (self._results.manifest.arms[arm].stop for arm in arms))
         return max((widenings(stop.looks)[stop.look - 1] for stop in stops), default=1)
 
     @cached_property
@@ -79,16 +85,13 @@ class Grid:
 
     def rows(self, arm: str, metric: str) -> tuple["Rows", Floats]:
         """The values that an arm has for a metric, and where they lie."""
-        per_session = self.is_completion(metric)
+        per_session = metric not in self.values
         values = (self.completed if per_session else self.values[metric])[self.arms.index(arm)]
         index = np.flatnonzero(~np.isnan(values))
         return Rows(self, index, per_session), values[index]
 
-    def is_completion(self, metric: str) -> bool:
-        return metric not in self.values
-
     def _order_sessions(self, sessions: pl.DataFrame) -> None:
-        # A unit's cases lie together, so that averaging is a sum over runs of rows.
+        # A unit's cases lie together, so that averaging is a sum over consecutive rows.
         order = np.argsort(self.case_unit, kind="stable")
         self._case_rank = np.argsort(order)
         self._repeats = int(sessions["repeat"].to_numpy().max(initial=0)) + 1
@@ -102,21 +105,23 @@ class Grid:
         return keys
 
     def _places(self, table: pl.DataFrame) -> tuple[Ints, Ints]:
-        return _codes(table["arm"], self.arms), np.searchsorted(
-            self._session_keys, self._keys(table)
-        )
+        """The arm and the session of each row of a table."""
+        sessions = np.searchsorted(self._session_keys, self._keys(table))
+        return _codes(table["arm"], self.arms), sessions
 
     def _session_values(self, values: np.ndarray, otherwise: float) -> np.ndarray:
         array = np.full((len(self.arms), len(self._session_keys)), otherwise, values.dtype)
-        array[self._at] = values
+        array[self._played_places] = values
         return array
 
     def turn_values(self, table: pl.DataFrame, column: str) -> Floats:
-        arm, slot = self._places(table)
-        turn, values = table["turn"].to_numpy(), table[column].cast(pl.Float64).to_numpy()
-        kept = (turn < self.length[arm, slot]) & np.isfinite(values)
+        """A table's column as an (arms, turns) array, with NaN where it has no value."""
+        arm, session = self._places(table)
+        turn = table["turn"].to_numpy()
+        values = table[column].cast(pl.Float64).to_numpy()
+        kept = (turn < self.length[arm, session]) & np.isfinite(values)
         array = np.full((len(self.arms), len(self.turn_session)), np.nan)
-        array[arm[kept], (self._first_turn[slot] + turn)[kept]] = values[kept]
+        array[arm[kept], (self._first_turn[session] + turn)[kept]] = values[kept]
         return array
 
 
@@ -126,7 +131,7 @@ def _codes(column: pl.Series, names: Iterable[str]) -> Ints:
 
 @dataclass(frozen=True)
 class _Segments:
-    """Runs of equal keys."""
+    """The stretches of equal keys in an array: each one's key, first position and length."""
 
     keys: Ints
     starts: Ints
@@ -147,11 +152,13 @@ class _Segments:
         return means
 
 
+@dataclass
 class Rows:
-    """Some of a grid's cells, or slots. They average into sessions, then cases, then units."""
+    """A selection of a grid's turns or sessions, averaged into sessions, cases and then units."""
 
-    def __init__(self, grid: Grid, index: Ints, per_session: bool = False) -> None:
-        self.grid, self.index, self.per_session = grid, index, per_session
+    grid: Grid
+    index: Ints
+    per_session: bool = False
 
     @cached_property
     def sessions(self) -> _Segments:
@@ -173,7 +180,7 @@ class Rows:
 
     @property
     def turns(self) -> Ints:
-        """The turn of each cell."""
+        """The turn number of each row."""
         turns: Ints = self.grid.turn_number[self.index]
         return turns
 
@@ -183,8 +190,8 @@ class Rows:
             return {}
         turns = self.turns
         order = np.argsort(turns, kind="stable")
-        level = _Segments.of(turns[order])
-        return dict(zip(level.keys.tolist(), np.split(order, level.starts[1:]), strict=True))
+        segments = _Segments.of(turns[order])
+        return dict(zip(segments.keys.tolist(), np.split(order, segments.starts[1:]), strict=True))
 
     def case_means(self, values: Floats) -> Floats:
         return self.cases.means(self.sessions.means(values))

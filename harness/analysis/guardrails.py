@@ -1,10 +1,14 @@
-"""Whether a candidate stays within a margin of its baseline: overall, by turn and by slice."""
+"""Whether a candidate stays within a margin of its baseline: overall, by turn and by slice.
+
+A guardrail fails if a loss beyond the margin is shown, overall or at one turn, after correction
+for all the guardrails. It passes if the overall interval rules that loss out.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from harness.analysis.context import FEWEST_UNITS, AnalysisContext
-from harness.analysis.pairs import ArmPair, Paired, pair
+from harness.analysis.pairs import Paired, pair
 from harness.analysis.result import GateCheck, Outcome
 from harness.analysis.scales import Scale
 from harness.analysis.scans import scan_turns
@@ -18,7 +22,6 @@ from harness.stats.multiple_testing import holm
 class _Guardrail:
     """One guardrail for one candidate, on the whole suite or on a slice."""
 
-    arms: ArmPair
     margin: float
     paired: Paired
     turns: dict[int, Paired]
@@ -36,10 +39,10 @@ class _Guardrail:
 
 def check_guardrails(context: AnalysisContext, spec: GateSpec) -> Iterator[GateCheck]:
     guardrails = list(_guardrails(context, spec))
-    for guardrail, p_below in zip(
-        guardrails, holm([guardrail.p_below for guardrail in guardrails]), strict=True
-    ):
-        metric, (baseline, candidate) = guardrail.paired.metric, guardrail.arms
+    adjusted = holm([guardrail.p_below for guardrail in guardrails])
+    for guardrail, p_below in zip(guardrails, adjusted, strict=True):
+        metric = guardrail.paired.metric
+        baseline, candidate = guardrail.paired.arms
         where = f" on {guardrail.slice}" if guardrail.slice else ""
         outcome, finding = _finding(guardrail, p_below, len(guardrails))
         yield GateCheck(
@@ -60,15 +63,16 @@ def _guardrails(context: AnalysisContext, spec: GateSpec) -> Iterator[_Guardrail
             whole = pair(context.grid, *arms, metric)
             parts = [(name, whole.only_cases(chosen)) for name, chosen in slices.items()]
             for name, part in [(None, whole), *parts]:
-                yield _Guardrail(arms, margin, context.turns_to_compare(part), part.by_turn(), name)
+                yield _Guardrail(margin, context.turns_to_compare(part), part.by_turn(), name)
 
 
 def _finding(guardrail: _Guardrail, p_below: float, families: int) -> tuple[Outcome, str]:
-    paired, margin, scale = guardrail.paired, guardrail.margin, Scale.of(guardrail.paired.metric)
+    paired, margin = guardrail.paired, guardrail.margin
+    scale = Scale.of(paired.metric)
     if not guardrail.testable:
         return "cannot_tell", f"has too few cases to be tested ({len(paired.rows.cases.keys)})"
     size = scale.delta_in_words(paired.estimate.mean, paired.estimate.interval())
-    beyond = f"more than {scale.margin(margin)} below {guardrail.arms[0]}"
+    beyond = f"more than {scale.margin(margin)} below {paired.arms[0]}"
     for turn, p in scan_turns(guardrail.turns, families, -margin).items():
         if p < ALPHA and (drop := guardrail.turns[turn].estimate.mean) < -margin:
             there = f"{scale.size(drop, signed=True)} there; overall {size}"

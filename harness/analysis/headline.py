@@ -1,7 +1,6 @@
 """The verdict, in a sentence."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from harness.analysis.result import LOSSES, Contrast, NoiseFloor, Report
 from harness.analysis.scales import Scale, scales
@@ -11,21 +10,21 @@ _GATE = {"fail": "fails", "cannot_tell": "cannot tell", "invalid": "is invalid"}
 
 
 def headline(report: Report) -> str:
-    """People's labels get a sentence of their own where they overturn the judge."""
-    overturned = [
-        f"{each.candidate} is {fixed.verdict} on {each.metric} ({number(fixed.delta, signed=True)})"
-        for each in report.contrasts
-        if (fixed := each.corrected) and fixed.verdict not in ("cannot_tell", each.verdict)
-    ]
+    """The report's verdict, with a second sentence where people's labels overturn the judge."""
+    overturned = []
+    for each in report.contrasts:
+        if (fixed := each.corrected) and fixed.verdict not in ("cannot_tell", each.verdict):
+            size = number(fixed.delta, signed=True)
+            overturned.append(f"{each.candidate} is {fixed.verdict} on {each.metric} ({size})")
     but = f" Corrected by people's labels, {listed(overturned)}." if overturned else ""
     return _as_scored(report) + but
 
 
 def _as_scored(report: Report) -> str:
     if not report.valid:
-        return f"No valid measurement: {_continued(report.invalid_reasons[0])}"
+        return f"No valid measurement: {_after_colon(report.invalid_reasons[0])}"
     if report.gate and report.gate.outcome != "pass":
-        return f"The gate {_GATE[report.gate.outcome]}: {_continued(report.gate.reasons[0])}"
+        return f"The gate {_GATE[report.gate.outcome]}: {_after_colon(report.gate.reasons[0])}"
     if report.runs[-1].kind == "noise" and report.noise_floor and not report.contrasts:
         return _floors(report.noise_floor, scales(report))
     contrasts = report.against_baseline()
@@ -35,17 +34,17 @@ def _as_scored(report: Report) -> str:
             held = f"The run holds {plural(sessions, 'session')} of {len(report.arms):,} arms"
             lack = "no case that two arms share has a score" if report.metrics else "none is scored"
             return f"{held}, and {lack}, so they cannot be compared."
-        return _alone(report)
+        return _single_arm(report)
     several = len({each.candidate for each in contrasts}) > 1
-    finding = _many(report, contrasts) if several else _one(report, contrasts)
+    finding = _many_candidates(report, contrasts) if several else _one_candidate(report, contrasts)
     if not report.gate:
         return finding
     if any(check.kind == "guardrail" for check in report.gate.checks):
-        return f"The gate passes: every guardrail holds, and {_continued(finding)}"
-    return f"The gate passes: {_continued(finding)}"
+        return f"The gate passes: every guardrail holds, and {_after_colon(finding)}"
+    return f"The gate passes: {_after_colon(finding)}"
 
 
-def _continued(sentence: str) -> str:
+def _after_colon(sentence: str) -> str:
     """A sentence as it reads after a colon. One that opens with a name keeps its spelling."""
     opens_with_a_word = sentence.split()[0] in ("The", "There", "This", "Run", "Of")
     return sentence[0].lower() + sentence[1:] if opens_with_a_word else sentence
@@ -61,50 +60,45 @@ def _floors(noise: NoiseFloor, scale: Mapping[str, Scale]) -> str:
     )
 
 
-def _alone(report: Report) -> str:
-    name, arm, scale = report.baseline, report.arms[report.baseline], scales(report)
+def _single_arm(report: Report) -> str:
+    arm = report.arms[report.baseline]
     did = f"played {plural(arm.accounting.scored + arm.accounting.failed, 'session')}"
     if arm.end_to_end:
         did = f"completed {arm.end_to_end.completed:,} of {plural(arm.end_to_end.n, 'session')}"
-    if scores := [
-        f"{metric} in {mean.passed} turns"
-        if mean.passed
-        else f"a mean {metric} of {scale[metric].value(mean.mean)}"
-        for metric, mean in arm.metrics.items()
-    ]:
+    scores = []
+    for metric, mean in arm.metrics.items():
+        if mean.passed:
+            scores.append(f"{metric} in {mean.passed} turns")
+        else:
+            scores.append(f"a mean {metric} of {scales(report)[metric].value(mean.mean)}")
+    if scores:
         did += f", with {listed(scores)}"
-    return f"{name} {did}; there is no arm to compare it with."
+    return f"{report.baseline} {did}; there is no arm to compare it with."
 
 
-class _Finding(NamedTuple):
-    verdict: str
-    subject: str
-    size: str
-
-
-def _findings(contrast: Contrast, scale: Scale) -> Iterator[_Finding]:
-    """A loss at one turn, which the mean over turns hides, is a finding too."""
+def _findings(contrast: Contrast, scale: Scale) -> Iterator[tuple[str, str, str]]:
+    """The verdict, subject and size of the overall finding, and of a loss that the mean hides."""
     if contrast.verdict != "cannot_tell":
         size = scale.size(contrast.delta, signed=True)
         if contrast.verdict in LOSSES and contrast.regression_starts:
             size += f", from {start_in_words(contrast)}"
-        yield _Finding(contrast.verdict, contrast.metric, size)
+        yield contrast.verdict, contrast.metric, size
     if contrast.verdict not in LOSSES and contrast.turns_lost:
         first = contrast.turns_lost[0]
         size = scale.size(first.delta, signed=True)
-        yield _Finding(first.verdict, f"{contrast.metric} at turn {first.turn}", size)
+        yield first.verdict, f"{contrast.metric} at turn {first.turn}", size
 
 
-def _one(report: Report, contrasts: Sequence[Contrast]) -> str:
-    baseline, candidate, scale = contrasts[0].baseline, contrasts[0].candidate, scales(report)
+def _one_candidate(report: Report, contrasts: Sequence[Contrast]) -> str:
+    baseline, candidate = contrasts[0].baseline, contrasts[0].candidate
     found: dict[str, list[str]] = {}
     for each in contrasts:
-        for verdict, subject, size in _findings(each, scale[each.metric]):
+        for verdict, subject, size in _findings(each, scales(report)[each.metric]):
             found.setdefault(verdict, []).append(f"{subject} ({size})")
-    clauses = [
-        f"is {verdict}{'' if place else f' than {baseline}'} on {listed(subjects)}"
-        for place, (verdict, subjects) in enumerate(found.items())
-    ]
+    clauses: list[str] = []
+    for verdict, subjects in found.items():
+        than = "" if clauses else f" than {baseline}"
+        clauses.append(f"is {verdict}{than} on {listed(subjects)}")
     failures = next(c.own_failures for c in report.session_contrasts if c.candidate == candidate)
     if failures.verdict != "cannot_tell":
         often = "more" if failures.verdict == "worse" else "less"
@@ -122,7 +116,7 @@ def _one(report: Report, contrasts: Sequence[Contrast]) -> str:
     return f"{candidate} {listed(clauses, most=5)}{rest}."
 
 
-def _many(report: Report, contrasts: Sequence[Contrast]) -> str:
+def _many_candidates(report: Report, contrasts: Sequence[Contrast]) -> str:
     candidates = plural(len({each.candidate for each in contrasts}), "candidate")
     one_baseline = len({each.baseline for each in contrasts}) == 1
     baseline = report.baseline if one_baseline else "their baselines"

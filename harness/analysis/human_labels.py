@@ -1,4 +1,8 @@
-"""What a store knows of a run's judge: its agreement with people, and their labels."""
+"""People's labels: how a store keeps them, and what they add to a report.
+
+The store has the judge's agreement with people on each criterion, which any run under that judge
+and rubric finds. It also has the labels themselves, which correct their own sessions' deltas.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,15 +14,16 @@ import polars as pl
 from harness.analysis.compared_arms import ComparedArms
 from harness.analysis.context import delta_fields
 from harness.analysis.grid import Grid
-from harness.analysis.pairs import ArmPair, Paired, pair
+from harness.analysis.pairs import Paired, pair
 from harness.analysis.result import Calibration, Contrast, CorrectedDelta, InstrumentReport, Verdict
+from harness.core.config.policy import AnalysisSpec
 from harness.core.errors import InputError
 from harness.core.frozen import Versioned
 from harness.core.hashing import content_hash
 from harness.core.instrument import Instrument
 from harness.core.manifest import Manifest
-from harness.stats.correction import prediction_powered
 from harness.stats.distributions import ALPHA, Floats
+from harness.stats.estimates import prediction_powered
 from harness.stats.sequential import widened
 from harness.store.records import read_records, write_record
 from harness.store.results import SESSION_KEY
@@ -26,6 +31,8 @@ from harness.store.results import SESSION_KEY
 AGREEMENTS, LABELS = "agreements", "labels"
 TURN_KEY = [*SESSION_KEY, "turn"]
 KEY_TYPES = {"arm": pl.String, "case_id": pl.String, "repeat": pl.Int32, "turn": pl.Int32}
+FEWEST_LABELLED = 10
+"""Units. Fewer give no corrected delta, since a few whole labels often agree by chance."""
 
 
 class _StoredAgreement(Versioned):
@@ -33,7 +40,7 @@ class _StoredAgreement(Versioned):
 
 
 class _StoredLabels(Versioned):
-    """They are of sessions under a rubric, and so correct any judge's scores."""
+    """Labels on one criterion. They depend on the rubric only, and so serve under any judge."""
 
     metric: str
     turns: list[tuple[str, str, int, int, float]]
@@ -60,7 +67,7 @@ def _labels_prefix(manifest: Manifest) -> str:
 def save_agreement(
     store: Path, compared: ComparedArms, found: Calibration, labels: pl.DataFrame
 ) -> None:
-    """Takes the place of what the store had on this criterion, for this judge and these runs."""
+    """Store a criterion's agreement and labels, replacing those of this judge and these runs."""
     name = content_hash(found.metric)
     calibration = Calibration(**{key: getattr(found, key) for key in Calibration.model_fields})
     prefix = _judge_prefix(compared.results.manifest.instrument)
@@ -83,9 +90,7 @@ def find_labels(store: Path, compared: ComparedArms) -> HumanLabels:
     try:
         records = read_records(store / AGREEMENTS, _judge_prefix(instrument), _StoredAgreement)
         agreement = {each.calibration.metric: each.calibration for each in records}
-        frames: dict[str, list[pl.DataFrame]] = {}
-        for metric, frame in _stored_labels(store, compared):
-            frames.setdefault(metric, []).append(frame)
+        frames = _stored_labels(store, compared)
     except InputError as error:  # one damaged record must not cost a run its report
         return HumanLabels(notes=(f"The judge's agreement was passed over, because {error}.",))
     labels = {
@@ -98,16 +103,15 @@ def find_labels(store: Path, compared: ComparedArms) -> HumanLabels:
     return HumanLabels(agreement, labels)
 
 
-def _stored_labels(store: Path, compared: ComparedArms) -> Iterator[tuple[str, pl.DataFrame]]:
+def _stored_labels(store: Path, compared: ComparedArms) -> dict[str, list[pl.DataFrame]]:
+    frames: dict[str, list[pl.DataFrame]] = {}
     for run, results in enumerate(compared.runs):
         names = {origin.arm: name for name, origin in compared.origins.items() if origin.run == run}
         for each in read_records(store / LABELS, _labels_prefix(results.manifest), _StoredLabels):
             rows = [(names[arm], *rest) for arm, *rest in each.turns if arm in names]
-            yield each.metric, pl.DataFrame(rows, KEY_TYPES | {"label": pl.Float64}, orient="row")
-
-
-FEWEST_LABELLED = 10
-"""Units. Fewer give no corrected delta, since a few whole labels often agree by chance."""
+            frame = pl.DataFrame(rows, KEY_TYPES | {"label": pl.Float64}, orient="row")
+            frames.setdefault(each.metric, []).append(frame)
+    return frames
 
 
 def with_agreement(instrument: InstrumentReport, human: HumanLabels) -> InstrumentReport:
@@ -122,29 +126,28 @@ def with_agreement(instrument: InstrumentReport, human: HumanLabels) -> Instrume
 
 
 def with_corrections(
-    contrasts: Sequence[Contrast], grid: Grid, human: HumanLabels, *, final: bool
+    contrasts: Sequence[Contrast], grid: Grid, human: HumanLabels, policy: AnalysisSpec
 ) -> Iterator[Contrast]:
     people = {metric: grid.turn_values(labels, "label") for metric, labels in human.labels.items()}
     for each in contrasts:
         if each.against_baseline and each.metric in people:
-            arms = each.baseline, each.candidate
-            paired = pair(grid, *arms, each.metric, final=final)
-            corrected = corrected_delta(arms, paired, people[each.metric])
+            final = policy.turns == "final"
+            paired = pair(grid, each.baseline, each.candidate, each.metric, final=final)
+            corrected = corrected_delta(paired, people[each.metric])
             each = each.model_copy(update={"corrected": corrected})
         yield each
 
 
-def corrected_delta(arms: ArmPair, paired: Paired, labels: Floats) -> CorrectedDelta | None:
-    """`labels` has people's value for each arm and cell of the grid, or NaN.
+def corrected_delta(paired: Paired, labels: Floats) -> CorrectedDelta | None:
+    """The delta that people would give, from their `labels` by arm and turn (NaN for none).
 
     The differences are corrected, not each arm's scores by one shared rule, so it holds for a
     judge that favours an arm.
     """
     grid = paired.rows.grid
-    cells = np.ix_(np.array([grid.arms.index(arm) for arm in arms]), paired.rows.index)
-    given = labels[cells]
+    given = paired.select(labels)
     # A turn that an arm forfeited has no reply, and is the scale's minimum for people too.
-    people = np.where(np.isnan(grid.reply_chars[cells]), paired.metric.low, given)
+    people = np.where(np.isnan(paired.select(grid.reply_chars)), paired.metric.low, given)
     seen = np.flatnonzero(~np.isnan(people).any(axis=0) & ~np.isnan(given).all(axis=0))
     part = paired.take(seen)
     if len(part.rows.units.keys) < FEWEST_LABELLED:

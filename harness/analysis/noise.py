@@ -25,7 +25,7 @@ def may_give_floors(noise: Manifest, run: Manifest, arm: str) -> bool:
 
 
 def reruns_of(noise: Manifest) -> int:
-    """A noise run holds its reruns as consecutive blocks of repeats."""
+    """The number of reruns in a noise run, which holds them as consecutive blocks of repeats."""
     policy = noise.config.get("analysis")
     reruns = policy.get("reruns") if isinstance(policy, dict) else None
     return reruns if isinstance(reruns, int) and noise.repeats % reruns == 0 else noise.repeats
@@ -40,14 +40,11 @@ class Reruns:
         noise = noise.only_cases(run.cases["case_id"].to_list()).cut(run.manifest.instrument.depth)
         self._grid = Grid(replace(noise, cases=run.cases))
         self._arm = self._grid.arms[0]
+        self.arm_hash = self.manifest.arms[self._arm].hash
         self._samples: dict[str, dict[int | None, Floats]] = {}
 
-    @property
-    def arm_hash(self) -> str:
-        return self.manifest.arms[self._arm].hash
-
     def floor(self, metric: str, rows: Rows, turn: int | None = None) -> float | None:
-        """For a delta taken over these rows of the run."""
+        """The floor for a delta taken over these rows of the run."""
         repeats = len(rows.sessions.keys) / len(rows.cases.keys)
         samples = self._samples_of(metric).get(turn)
         if samples is None:
@@ -64,9 +61,11 @@ class Reruns:
                 seen = ~np.isnan(samples).all(axis=(1, 2))
                 units = self._grid.case_unit[seen]
                 floor = noise_floor(samples[seen], 1 / np.bincount(units)[units], repeats)
-                if floor is not None and turn is None:
+                if floor is None:
+                    continue
+                if turn is None:
                     overall[metric.name] = floor
-                elif floor is not None and turn is not None:
+                else:
                     per_turn.setdefault(metric.name, {})[turn] = floor
         return NoiseFloor(
             run_id=self.manifest.id,

@@ -11,7 +11,7 @@ from harness.analysis.scales import scales
 from harness.analysis.stopping import stopping_notes
 from harness.core.wording import listed, plural
 
-_SIZE = re.compile(r"(?<![\d.])(\d+(?:\.\d+)?)([mb])(?![a-z])", re.IGNORECASE)
+_PARAMETER_COUNT = re.compile(r"(?<![\d.])(\d+(?:\.\d+)?)([mb])(?![a-z])", re.IGNORECASE)
 _VERY_SMALL = 3e9
 _OFTEN_CUT_OFF = 0.05
 _WEAK_KAPPA = 0.4
@@ -31,7 +31,10 @@ def notes_on_judge(report: Report) -> Iterator[str]:
         return
     model = str(judge.details.get("model", judge.name))
     if report.instrument.human_calibration_kappa is None:
-        sizes = [float(n) * (1e6 if unit in "mM" else 1e9) for n, unit in _SIZE.findall(model)]
+        sizes = [
+            float(n) * (1e6 if letter in "mM" else 1e9)
+            for n, letter in _PARAMETER_COUNT.findall(model)
+        ]
         if sizes and max(sizes) < _VERY_SMALL:
             yield (
                 f"The judge, {model}, is a very small model and is not validated against people: "
@@ -46,11 +49,8 @@ def notes_on_judge(report: Report) -> Iterator[str]:
         yield from _agreement(report)
     yield from _corrections(report)
     # An imported arm has no model, and often has its name.
-    if same := [
-        name
-        for name, arm in report.arms.items()
-        if _bare(arm.model or arm.name_in_run) == _bare(model)
-    ]:
+    models = {name: _bare(arm.model or arm.name_in_run) for name, arm in report.arms.items()}
+    if same := [name for name in models if models[name] == _bare(model)]:
         yield f"The judge is the same model as {listed(same)}, and may favour its own replies."
 
 
@@ -81,7 +81,7 @@ def _corrections(report: Report) -> Iterator[str]:
 
 
 def _bare(model: str) -> str:
-    """Without the organisation or folder, which differ with how a model is served."""
+    """A model's name without its organisation or folder, which depend on how it is served."""
     return model.rstrip("/").rpartition("/")[2].lower()
 
 
@@ -132,9 +132,8 @@ def _pairing(report: Report, context: AnalysisContext) -> Iterator[str]:
     if short := [f"{n:,} for {name}" for name, n in paired.items() if n < report.suite.units]:
         suite = plural(report.suite.units, _unit(report))
         yield f"Of {suite}, those paired with the baseline are {listed(short)}."
-    if uneven := [
-        c.candidate for c in report.session_contrasts if c.turns.verdict != "cannot_tell"
-    ]:
+    uneven = [c.candidate for c in report.session_contrasts if c.turns.verdict != "cannot_tell"]
+    if uneven:
         yield (
             f"Sessions of {listed(uneven)} differ in length from the baseline's. Deltas use the "
             "turns that both reached, and a late turn describes only the sessions that got there."

@@ -1,8 +1,9 @@
-"""Two arms side by side, on what both of them reached.
+"""Two arms side by side, on the turns or sessions that both of them reached.
 
-grid = Grid(results)
-pair(grid, "old", "new", "quality").estimate.interval()
-stability_intervals(grid, [("old", "new")], "engagement")
+    pair(Grid(results), "old", "new", "quality").estimate.interval()
+
+The difference is estimated twice: `estimate` weighs each unit alike, and `pooled` each turn. When
+users leave after bad turns, either alone can be far off, so a test needs both to agree.
 """
 
 from collections.abc import Sequence
@@ -28,6 +29,7 @@ ArmPair = tuple[str, str]
 class Paired:
     """The values of both arms on each row. Without rows there is no estimate."""
 
+    arms: ArmPair
     metric: Metric
     rows: Rows
     baseline: Floats
@@ -42,6 +44,10 @@ class Paired:
         baseline, candidate = self.baseline[which], self.candidate[which]
         return replace(self, rows=self.rows.take(which), baseline=baseline, candidate=candidate)
 
+    def select(self, values: Floats) -> Floats:
+        """From one of the grid's arrays, the values of these two arms on these rows."""
+        return np.array([values[self.rows.grid.arms.index(a), self.rows.index] for a in self.arms])
+
     def by_turn(self) -> dict[int, "Paired"]:
         return {turn: self.take(rows) for turn, rows in self.rows.by_turn().items()}
 
@@ -49,18 +55,13 @@ class Paired:
         return self.take(self.rows.sessions.starts + self.rows.sessions.sizes - 1)
 
     def only_cases(self, chosen: Flags) -> "Paired":
-        """`chosen` has a flag for each case of the suite."""
+        """The rows of some cases. `chosen` has a flag for each case of the suite."""
         by_session = chosen[self.rows.grid.session_case[self.rows.sessions.keys]]
         return self.take(np.repeat(by_session, self.rows.sessions.sizes))
 
     @cached_property
     def deltas(self) -> Floats:
         return self.candidate - self.baseline
-
-    @property
-    def case_deltas(self) -> Floats:
-        """The mean difference of each case in `rows.cases.keys`."""
-        return self.rows.case_means(self.deltas)
 
     @cached_property
     def unit_deltas(self) -> Floats:
@@ -69,7 +70,7 @@ class Paired:
 
     @property
     def all_unit_deltas(self) -> Floats:
-        """The same for every unit of the suite, with NaN where the arms have no pair."""
+        """The mean difference of every unit of the suite, with NaN where the arms have no pair."""
         deltas = np.full(self.rows.grid.units, np.nan)
         deltas[self.rows.units.keys] = self.unit_deltas
         return deltas
@@ -93,10 +94,9 @@ class Paired:
         return self._estimate(self.rows.unit_sums(self.deltas) / sizes, sizes)
 
     def p_value(self, null: float = 0) -> float:
-        """That of the less certain estimate, and 1 if the two lie on different sides of `null`.
+        """The p of the less certain estimate, or 1 if the two lie on different sides of `null`.
 
-        When users leave after bad turns, each estimate alone can be far off. A rate of
-        sessions, such as completion, must also pass the exact test.
+        A rate of sessions, such as completion, must also pass the exact test.
         """
         if self.rows.per_session and self.metric.kind == "rate" and null == 0:
             return max(self.estimate.p_value(), self.exact_p)
@@ -120,47 +120,41 @@ class Paired:
 
 
 def pair(grid: Grid, baseline: str, candidate: str, metric: str, *, final: bool = False) -> Paired:
-    """With `final`, only the last turn that both sessions reached.
+    """Pair two arms' values of a metric. With `final`, only on the last turn that both reached.
 
     An arm's failed turn, and each later one that the other arm reached, takes the scale's minimum.
     """
-    scale = grid.metric(metric)
-    if grid.is_completion(metric):
-        return pair_sessions(grid, baseline, candidate, scale, grid.completed)
+    definition = grid.metric(metric)
+    if metric not in grid.values:  # completion
+        return pair_sessions(grid, baseline, candidate, definition, grid.completed)
     arms = [grid.arms.index(baseline), grid.arms.index(candidate)]
     values = grid.values[metric][arms]
     if grid.failed[arms].any():
         past_the_end = grid.turn_number - grid.length[arms][:, grid.turn_session]
         forfeited = grid.failed[arms][:, grid.turn_session] & (past_the_end >= 0)
-        counts = ~np.isnan(values).all(axis=0)
-        if scale.kind != "rate":  # a rate has values only where a rule is in force
-            counts |= (forfeited & (past_the_end == 0)).any(axis=0)
-        values[forfeited & counts] = scale.low
-    paired = _where_both(grid, arms, scale, values, per_session=False)
+        counted = ~np.isnan(values).all(axis=0)
+        if definition.kind != "rate":  # a rate has values only where a rule is in force
+            counted |= (forfeited & (past_the_end == 0)).any(axis=0)
+        values[forfeited & counted] = definition.low
+    paired = _where_both(grid, (baseline, candidate), definition, values, per_session=False)
     return paired.final_turns() if final else paired
 
 
 def pair_sessions(
-    grid: Grid, baseline: str, candidate: str, metric: Metric, per_session: np.ndarray
+    grid: Grid, baseline: str, candidate: str, metric: Metric, values: np.ndarray
 ) -> Paired:
-    """Pairs a quantity that has one value for each session."""
+    """Pair a quantity that has one value for each arm and session of the grid."""
     arms = [grid.arms.index(baseline), grid.arms.index(candidate)]
-    return _where_both(
-        grid, arms, metric, np.where(grid.played[arms], per_session[arms], np.nan), True
-    )
+    played = np.where(grid.played[arms], values[arms], np.nan)
+    return _where_both(grid, (baseline, candidate), metric, played, per_session=True)
 
 
 def _where_both(
-    grid: Grid, arms: list[int], metric: Metric, values: Floats, per_session: bool
+    grid: Grid, arms: ArmPair, metric: Metric, values: Floats, per_session: bool
 ) -> Paired:
     index = np.flatnonzero(~np.isnan(values[0] + values[1]))
-    return Paired(
-        metric,
-        Rows(grid, index, per_session),
-        values[0][index],
-        values[1][index],
-        grid.widening(arms),
-    )
+    rows = Rows(grid, index, per_session)
+    return Paired(arms, metric, rows, values[0][index], values[1][index], grid.widening(arms))
 
 
 def stability_intervals(
@@ -176,6 +170,6 @@ def stability_intervals(
         return {}
     by_unit = np.array(list(deltas.values()))
     bounds = bootstrap_intervals(by_unit)
-    extra = np.array([[grid.widening(map(grid.arms.index, arms)) - 1] for arms in deltas])
+    extra = np.array([[grid.widening(arms) - 1] for arms in deltas])
     bounds += extra * (bounds - np.nanmean(by_unit, axis=1, keepdims=True))
     return {arms: (low, high) for arms, (low, high) in zip(deltas, bounds.tolist(), strict=True)}

@@ -1,14 +1,20 @@
-"""Arms in order, from their paired deltas."""
+"""Arms in order, by the scores that fit all their paired deltas best in least squares."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from harness.analysis.result import GAINS, LOSSES, Contrast, Ranked
+from harness.core.instrument import Metric
 
 
-def rank_arms(contrasts: Sequence[Contrast]) -> list[Ranked]:
-    """For one metric. Empty under three arms, or where no chain of contrasts joins them all."""
+def rankings(contrasts: Sequence[Contrast], metrics: Sequence[Metric]) -> dict[str, list[Ranked]]:
+    ranked = {m.name: _rank([c for c in contrasts if c.metric == m.name]) for m in metrics}
+    return {metric: arms for metric, arms in ranked.items() if arms}
+
+
+def _rank(contrasts: Sequence[Contrast]) -> list[Ranked]:
+    """The arms on one metric. Empty under three arms, or if no chain of contrasts joins them."""
     arms = list(dict.fromkeys(arm for c in contrasts for arm in (c.baseline, c.candidate)))
     if len(arms) < 3:
         return []

@@ -21,7 +21,7 @@ LOSSES = ("worse", "lower")
 
 
 class Share(Frozen):
-    """A rate, which never travels without its denominator."""
+    """A rate, together with the counts that it comes from."""
 
     count: int
     n: int
@@ -124,6 +124,7 @@ class ArmReport(Frozen):
     """Over all the turns that this arm reached. Arms are compared in `contrasts`, never here."""
     per_turn: list[TurnSummary]
     session_end_reason: dict[str, int]
+    """The commonest first."""
     efficiency: Efficiency
     cut_off: Share
     """Turns in which a reply ended at the token limit."""
@@ -136,7 +137,7 @@ class ArmReport(Frozen):
 class Delta(Frozen):
     delta: float
     ci95: Interval | None
-    """One unit gives none. It is not widened for many looks, but verdicts allow for them."""
+    """One unit gives none. It is not corrected for many tests, but verdicts are."""
     se: float | None
     n: int
     """Units: cases, or groups where cases share one."""
@@ -216,7 +217,7 @@ class MovedCase(Frozen):
 
 
 class Contrast(Tested):
-    """`delta` is the mean of the units' mean differences, over the turns that both arms reached."""
+    """Two arms on one metric. `delta` is the mean over units, of the turns that both reached."""
 
     baseline: str
     candidate: str
@@ -256,7 +257,7 @@ class Contrast(Tested):
 
     @property
     def turns_lost(self) -> list[TurnDelta]:
-        """Those that are each shown to be worse, or lower."""
+        """The turns that are each shown to be worse, or lower."""
         return [each for each in self.per_turn if each.verdict in LOSSES]
 
     @property
@@ -293,7 +294,7 @@ class Ranked(Frozen):
 
 
 class Kappas(Frozen):
-    """Cohen's, with intervals clustered by case. None where both sides gave one rating to all."""
+    """Cohen's kappas, with intervals clustered by case. None where all ratings are the same."""
 
     kappa: float | None
     ci95: Interval | None
@@ -364,7 +365,7 @@ class InstrumentReport(Frozen):
 
     @property
     def is_uninformative(self) -> bool:
-        """Whether the classifier's card shows it to be."""
+        """Whether the classifier's card shows it to be uninformative."""
         return self.card is not None and self.card.get("informative") is False
 
 
@@ -403,7 +404,7 @@ class Gate(Frozen):
 
 
 class LeftOut(Frozen):
-    """What a comparison on common ground did not use."""
+    """What was cut from two runs to compare them on the cases and turns that both have."""
 
     only_in_baseline: list[str]
     only_in_candidate: list[str]

@@ -25,7 +25,7 @@ class Scale:
         return cls(1, 3 if metric.kind == "engagement" else 2)
 
     def bounds(self, bounds: Interval | None) -> Interval | None:
-        return bounds and (bounds[0] * self.factor, bounds[1] * self.factor)
+        return (bounds[0] * self.factor, bounds[1] * self.factor) if bounds else None
 
     def value(self, value: float, bounds: Interval | None = None) -> str:
         point = number(value * self.factor, self.digits) + self.suffix
@@ -49,7 +49,8 @@ class Scale:
         return number(value * self.factor, self.digits, signed=signed) + self.delta_suffix
 
     def delta(self, delta: Delta) -> str:
-        point, bounds = self.size(delta.delta, signed=True), self.bounds(delta.ci95)
+        point = self.size(delta.delta, signed=True)
+        bounds = self.bounds(delta.ci95)
         return f"{point} {interval(bounds, self.digits, signed=True)}" if bounds else point
 
     def delta_in_words(self, delta: float, bounds: Interval | None) -> str:

@@ -14,42 +14,43 @@ from harness.stats.sequential import widened
 
 
 def scan_turns(turns: Mapping[int, Paired], families: int = 1, null: float = 0) -> dict[int, float]:
-    """The p of each turn with enough units, corrected over turns and over so many such scans.
+    """The p of each turn with enough units, corrected over turns and over `families` such scans.
 
     When users leave after bad turns, the sessions that remain flatter the less even arm. So a
-    turn's delta has to stand without the head start of the pairs that reached it, too.
+    turn's delta has to be significant without that survivor bias, too.
     """
-    looks = {turn: each for turn, each in turns.items() if each.estimate.n >= FEWEST_UNITS}
-    max_t = MaxT(len(looks), (each.all_unit_deltas for each in looks.values()))
+    testable = {turn: each for turn, each in turns.items() if each.estimate.n >= FEWEST_UNITS}
+    max_t = MaxT(len(testable), (each.all_unit_deltas for each in testable.values()))
     p_values = {}
-    for turn, head_start in _head_starts(turns):
-        if each := looks.get(turn):
-            # A head start can explain a delta away, and never add to it.
+    for turn, bias in _survivor_biases(turns):
+        if each := testable.get(turn):
+            # The bias can explain a delta away, and never add to it.
             least, most = sorted((0, each.estimate.mean - null))
-            explained = min(max(head_start, least), most)
+            explained = min(max(bias, least), most)
             p_values[turn] = min(max_t.adjust(each.p_value(null + explained)) * families, 1)
     return p_values
 
 
-def _head_starts(turns: Mapping[int, Paired]) -> Iterator[tuple[int, float]]:
-    """Before each turn, the delta of the pairs that go on to reach it, less that of all pairs."""
-    slots = max((len(each.rows.grid.session_case) for each in turns.values()), default=0)
-    sums, counts = np.zeros(slots), np.zeros(slots)
+def _survivor_biases(turns: Mapping[int, Paired]) -> Iterator[tuple[int, float]]:
+    """For each turn, the earlier delta of the pairs that reach it, less that of all pairs."""
+    sessions = max((len(each.rows.grid.session_case) for each in turns.values()), default=0)
+    sums, counts = np.zeros(sessions), np.zeros(sessions)
     for turn, each in turns.items():
-        here = each.rows.sessions.keys
-        so_far, seen = sums / np.maximum(counts, 1), counts > 0
-        remaining = so_far[here][seen[here]]
-        yield turn, float(remaining.mean() - so_far[seen].mean()) if remaining.size else 0
-        sums[here] += each.deltas
-        counts[here] += 1
+        reached = each.rows.sessions.keys
+        so_far = sums / np.maximum(counts, 1)
+        seen = counts > 0
+        survivors = so_far[reached][seen[reached]]
+        yield turn, float(survivors.mean() - so_far[seen].mean()) if survivors.size else 0
+        sums[reached] += each.deltas
+        counts[reached] += 1
 
 
-def turn_deltas(context: AnalysisContext, baseline: str, paired: Paired) -> list[TurnDelta]:
+def turn_deltas(context: AnalysisContext, paired: Paired) -> list[TurnDelta]:
     turns = paired.by_turn()
     p_values = scan_turns(turns, len(context.compared.pairs))
     deltas = []
     for turn, each in turns.items():
-        floor = context.noise_floor(baseline, each, turn)
+        floor = context.noise_floor(each, turn)
         tested = context.tested(each, p_values.get(turn), floor)
         deltas.append(TurnDelta(**tested, turn=turn, pairs=len(each), noise_floor=floor))
     return deltas
@@ -62,7 +63,7 @@ def start_of_loss(paired: Paired, turns: Sequence[TurnDelta], overall: Verdict) 
     turn of an even loss, and a loss that is plain over many turns may be shown at none.
     """
     shown = [each.turn for each in turns if each.verdict in LOSSES]
-    if overall not in LOSSES or shown[:1] == [turns[0].turn]:
+    if not turns or overall not in LOSSES or turns[0].turn in shown:
         return min(shown, default=None)
     start = min([_best_step(turns), *shown])
     below_zero = {each.turn for each in turns if each.ci95 and each.ci95[1] < 0}
@@ -82,7 +83,7 @@ def _best_step(turns: Sequence[TurnDelta]) -> int:
 
 
 def _p_of_step(paired: Paired, start: int) -> float:
-    """One-sided, for the same units losing more from this turn on than before it."""
+    """The one-sided p that the same units lose more from this turn on than before it."""
     late = paired.rows.turns >= start
     steps = paired.take(late).all_unit_deltas - paired.take(~late).all_unit_deltas
     steps = steps[~np.isnan(steps)]

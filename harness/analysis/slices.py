@@ -1,6 +1,6 @@
-"""Deltas on the cases that share a tag."""
+"""In which cases a difference lies: the slices that share a tag, and the cases that moved most."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -11,7 +11,11 @@ from harness.analysis.result import MovedCase, SliceDelta
 from harness.stats.distributions import Flags
 from harness.stats.multiple_testing import holm
 
+Slices = dict[str, Flags]
+"""By `tag=value`, a flag for each case of the suite."""
+
 _MOST_UNDECLARED = 50
+_MOST_MOVED = 50
 
 
 def named_slices(slices: Iterable[tuple[str, str]], name: str) -> list[tuple[str, str]]:
@@ -19,42 +23,39 @@ def named_slices(slices: Iterable[tuple[str, str]], name: str) -> list[tuple[str
     return sorted((tag, value) for tag, value in slices if name in (tag, f"{tag}={value}"))
 
 
-def declared_slices(context: AnalysisContext) -> dict[str, Flags]:
+def declared_slices(context: AnalysisContext) -> Slices:
     names = context.gate.slices if context.gate else ()
     keys = [key for name in names for key in named_slices(context.grid.slices, name)]
     return _flags(context.grid, keys)
 
 
-def largest_slices(grid: Grid) -> dict[str, Flags]:
+def largest_slices(grid: Grid) -> Slices:
     """The largest slices, leaving out those of one case or of all."""
     sizes = {key: len(cases) for key, cases in grid.slices.items()}
-    proper = [key for key, size in sizes.items() if 1 < size < len(grid.case_ids)]
-    return _flags(grid, sorted(sorted(proper, key=lambda key: -sizes[key])[:_MOST_UNDECLARED]))
+    partial = [key for key, size in sizes.items() if 1 < size < len(grid.case_ids)]
+    partial.sort(key=lambda key: -sizes[key])
+    return _flags(grid, sorted(partial[:_MOST_UNDECLARED]))
 
 
-def _flags(grid: Grid, keys: Iterable[tuple[str, str]]) -> dict[str, Flags]:
+def _flags(grid: Grid, keys: Iterable[tuple[str, str]]) -> Slices:
     cases = np.arange(len(grid.case_ids))
     return {f"{tag}={value}": np.isin(cases, grid.slices[tag, value]) for tag, value in keys}
 
 
 def slice_deltas(
-    context: AnalysisContext,
-    baseline: str,
-    paired: Paired,
-    declared: Mapping[str, Flags],
-    largest: Mapping[str, Flags],
+    context: AnalysisContext, paired: Paired, declared: Slices, largest: Slices
 ) -> list[SliceDelta]:
-    slices = {name: paired.only_cases(chosen) for name, chosen in {**declared, **largest}.items()}
+    slices = {name: paired.only_cases(chosen) for name, chosen in (declared | largest).items()}
     slices = {name: each for name, each in slices.items() if each}
-    looks = {
+    p_values = {
         name: each.p_value() for name, each in slices.items() if each.estimate.n >= FEWEST_UNITS
     }
     families = len(context.compared.pairs)
-    adjusted = dict(zip(looks, holm([p * families for p in looks.values()]), strict=True))
+    adjusted = dict(zip(p_values, holm([p * families for p in p_values.values()]), strict=True))
     deltas = []
     for name, each in slices.items():
-        tested = context.tested(each, adjusted.get(name), context.noise_floor(baseline, each))
-        underpowered = name not in looks or (
+        tested = context.tested(each, adjusted.get(name), context.noise_floor(each))
+        underpowered = name not in p_values or (
             tested["verdict"] == "cannot_tell"
             and not each.is_above(-context.effect_that_matters(paired.metric))
         )
@@ -73,12 +74,10 @@ def slice_deltas(
     return deltas
 
 
-_MOST_MOVED = 50
-
-
 def moved_cases(paired: Paired) -> list[MovedCase]:
     rows, grid = paired.rows, paired.rows.grid
-    deltas, baselines = paired.case_deltas, rows.case_means(paired.baseline)
+    deltas = rows.case_means(paired.deltas)
+    baselines = rows.case_means(paired.baseline)
     by_session = rows.sessions.means(paired.deltas)
     moved = []
     for place in np.argsort(-np.abs(deltas), kind="stable")[:_MOST_MOVED].tolist():

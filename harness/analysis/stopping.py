@@ -14,7 +14,7 @@ _SMALLEST_BLOCK = 10  # in units; fewer whole scores often agree by chance
 
 
 def assign_looks(groups: Sequence[str], seed: int) -> list[int]:
-    """For each case's group, the first look that sees it, from 1. Whole groups are dealt by lot."""
+    """For each case, the first look that sees it, from 1. Whole groups are assigned at random."""
     order = sorted(set(groups), key=lambda group: (derive_seed(seed, "look", group), group))
     looks = min(max(len(order) // _SMALLEST_BLOCK, 1), _MOST_LOOKS)
     block = {group: 1 + place * looks // len(order) for place, group in enumerate(order)}
@@ -22,9 +22,9 @@ def assign_looks(groups: Sequence[str], seed: int) -> list[int]:
 
 
 def settled_arms(look: Report, metric: str, candidates: int) -> list[str]:
-    """Those that need no more cases, in the report of one look.
+    """The candidates that need no more cases, given the report of one look.
 
-    Each of all the run's `candidates` has an equal share of the error rate, so that no arm's fate
+    Each of all the run's `candidates` has an equal share of the error rate, so that no arm's stop
     depends on another's. With a gate, an arm also goes on until it has passed or failed.
     """
     return [

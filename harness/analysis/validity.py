@@ -22,7 +22,8 @@ def invalid_reasons(
     ]
     shortfalls = []
     for name, arm in arms.items():
-        run, account = compared.runs[compared.origins[name].run], arm.accounting
+        run = compared.runs[compared.origins[name].run]
+        account = arm.accounting
         attempted = account.planned - account.skipped
         expected = run.cases.height * run.manifest.repeats
         if run.manifest.kind in ("run", "noise") and account.planned < expected:
@@ -40,12 +41,8 @@ def invalid_reasons(
 
 def _broken_metrics(results: Results) -> Iterator[str]:
     unusable = ~pl.col("value").is_finite().fill_null(False) & pl.col("error").is_null()
-    for arm, metric, count in (
-        results.scores.filter(unusable)
-        .group_by("arm", "metric", maintain_order=True)
-        .len()
-        .iter_rows()
-    ):
+    counts = results.scores.filter(unusable).group_by("arm", "metric", maintain_order=True).len()
+    for arm, metric, count in counts.iter_rows():
         yield f"{metric} is not a finite number on {count:,} of the turns of {arm}."
     scored = results.outcomes.filter(outcome="scored").select(SESSION_KEY)
     for metric in results.manifest.metrics:

@@ -175,7 +175,7 @@ def contrasts(
                 tier_direction=_tier_direction(*(manifest.arms[arm] for arm in arms)),
                 output_tokens_delta=tokens,
                 formatting_density_delta=after - before,
-                cases=len(engagement.case_deltas),
+                cases=len(engagement.rows.cases.keys),
                 run=manifest.id,
                 instrument=instrument_label(manifest.instrument),
             )

@@ -23,21 +23,17 @@ def completion(report: Report) -> Listing:
     ends = {name: arm.end_to_end for name, arm in report.arms.items() if arm.end_to_end}
     most = max((k for end in ends.values() for k in end.pass_k), default=1)
     ks = sorted({k for k in (2, 3, 4, most) if 1 < k <= most})
-    rows = [
-        [
-            name,
-            share(end.completed, end.n),
-            f"[{', '.join(map(percent, end.wilson95))}]",
-            *(number(end.pass_k.get(k)) for k in ks),
-        ]
-        for name, end in ends.items()
-    ]
+    rows = []
+    for name, end in ends.items():
+        low, high = map(percent, end.wilson95)
+        chances = [number(end.pass_k.get(k)) for k in ks]
+        rows.append([name, share(end.completed, end.n), f"[{low}, {high}]", *chances])
     headers = ["Arm", "Sessions completed", "95% interval", *(f"pass^{k}" for k in ks)]
     return Listing(headers, rows, "Completion")
 
 
 def means(report: Report) -> Listing:
-    """For a report that has no contrast to show its scores in."""
+    """Each arm's own means, for a report that has no contrast to show its scores in."""
     rows: list[list[Cell]] = [
         [metric.name, name, scales(report)[metric.name].mean(mean), mean.n]
         for metric in turn_metrics(report)
@@ -65,8 +61,7 @@ def accounting(report: Report) -> Listing:
 
 def end_reasons(report: Report) -> Listing:
     def counts(arm: ArmReport) -> str:
-        ordered = sorted(arm.session_end_reason.items(), key=lambda item: -item[1])
-        return ", ".join(f"{reason} {count:,}" for reason, count in ordered if count)
+        return ", ".join(f"{reason} {count:,}" for reason, count in arm.session_end_reason.items())
 
     def turns(arm: ArmReport) -> str:
         return number(arm.efficiency.turns_per_session, 1)
@@ -102,18 +97,10 @@ def exclusions(report: Report, limit: int = _MOST_LISTED) -> Listing:
 
 
 def tokens(report: Report) -> Listing:
-    rows: list[list[Cell]] = [
-        [
-            role,
-            used.calls,
-            used.prompt_tokens,
-            used.cached_tokens,
-            used.completion_tokens,
-            str(used.cut_off),
-            number(used.cost),
-        ]
-        for role, used in report.tokens.items()
-    ]
+    rows: list[list[Cell]] = []
+    for role, used in report.tokens.items():
+        counts = used.calls, used.prompt_tokens, used.cached_tokens, used.completion_tokens
+        rows.append([role, *counts, str(used.cut_off), number(used.cost)])
     headers = ["Role", "Calls", "Prompt", "Cached", "Completion", "Cut off", "Cost"]
     title = "Tokens" if report.cost is None else f"Tokens, at a cost of {number(report.cost)}"
     return Listing(headers, rows, title).without_empty_columns()
@@ -139,7 +126,7 @@ def instrument(report: Report) -> Listing:
 
 
 def _details(part: Part) -> str:
-    """The short ones. `report.json` has them all."""
+    """A part's short details. `report.json` has them all."""
     texts = {
         key: value if isinstance(value, str) else jsonio.dumps(value).decode()
         for key, value in part.details.items()
@@ -187,7 +174,7 @@ def _card_in_words(card: dict[str, Any] | None) -> str:
 
 
 def left_out(report: Report, limit: int = _MOST_LISTED) -> list[str]:
-    """Sentences that name what a comparison on common ground did not use."""
+    """Sentences that name the cases which were cut from two runs in order to compare them."""
     if not (left := report.left_out):
         return []
     groups = {
@@ -195,9 +182,10 @@ def left_out(report: Report, limit: int = _MOST_LISTED) -> list[str]:
         "only in the candidate's run": left.only_in_candidate,
         "changed between the runs": left.changed,
     }
-    return [
-        f"Left out {plural(len(ids), 'case')} {why}: {', '.join(ids[:limit])}"
-        + (f" and {len(ids) - limit:,} more." if len(ids) > limit else ".")
-        for why, ids in groups.items()
-        if ids
-    ]
+    sentences = []
+    for why, ids in groups.items():
+        more = f" and {len(ids) - limit:,} more" if len(ids) > limit else ""
+        named = ", ".join(ids[:limit]) + more
+        if ids:
+            sentences.append(f"Left out {plural(len(ids), 'case')} {why}: {named}.")
+    return sentences

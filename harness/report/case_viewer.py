@@ -1,4 +1,8 @@
-"""Which cases report.html shows in full, and with which arms."""
+"""The sessions that report.html shows in full, as JSON for `static/cases.js`.
+
+A page cannot hold a large run. So the cases that moved most are picked, then those that scored
+lowest, and only their rows are read from the run's tables, up to a limit in bytes.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -28,89 +32,33 @@ Runs = Mapping[str, tuple[Path, str]]
 """For each arm of a report, the folder of its run and its name in that run."""
 Key = tuple[str, int]
 """A case's id and a repeat."""
+Json = dict[str, Any]
 
-MOST_CASES = 60
-MOST_COLUMNS = 3
+_MOST_CASES = 60
+_MOST_COLUMNS = 3
+_MOST_BYTES = 4_000_000
+_LONGEST_TEXT = 6_000
+_BLOCK = 1024
+_FAULTS = ARM_FAULTS | EXCLUSIONS
 
 
 @dataclass
-class ShownCase:
+class _ShownCase:
     """Why one repeat of a case is on the page."""
 
     arms: list[str] = field(default_factory=list)
     moves: list[Toned] = field(default_factory=list)
 
 
-def pick_cases(report: Report, runs: Runs) -> dict[Key, ShownCase]:
-    """Each contrast in turn gives its next most moved case, those that show a loss first."""
-    picks: dict[Key, ShownCase] = defaultdict(ShownCase)
-    contrasts = sorted(
-        report.against_baseline(),
-        key=lambda c: (c.verdict != "worse", not c.turns_lost, c.verdict != "better"),
-    )
-    for rank in zip_longest(*(each.moved for each in contrasts)):
-        for contrast, moved in zip(contrasts, rank, strict=True):
-            if moved is None or not moved.delta:
-                continue
-            key = moved.case_id, moved.repeat
-            if key in picks or len(picks) < MOST_CASES:
-                picks[key].arms += [contrast.baseline, contrast.candidate]
-                picks[key].moves.append(_move(report, contrast, moved.delta))
-    if len(picks) < MOST_CASES:
-        last = list(report.arms)[-1]
-        for key in _lowest(report, *runs[last]):
-            if key not in picks and len(picks) < MOST_CASES:
-                picks[key].arms += [baselines(report)[-1], last] if contrasts else [last]
-    for pick in picks.values():
-        arms = report.arms if len(report.arms) <= MOST_COLUMNS else pick.arms
-        pick.arms = list(dict.fromkeys(arms))[:MOST_COLUMNS]
-    return picks
-
-
-def _move(report: Report, contrast: Contrast, delta: float) -> Toned:
-    metric = next(each for each in report.metrics if each.name == contrast.metric)
-    text = f"{metric.name} {Scale.of(metric).size(delta, signed=True)}"
-    if contrast.discordance and abs(delta) == 1:
-        text = "now completes" if delta > 0 else "no longer completes"
-    tone: Tone = "muted" if metric.kind == "engagement" else "good" if delta > 0 else "bad"
-    return Toned(f"{contrast.candidate}: {text}" if len(report.arms) > 2 else text, tone)
-
-
-def _lowest(report: Report, folder: Path, arm: str) -> list[Key]:
-    """An arm's sessions from the worst: unfinished, then by their first metric."""
-    key, left = ["case_id", "repeat"], report.left_out
-    metric = next((each.name for each in turn_metrics(report)), "")
-    unused = [*left.only_in_baseline, *left.only_in_candidate, *left.changed] if left else []
-    scores = scan_table(folder, "scores")
-    means = scores.filter(arm=arm, metric=metric).group_by(key).agg(pl.col("value").mean())
-    sessions = scan_table(folder, "sessions").filter(
-        ~pl.col("case_id").is_in(unused), pl.col("end_reason") != "skipped", arm=arm
-    )
-    ordered = sessions.join(means, key, how="left").sort(
-        pl.col("completed").fill_null(True), "value", *key
-    )
-    return ordered.select(key).head(2 * MOST_CASES).collect().rows()
-
-
-def scan_table(folder: Path, name: str) -> pl.LazyFrame:
-    return pl.scan_parquet(table_path(folder, name), glob=False, hive_partitioning=False)
-
-
-Json = dict[str, Any]
-
-MOST_BYTES = 4_000_000
-LONGEST_TEXT = 6_000
-_BLOCK = 1024
-_FAULTS = ARM_FAULTS | EXCLUSIONS
-
-
 def case_viewer(report: Report, runs: Runs) -> tuple[Markup, str]:
     """The data for `cases.js`, and a sentence on what it leaves out."""
-    picks = pick_cases(report, runs)
+    picks = _pick_cases(report, runs)
     ids = {case_id for case_id, _ in picks}
     cases = {case.id: case for case in read_cases(runs[report.baseline][0], ids)}
     sessions = _read(runs, picks)
-    entries, shown, room = [], set(), MOST_BYTES
+    entries = []
+    shown = set()
+    room = _MOST_BYTES
     for (case_id, repeat), pick in picks.items():
         found = sessions[case_id, repeat]
         columns = {arm: found[arm] for arm in report.arms if arm in found}
@@ -123,19 +71,77 @@ def case_viewer(report: Report, runs: Runs) -> tuple[Markup, str]:
     return Markup(data), _coverage(report, len(shown), len(entries))
 
 
+def _pick_cases(report: Report, runs: Runs) -> dict[Key, _ShownCase]:
+    """The cases to show. Contrasts take turns to add their most moved, those with a loss first."""
+    picks: dict[Key, _ShownCase] = defaultdict(_ShownCase)
+    contrasts = sorted(
+        report.against_baseline(),
+        key=lambda c: (c.verdict != "worse", not c.turns_lost, c.verdict != "better"),
+    )
+    for rank in zip_longest(*(each.moved for each in contrasts)):
+        for contrast, moved in zip(contrasts, rank, strict=True):
+            if moved is None or not moved.delta:
+                continue
+            key = moved.case_id, moved.repeat
+            if key in picks or len(picks) < _MOST_CASES:
+                picks[key].arms += [contrast.baseline, contrast.candidate]
+                picks[key].moves.append(_move(report, contrast, moved.delta))
+    if len(picks) < _MOST_CASES:
+        last = list(report.arms)[-1]
+        for key in _lowest(report, *runs[last]):
+            if key not in picks and len(picks) < _MOST_CASES:
+                picks[key].arms += [baselines(report)[-1], last] if contrasts else [last]
+    for pick in picks.values():
+        arms = report.arms if len(report.arms) <= _MOST_COLUMNS else pick.arms
+        pick.arms = list(dict.fromkeys(arms))[:_MOST_COLUMNS]
+    return picks
+
+
+def _move(report: Report, contrast: Contrast, delta: float) -> Toned:
+    metric = next(each for each in report.metrics if each.name == contrast.metric)
+    text = f"{metric.name} {Scale.of(metric).size(delta, signed=True)}"
+    if contrast.discordance and abs(delta) == 1:
+        text = "now completes" if delta > 0 else "no longer completes"
+    tone: Tone = "good" if delta > 0 else "bad"
+    if metric.kind == "engagement":
+        tone = "muted"
+    return Toned(f"{contrast.candidate}: {text}" if len(report.arms) > 2 else text, tone)
+
+
+def _lowest(report: Report, folder: Path, arm: str) -> list[Key]:
+    """An arm's sessions from the worst: unfinished, then by their first metric."""
+    key = ["case_id", "repeat"]
+    left = report.left_out
+    metric = next((each.name for each in turn_metrics(report)), "")
+    unused = [*left.only_in_baseline, *left.only_in_candidate, *left.changed] if left else []
+    scores = _scan(folder, "scores")
+    means = scores.filter(arm=arm, metric=metric).group_by(key).agg(pl.col("value").mean())
+    sessions = _scan(folder, "sessions").filter(
+        ~pl.col("case_id").is_in(unused), pl.col("end_reason") != "skipped", arm=arm
+    )
+    ordered = sessions.join(means, key, how="left").sort(
+        pl.col("completed").fill_null(True), "value", *key
+    )
+    return ordered.select(key).head(2 * _MOST_CASES).collect().rows()
+
+
+def _scan(folder: Path, name: str) -> pl.LazyFrame:
+    return pl.scan_parquet(table_path(folder, name), glob=False, hive_partitioning=False)
+
+
 def _coverage(report: Report, cases: int, entries: int) -> str:
     order = "moved most, then those that " if report.against_baseline() else ""
     sentence = (
         f"{count_of(cases, report.suite.cases)} cases, led by those that {order}scored lowest."
     )
-    if len(report.arms) > MOST_COLUMNS:
+    if len(report.arms) > _MOST_COLUMNS:
         sentence += " Each shows the baseline beside the arms that it was picked for."
-    if entries < report.suite.cases * report.runs[-1].repeats or len(report.arms) > MOST_COLUMNS:
+    if entries < report.suite.cases * report.runs[-1].repeats or len(report.arms) > _MOST_COLUMNS:
         sentence += " The other sessions are left out here, and are in sessions.parquet."
     return sentence
 
 
-def _read(runs: Runs, picks: dict[Key, ShownCase]) -> dict[Key, dict[str, Json]]:
+def _read(runs: Runs, picks: dict[Key, _ShownCase]) -> dict[Key, dict[str, Json]]:
     """The picked rows of the sessions table by arm, each with its `turns` and `scores`.
 
     `read_sessions` would take four times as long, on arms, repeats and usage that no page shows.
@@ -151,23 +157,23 @@ def _read(runs: Runs, picks: dict[Key, ShownCase]) -> dict[Key, dict[str, Json]]
         arms, ids = ({key[index] for key in wanted} for index in (0, 1))
         chosen = pl.col("arm").is_in(arms) & pl.col("case_id").is_in(ids)
         turns, scores = (
-            scan_table(folder, name).filter(chosen).collect().rows_by_key(SESSION_KEY, named=True)
+            _scan(folder, name).filter(chosen).collect().rows_by_key(SESSION_KEY, named=True)
             for name in ("turns", "scores")
         )
-        for session in _in_blocks(scan_table(folder, "sessions"), chosen):
+        for session in _in_blocks(_scan(folder, "sessions"), chosen):
             if (key := tuple(session[column] for column in SESSION_KEY)) in wanted:
                 found[key[1:]][wanted[key]] = session | {"turns": turns[key], "scores": scores[key]}
     return found
 
 
 def _in_blocks(table: pl.LazyFrame, chosen: pl.Expr) -> Iterator[Json]:
-    """A plain filter would hold the transcripts of the whole run in memory."""
+    """The chosen rows, read in blocks: a plain filter would hold every transcript in memory."""
     for start in range(0, table.select(pl.len()).collect().item(), _BLOCK):
         yield from table.slice(start, _BLOCK).collect().filter(chosen).to_dicts()
 
 
 def _entry(
-    report: Report, case: Case, repeat: int, pick: ShownCase, columns: dict[str, Json]
+    report: Report, case: Case, repeat: int, pick: _ShownCase, columns: dict[str, Json]
 ) -> Json:
     histories = [each["messages"][: each["history_length"]] for each in columns.values()]
     shared = []
@@ -188,20 +194,19 @@ def _entry(
 
 def _column(report: Report, arm: str, session: Json, start: int) -> Json:
     metrics = {metric.name: metric for metric in report.metrics}
-    messages, turns = session["messages"], []
+    messages = session["messages"]
+    turns = []
     for turn in session["turns"][: report.instrument.depth + 1]:
         scores = [s for s in session["scores"] if s["turn"] == turn["turn"]]
-        turns.append(
-            {
-                "messages": list(_messages(messages[start : turn["end"]])),
-                "reasoning": _clip(turn["reasoning"] or ""),
-                "scores": [
-                    _score(s, metrics[s["metric"]]) for s in scores if s["metric"] in metrics
-                ],
-            }
-        )
+        shown = {
+            "messages": list(_messages(messages[start : turn["end"]])),
+            "reasoning": _clip(turn["reasoning"] or ""),
+            "scores": [_score(s, metrics[s["metric"]]) for s in scores if s["metric"] in metrics],
+        }
+        turns.append(shown)
         start = turn["end"]
-    whole, reason = len(turns) == len(session["turns"]), session["end_reason"]
+    whole = len(turns) == len(session["turns"])
+    reason = session["end_reason"]
     outcome = [(reason, "bad" if reason in _FAULTS else "muted")]
     if session["completed"] is not None:
         outcome.append(("completed", "good") if session["completed"] else ("not completed", "bad"))
@@ -216,7 +221,7 @@ def _column(report: Report, arm: str, session: Json, start: int) -> Json:
 
 
 def _messages(messages: list[Message]) -> Iterator[tuple[str, str]]:
-    """As (kind, text), where a tool call is a kind of its own."""
+    """Messages as (kind, text), where a tool call is a kind of its own."""
     for each in messages:
         calls = [call["function"] for call in each.get("tool_calls") or ()]
         if each["content"] or not calls:
@@ -243,5 +248,5 @@ def _score(score: Json, metric: Metric) -> Json:
 
 
 def _clip(text: str) -> str:
-    more = len(text) - LONGEST_TEXT
-    return plain(text[:LONGEST_TEXT]) + (f"… [{more:,} more characters]" if more > 0 else "")
+    more = len(text) - _LONGEST_TEXT
+    return plain(text[:_LONGEST_TEXT]) + (f"… [{more:,} more characters]" if more > 0 else "")

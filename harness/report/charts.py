@@ -1,7 +1,7 @@
 """Charts for pages: described here, and drawn in the browser by plotly.js.
 
     figure = chart(
-        Line(arm, x=turns, y=means, bounds=intervals),
+        LineSeries(arm, x=turns, y=means, bounds=intervals),
         Points("people", x=turns, y=ratings, bounds=rating_intervals),
         Reference(y=0),
         title="Quality by turn", x="Turn", y="Score",
@@ -62,7 +62,7 @@ class Points(_Series):
 
 @dataclass(frozen=True)
 class Bars(_Series):
-    """Bars, stacked on the chart's other bars. They lie flat where y holds names."""
+    """Bars, stacked on the chart's other bars. They are horizontal where y holds names."""
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ def css_color(color: int | Tone) -> str:
 
 
 def _text(text: str) -> str:
-    """plotly.js reads a few HTML tags in every label."""
+    """Escape a label, in which plotly.js would read a few HTML tags."""
     return html.escape(plain(text), quote=False)
 
 
@@ -149,30 +149,24 @@ def _axis(title: str, values: list[Value], bounds: Bounds) -> Spec:
 
 def _shape(mark: Reference) -> Spec:
     label: Spec = {"text": _text(mark.label), "font": {"size": 11, "color": "var(--muted)"}}
-    dashed: Spec = {"type": "line", "line": {"color": "var(--muted)", "width": 1, "dash": "dash"}}
     label |= {"textposition": "end", "yanchor": "bottom"}
     if mark.x is None:
-        return dashed | {
-            "xref": "paper",
-            "x0": 0,
-            "x1": 1,
-            "y0": mark.y,
-            "y1": mark.y,
-            "label": label,
-        }
-    at = _value(mark.x)
-    label |= {"textangle": 0, "xanchor": "right", "yanchor": "top"}
-    return dashed | {"yref": "paper", "y0": 0, "y1": 1, "x0": at, "x1": at, "label": label}
+        place = {"xref": "paper", "x0": 0, "x1": 1, "y0": mark.y, "y1": mark.y}
+    else:
+        place = {"yref": "paper", "y0": 0, "y1": 1, "x0": _value(mark.x), "x1": _value(mark.x)}
+        label |= {"textangle": 0, "xanchor": "right", "yanchor": "top"}
+    line = {"color": "var(--muted)", "width": 1, "dash": "dash"}
+    return {"type": "line", "line": line, **place, "label": label}
 
 
 def _traces(series: _Series, color: str) -> Iterator[Spec]:
-    flat = any(isinstance(value, str) for value in series.y)
+    horizontal = any(isinstance(value, str) for value in series.y)
     trace: Spec = {
         "name": _text(series.name),
         "x": [_value(value) for value in series.x],
         "y": [_value(value) for value in series.y],
         "marker": {"color": color},
-        "hovertext": [_hover(series, index, flat) for index in range(len(series.x))],
+        "hovertext": [_hover(series, index, horizontal) for index in range(len(series.x))],
     }
     if isinstance(series, LineSeries):
         yield from _bands(series, color)
@@ -184,12 +178,12 @@ def _traces(series: _Series, color: str) -> Iterator[Spec]:
         alone = [None if known[i] or known[i + 2] else b for i, b in enumerate(series.bounds)]
         yield trace | {"error_y": _error_bars(series.y, alone, color)}
     elif isinstance(series, Points):
-        x_bounds, y_bounds = (series.bounds, ()) if flat else (series.x_bounds, series.bounds)
+        x_bounds, y_bounds = (series.bounds, ()) if horizontal else (series.x_bounds, series.bounds)
         trace["error_x"] = _error_bars(series.x, x_bounds, color)
         trace["error_y"] = _error_bars(series.y, y_bounds, color)
         yield trace | {"mode": "markers", "marker": {"color": color, "size": 8}}
     else:
-        yield trace | {"type": "bar", "orientation": "h" if flat else "v"}
+        yield trace | {"type": "bar", "orientation": "h" if horizontal else "v"}
 
 
 def _bands(line: LineSeries, color: str) -> Iterator[Spec]:
@@ -205,26 +199,22 @@ def _bands(line: LineSeries, color: str) -> Iterator[Spec]:
 def _error_bars(values: Sequence[Any], bounds: Sequence[Bounds], color: str) -> Spec | None:
     if not any(bounds):
         return None
-    pairs = [(v, b) if b and v is not None else None for v, b in zip(values, bounds, strict=True)]
-    return {
-        "array": [pair and pair[1][1] - pair[0] for pair in pairs],
-        "arrayminus": [pair and pair[0] - pair[1][0] for pair in pairs],
-        "color": color,
-        "thickness": 1.5,
-        "width": 3,
-    }
+    points = list(zip(values, bounds, strict=True))
+    above = [ends[1] - value if ends and value is not None else None for value, ends in points]
+    below = [value - ends[0] if ends and value is not None else None for value, ends in points]
+    return {"array": above, "arrayminus": below, "color": color, "thickness": 1.5, "width": 3}
 
 
-def _hover(series: _Series, index: int, flat: bool) -> str:
-    x, y = _spell(series.x[index]), _spell(series.y[index])
-    place, value = (y, x) if flat else (x, y)
+def _hover(series: _Series, index: int, horizontal: bool) -> str:
+    x, y = _format(series.x[index]), _format(series.y[index])
+    place, value = (y, x) if horizontal else (x, y)
     if series.bounds and (bounds := series.bounds[index]):
-        value += f" [{_spell(bounds[0])}, {_spell(bounds[1])}]"
+        value += f" [{_format(bounds[0])}, {_format(bounds[1])}]"
     lines = [series.name, f"{place}: {value}", series.notes[index] if series.notes else ""]
     return "<br>".join(_text(line) for line in lines if line)
 
 
-def _spell(value: Value) -> str:
+def _format(value: Value) -> str:
     if isinstance(value, datetime):
         return f"{value:%Y-%m-%d %H:%M}"
     return value if isinstance(value, str) else number(value, 0 if isinstance(value, int) else 3)

@@ -6,32 +6,34 @@ from harness.analysis.result import Contrast, Report, SliceDelta
 from harness.analysis.scales import RATE, Scale, scales
 from harness.core.instrument import Metric
 from harness.core.wording import MISSING, count_of, estimate, p_value
-from harness.report.summary import baseline_name, baselines, verdict
+from harness.report.summary import baseline_name, baselines, means_by_turn, verdict
 from harness.report.text import Cell, Listing, Toned, sparkline
 
-DELTA = "Delta [95%]"
+_DELTA = "Delta [95%]"
 _MEANS = "Baseline → candidate"
-_OUTCOME = ("Verdict", DELTA, "Equal length", "n")
+_OUTCOME = ("Verdict", _DELTA, "Equal length", "n")
+
+
+def _arm_cell(report: Report, candidate: str) -> str:
+    """The candidate's name, or nothing if it is the only one, so that its column is dropped."""
+    return candidate if len(report.arms) > 2 else ""
 
 
 def gate_checks(report: Report) -> Listing:
-    """Those that did not pass come first."""
+    """The gate's checks, led by those that did not pass."""
     order = ("fail", "cannot_tell", "pass")
     checks = sorted(report.gate.checks if report.gate else [], key=lambda c: order.index(c.outcome))
-    rows: list[list[Cell]] = [
-        [verdict(c.outcome), c.candidate if len(report.arms) > 2 else "", c.name, c.reason]
-        for c in checks
-    ]
+    rows = [(verdict(c.outcome), _arm_cell(report, c.candidate), c.name, c.reason) for c in checks]
     return Listing(["Outcome", "Arm", "Check", "Why"], rows, "Gate").without_empty_columns()
 
 
 def deltas(report: Report) -> list[Listing]:
-    """A table for each pair of arms or, where many arms meet one baseline, for each metric."""
-    contrasts = report.against_baseline()
+    """A table for each pair of arms or, where many arms share one baseline, for each metric."""
     if len(report.arms) > 2 and len(baselines(report)) == 1:
-        return [t for metric in report.metrics if (t := _ranking(report, metric)).rows]
+        rankings = [_ranking(report, metric) for metric in report.metrics]
+        return [listing for listing in rankings if listing.rows]
     pairs: dict[str, list[list[Cell]]] = defaultdict(list)
-    for each in contrasts:
+    for each in report.against_baseline():
         scale = scales(report)[each.metric]
         means = scale.change(each.baseline_mean, each.candidate_mean)
         title = f"{each.candidate} against {each.baseline}"
@@ -72,10 +74,11 @@ def _ranking(report: Report, metric: Metric) -> Listing:
 
 
 def _with_n_once(listing: Listing) -> Listing:
-    """The counts go in the title, to leave room for the figures."""
+    """Move the column of counts into the title where they mostly agree, to leave more room."""
     headers, rows, title = listing
     at = headers.index("n")
-    if counts := {n for row in rows if isinstance(n := row[at], int)}:
+    column = [row[at] for row in rows]
+    if counts := [cell for cell in column if isinstance(cell, int)]:
         most = max(counts)
         fewer = [f"{row[0]} {row[at]:,}" for row in rows if row[at] not in ("", most)]
         if len(fewer) <= 2:
@@ -88,20 +91,22 @@ def evidence(report: Report) -> Listing:
     """What stands behind each verdict against the baseline."""
     rows: list[list[Cell]] = []
     for each in report.against_baseline():
-        scale, resolution = scales(report)[each.metric], each.resolution
+        scale = scales(report)[each.metric]
+        detects = needed = MISSING
+        if resolution := each.resolution:
+            detects = scale.size(resolution.detectable)
+            needed = f"{resolution.cases_needed:,} for {scale.size(resolution.target)}"
         rows.append(
             [
-                each.candidate if len(report.arms) > 2 else "",
+                _arm_cell(report, each.candidate),
                 each.metric,
                 p_value(each.p_adjusted),
                 scale.delta(each.pooled) if each.pooled else MISSING,
                 scale.delta(each.length_adjusted) if each.length_adjusted else MISSING,
                 scale.size(each.noise_floor),
                 scale.size(each.min_effect or None),
-                scale.size(resolution.detectable if resolution else None),
-                f"{resolution.cases_needed:,} for {scale.size(resolution.target)}"
-                if resolution
-                else MISSING,
+                detects,
+                needed,
                 each.reason,
             ]
         )
@@ -117,7 +122,7 @@ def other_pairs(report: Report) -> Listing:
         for c in report.contrasts
         if not c.against_baseline
     ]
-    return Listing(["Arm", "Against", "Metric", DELTA, "n", "Verdict"], rows)
+    return Listing(["Arm", "Against", "Metric", _DELTA, "n", "Verdict"], rows)
 
 
 def by_turn(report: Report, metric: Metric) -> Listing:
@@ -138,7 +143,7 @@ def by_turn(report: Report, metric: Metric) -> Listing:
             if delta.verdict != "cannot_tell":
                 difference = Toned(f"{difference} *", verdict(delta.verdict).tone)
         rows.append([*row, difference])
-    headers = ["Turn", "Active", *report.arms, DELTA]
+    headers = ["Turn", "Active", *report.arms, _DELTA]
     title = f"{metric.name} by turn"
     if any(delta.verdict != "cannot_tell" for delta in paired.values()):
         title += " (* holds after correction for the scan over turns)"
@@ -148,10 +153,7 @@ def by_turn(report: Report, metric: Metric) -> Listing:
 def curves(report: Report, metric: Metric) -> Listing:
     """`by_turn` with a row for each arm, for when there are too many to stand side by side."""
     scale = Scale.of(metric)
-    means = {
-        name: [turn.metrics.get(metric.name) for turn in arm.per_turn]
-        for name, arm in report.arms.items()
-    }
+    means = {name: means_by_turn(arm, metric) for name, arm in report.arms.items()}
     values = [mean.mean for series in means.values() for mean in series if mean]
     rows = []
     for name, series in means.items():
@@ -170,26 +172,18 @@ def slices(report: Report, limit: int, *, brief: bool = False) -> Listing:
     A `brief` table has only declared slices and leads, and fewer columns.
     """
     found = [(c, each) for c in report.against_baseline() for each in c.slices]
-    shown = sorted(
-        ((c, s) for c, s in found if s.declared or s.verdict != "cannot_tell" or not brief),
-        key=lambda pair: _slice_order(pair[1]),
-    )[:limit]
-    rows: list[list[Cell]] = []
+    shown = [(c, s) for c, s in found if s.declared or s.verdict != "cannot_tell" or not brief]
+    shown = sorted(shown, key=lambda pair: _slice_order(pair[1]))[:limit]
+    rows = []
     for contrast, each in shown:
         scale = scales(report)[contrast.metric]
-        arm = contrast.candidate if len(report.arms) > 2 else ""
-        row: list[Cell] = [
-            each.name,
-            arm,
-            contrast.metric,
-            _read(each),
-            scale.delta(each),
-            each.cases,
-        ]
+        row: list[Cell] = [each.name, _arm_cell(report, contrast.candidate), contrast.metric]
+        row += [_reading(each), scale.delta(each), each.cases]
         means = scale.change(each.baseline_mean, each.candidate_mean)
         rows.append(row if brief else [*row, means, "declared" if each.declared else ""])
-    headers = ["Slice", "Arm", "Metric", "Reading", DELTA, "Cases"]
-    headers += [] if brief else [_MEANS, "In the gate"]
+    headers = ["Slice", "Arm", "Metric", "Reading", _DELTA, "Cases"]
+    if not brief:
+        headers += [_MEANS, "In the gate"]
     title = "Slices" if len(shown) == len(found) else f"Slices: {count_of(len(shown), len(found))}"
     return Listing(headers, rows, title).without_empty_columns()
 
@@ -199,7 +193,7 @@ def _slice_order(each: SliceDelta) -> tuple[bool, int, float]:
     return not each.declared, kind, each.delta / each.se if each.se else 0
 
 
-def _read(each: SliceDelta) -> Toned:
+def _reading(each: SliceDelta) -> Toned:
     text, tone = verdict(each.verdict)
     if each.verdict != "cannot_tell":
         return Toned(text if each.declared else f"lead: {text}", tone)
@@ -210,12 +204,13 @@ def session_differences(report: Report) -> Listing:
     """The length of sessions, and the end reasons that are shown to differ."""
     rows: list[list[Cell]] = []
     for pair in report.session_contrasts:
-        arm, turns = pair.candidate if len(report.arms) > 2 else "", pair.turns
+        arm = _arm_cell(report, pair.candidate)
+        turns = pair.turns
         length = estimate(turns.delta, turns.ci95, signed=True)
         rows.append([arm, "turns a session", "", "", length, verdict(turns.verdict)])
         for name, each in {"own failures": pair.own_failures, **pair.end_reasons}.items():
             if each.verdict != "cannot_tell" or (not arm and each.delta):
                 shares = str(each.baseline_share), str(each.candidate_share)
                 rows.append([arm, name, *shares, RATE.delta(each), verdict(each.verdict)])
-    headers = ["Arm", "What", "Baseline", "Candidate", DELTA, "Verdict"]
+    headers = ["Arm", "What", "Baseline", "Candidate", _DELTA, "Verdict"]
     return Listing(headers, rows, f"Against {baseline_name(report)}").without_empty_columns()

@@ -11,11 +11,11 @@ from harness.core.instrument import Metric
 from harness.core.session import EndReason
 from harness.core.wording import plural
 from harness.report.charts import Bars, LineSeries, Mark, Points, Reference, chart
-from harness.report.summary import baseline_name, verdict
+from harness.report.summary import baseline_name, means_by_turn, verdict
 from harness.report.text import Tone
 
 _MOST_BANDS = 4  # more of them hide each other
-_CALM_COLORS = (9, 7, 5, 4, 0, 1)
+_OTHER_COLORS = (9, 7, 5, 4, 0, 1)
 _END_COLORS: dict[str, int | Tone] = {
     EndReason.GOAL_SATISFIED: 3,
     EndReason.ARM_ERROR: "bad",
@@ -26,10 +26,11 @@ _END_COLORS: dict[str, int | Tone] = {
 
 
 def scores_by_turn(report: Report, metric: Metric) -> Markup:
-    scale, lines = Scale.of(metric), []
+    scale = Scale.of(metric)
+    lines = []
     banded = len(report.arms) <= _MOST_BANDS
     for name, arm in report.arms.items():
-        means = [turn.metrics.get(metric.name) for turn in arm.per_turn]
+        means = means_by_turn(arm, metric)
         lines.append(
             LineSeries(
                 name,
@@ -55,8 +56,9 @@ def deltas_by_turn(report: Report, metric: Metric) -> Markup | None:
     contrasts = [each for each in report.against_baseline(metric.name) if each.per_turn]
     if not contrasts:
         return None
-    scale, colors = Scale.of(metric), list(report.arms)
+    scale = Scale.of(metric)
     marks: list[Mark] = [Reference(y=0), *_noise_floor(contrasts[0], scale)]
+    banded = len(contrasts) < _MOST_BANDS
     for each in contrasts:
         turns = each.per_turn
         marks.append(
@@ -64,9 +66,9 @@ def deltas_by_turn(report: Report, metric: Metric) -> Markup | None:
                 each.candidate,
                 x=[turn.turn for turn in turns],
                 y=[turn.delta * scale.factor for turn in turns],
-                bounds=[scale.bounds(t.ci95) for t in turns if len(contrasts) < _MOST_BANDS],
+                bounds=[scale.bounds(t.ci95) for t in turns] if banded else (),
                 notes=[f"{plural(t.pairs, 'pair')}: {verdict(t.verdict)}" for t in turns],
-                color=colors.index(each.candidate),
+                color=list(report.arms).index(each.candidate),
             )
         )
     if len(contrasts) == 1 and (start := contrasts[0].regression_starts) is not None:
@@ -112,9 +114,7 @@ def delta_intervals(report: Report, metric: Metric) -> Markup | None:
 
 def active_sessions(report: Report) -> Markup:
     lines = [
-        LineSeries(
-            name, [turn.turn for turn in arm.per_turn], [turn.n_active for turn in arm.per_turn]
-        )
+        LineSeries(name, x=[t.turn for t in arm.per_turn], y=[t.n_active for t in arm.per_turn])
         for name, arm in report.arms.items()
     ]
     most = max(arm.accounting.planned for arm in report.arms.values())
@@ -122,17 +122,16 @@ def active_sessions(report: Report) -> Markup:
 
 
 def end_reasons(report: Report) -> Markup:
-    totals: Counter[str] = Counter()
-    for arm in report.arms.values():
-        totals.update(arm.session_end_reason)
-    names, calm, bars = list(report.arms), cycle(_CALM_COLORS), []
-    flat = len(names) > 3 or max(map(len, names)) > 16
-    for reason, _ in (+totals).most_common():
+    totals = sum((Counter(arm.session_end_reason) for arm in report.arms.values()), Counter[str]())
+    names = list(report.arms)
+    notes = [f"of {plural(arm.accounting.planned, 'session')}" for arm in report.arms.values()]
+    other_colors = cycle(_OTHER_COLORS)
+    bars = []
+    horizontal = len(names) > 3 or max(map(len, names)) > 16
+    for reason, _ in totals.most_common():
         counts = [arm.session_end_reason.get(reason, 0) for arm in report.arms.values()]
-        planned = [arm.accounting.planned for arm in report.arms.values()]
-        notes = [f"of {plural(total, 'session')}" for total in planned]
-        color = _END_COLORS[reason] if reason in _END_COLORS else next(calm)
-        x, y = (counts, names) if flat else (names, counts)
+        color = _END_COLORS[reason] if reason in _END_COLORS else next(other_colors)
+        x, y = (counts, names) if horizontal else (names, counts)
         bars.append(Bars(reason, x, y, notes=notes, color=color))
-    x_title, y_title = ("Sessions", "") if flat else ("", "Sessions")
+    x_title, y_title = ("Sessions", "") if horizontal else ("", "Sessions")
     return chart(*bars, title="End reasons", x=x_title, y=y_title)

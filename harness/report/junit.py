@@ -14,14 +14,14 @@ def render_junit(report: Report) -> bytes:
     suite = SubElement(root, "testsuite", name=plain(report.suite.name))
     suite.set("timestamp", f"{report.runs[-1].created_at:%Y-%m-%dT%H:%M:%S}")
     facts = {"run": report.runs[-1].id, "instrument": report.instrument.hash}
-    invalid, gate = report.invalid_reasons, report.gate
+    gate = report.gate
     if gate:
         facts |= {"gate": gate.outcome, "policy": gate.policy_hash}
-        invalid = gate.reasons if gate.outcome == "invalid" else invalid
     properties = SubElement(suite, "properties")
     for name, value in facts.items():
         SubElement(properties, "property", name=name, value=plain(value))
 
+    invalid = gate.reasons if gate and gate.outcome == "invalid" else report.invalid_reasons
     outcome = "invalid" if invalid else "pass"
     _add_case(suite, "harness", "valid measurement", outcome, " ".join(invalid) or report.headline)
     for check in gate.checks if gate else ():

@@ -64,7 +64,7 @@ def _escape(cell: Cell) -> str:
 
 def _list(sentences: Iterable[str], heading: str = "") -> str:
     items = "\n".join(f"- {_escape(sentence)}" for sentence in sentences)
-    return items and heading + items
+    return heading + items if items else ""
 
 
 def _table(listing: Listing) -> str:
@@ -79,4 +79,4 @@ def _table(listing: Listing) -> str:
 
 def _folded(label: str, *blocks: str) -> str:
     body = "\n\n".join(filter(None, blocks))
-    return body and f"<details><summary>{label}</summary>\n\n{body}\n\n</details>"
+    return f"<details><summary>{label}</summary>\n\n{body}\n\n</details>" if body else ""

@@ -1,9 +1,9 @@
-"""A report's findings in words, which every medium shares."""
+"""A report's findings in words, shared by the terminal, Markdown and the page."""
 
 from collections.abc import Iterator
 
 from harness.analysis.headline import start_in_words
-from harness.analysis.result import LOSSES, Contrast, Report
+from harness.analysis.result import LOSSES, ArmReport, Contrast, Mean, Report
 from harness.analysis.scales import Scale, scales
 from harness.core.instrument import Metric
 from harness.core.wording import estimate, listed, plural
@@ -29,8 +29,12 @@ def turn_metrics(report: Report) -> list[Metric]:
     return [metric for metric in report.metrics if metric.name in seen]
 
 
+def means_by_turn(arm: ArmReport, metric: Metric) -> list[Mean | None]:
+    return [turn.metrics.get(metric.name) for turn in arm.per_turn]
+
+
 def baselines(report: Report) -> list[str]:
-    """There are several where two runs are compared arm by arm."""
+    """The baseline arms. There are several where two runs are compared arm by arm."""
     return list(dict.fromkeys(each.baseline for each in report.against_baseline()))
 
 
@@ -44,7 +48,7 @@ def verdict(word: str) -> Toned:
 
 
 def tone(report: Report) -> Tone:
-    """The headline's: that of the gate or, without one, of the verdicts."""
+    """The tone of the headline: that of the gate or, without one, of the verdicts."""
     if not report.valid:
         return "bad"
     if report.gate:
@@ -68,13 +72,12 @@ def reasons(report: Report) -> list[str]:
 def scope(report: Report) -> str:
     """What was measured, on one line."""
     run, suite = report.runs[-1], report.suite
+    imported = all(each.imported for each in report.runs)
     parts = [
         f"suite {suite.name}",
         plural(suite.cases, "case"),
         plural(suite.units, "group") if suite.units < suite.cases else "",
-        "imported"
-        if all(each.imported for each in report.runs)
-        else f"depth {report.instrument.depth}",
+        "imported" if imported else f"depth {report.instrument.depth}",
         plural(run.repeats, "repeat") if run.repeats > 1 else "",
         plural(len(report.arms), "arm"),
         f"{run.created_at:%Y-%m-%d %H:%M %Z}".strip(),
@@ -84,12 +87,12 @@ def scope(report: Report) -> str:
 
 def findings(report: Report) -> list[str]:
     """What the tables of deltas do not show: where a loss starts, and why there is no verdict."""
-    several, scale = len(report.arms) > 2, scales(report)
-    found = [
-        f"{each.candidate + ', ' if several else ''}{each.metric}: {'; '.join(clauses)}."
-        for each in report.against_baseline()
-        if (clauses := list(_clauses(each, scale[each.metric], brief=several)))
-    ]
+    several = len(report.arms) > 2
+    found = []
+    for each in report.against_baseline():
+        subject = f"{each.candidate}, {each.metric}" if several else each.metric
+        if clauses := list(_clauses(each, scales(report)[each.metric], brief=several)):
+            found.append(f"{subject}: {'; '.join(clauses)}.")
     if several and report.contrasts:
         found.append("Verdicts allow for the number of arms, and the intervals shown do not.")
     for pair in report.session_contrasts:
@@ -131,7 +134,7 @@ def _where_the_loss_is(contrast: Contrast) -> str:
     lost = [str(each.turn) for each in contrast.turns_lost]
     shown = "after correction, no turn alone shows a drop"
     if lost:
-        shown = f"a drop is shown at turn{'s' if lost[1:] else ''} {listed(lost)}"
+        shown = f"a drop is shown at turn{'s' if len(lost) > 1 else ''} {listed(lost)}"
     if contrast.verdict not in LOSSES:
         return f"{shown}, allowing for the number of turns" if lost else ""
     if len(contrast.per_turn) < 2:

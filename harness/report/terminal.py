@@ -18,12 +18,12 @@ _MOST_LISTED = 8
 
 
 def render_report(report: Report) -> RenderableType:
-    """That of a run, whose files are in its folder."""
+    """A run's report, which points to the files in the run's folder."""
     return render_comparison(report, report.run)
 
 
 def render_comparison(report: Report, folder: Path | None) -> RenderableType:
-    """`folder` is where the report's files were written, if anywhere."""
+    """A report, which points to its files if they were written to a `folder`."""
     lead = Group(
         line(Toned(report.headline, summary.tone(report))),
         *bullets(summary.reasons(report)),
@@ -55,12 +55,15 @@ def render_comparison(report: Report, folder: Path | None) -> RenderableType:
     )
 
 
+def render_forecast(forecast: Forecast) -> Group:
+    view = forecast_view(forecast)
+    return Group(table(*view.listing), line(), *map(line, view.sentences))
+
+
 def _is_identical(report: Report, metric: Metric) -> bool:
     """Whether there are several arms, and all have the same mean at every turn."""
-    first, *others = (
-        {turn.turn: mean.mean for turn in arm.per_turn if (mean := turn.metrics.get(metric.name))}
-        for arm in report.arms.values()
-    )
+    curves = (summary.means_by_turn(arm, metric) for arm in report.arms.values())
+    first, *others = ({turn: m.mean for turn, m in enumerate(curve) if m} for curve in curves)
     return bool(others) and all(curve == first for curve in others)
 
 
@@ -75,14 +78,9 @@ def bullets(sentences: Iterable[str]) -> list[Table]:
 
 
 def spaced(first: RenderableType, *others: RenderableType) -> Group:
-    """With an empty line between each two."""
+    """The parts, with an empty line between each two."""
     return Group(first, *(part for other in others for part in ("", other)))
 
 
 def _tables(*listings: Listing) -> list[Table]:
     return [table(*listing) for listing in listings if listing.rows]
-
-
-def render_forecast(forecast: Forecast) -> Group:
-    view = forecast_view(forecast)
-    return Group(table(*view.listing), line(), *map(line, view.sentences))

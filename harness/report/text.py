@@ -14,9 +14,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from harness.core.wording import (
-    MISSING,
-)
+from harness.core.wording import MISSING
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -90,10 +88,8 @@ def figure_columns(rows: Iterable[Sequence[Cell]]) -> set[int]:
 def line(*parts: Cell) -> "Text":
     from rich.text import Text  # a page needs no Rich
 
-    return Text.assemble(
-        *((cell_text(p), _STYLES[p.tone] if isinstance(p, Toned) else "") for p in parts),
-        no_wrap=False,
-    )
+    styled = [(cell_text(p), _STYLES[p.tone] if isinstance(p, Toned) else "") for p in parts]
+    return Text.assemble(*styled, no_wrap=False)
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], title: str = "") -> "Table":

@@ -16,12 +16,13 @@ def bootstrap_counts(
 ) -> Iterator[NDArray[np.float32]]:
     """How often each draw picks each unit, in blocks of (draws, units) that bound memory."""
     rng = np.random.default_rng(seed)
-    rows, few = max(_BLOCK // units, 1), max(_IN_CACHE // units, 1)
-    offsets = np.arange(few)[:, None] * units
+    rows = max(_BLOCK // units, 1)
+    rows_in_cache = max(_IN_CACHE // units, 1)
+    offsets = np.arange(rows_in_cache)[:, None] * units
     for start in range(0, draws, rows):
         block = np.empty((min(rows, draws - start), units), np.float32)
-        for first in range(0, len(block), few):
-            part = block[first : first + few]
+        for first in range(0, len(block), rows_in_cache):
+            part = block[first : first + rows_in_cache]
             picks = rng.integers(units, size=part.shape)
             picks += offsets[: len(part)]
             part[:] = np.bincount(picks.ravel(), minlength=part.size).reshape(part.shape)

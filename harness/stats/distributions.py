@@ -1,7 +1,4 @@
-"""The normal and t distributions.
-
-SciPy is slow to import, so it waits until it is needed.
-"""
+"""The normal and t distributions. SciPy is slow to import, so it is imported when needed."""
 
 import math
 from functools import cache

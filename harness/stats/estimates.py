@@ -29,11 +29,11 @@ class Estimate:
     def interval(self, alpha: float = ALPHA) -> tuple[float, float] | None:
         if self.se is None:
             return None
-        reach = t_critical(self.n - 1, alpha) * self.se
-        return self.mean - reach, self.mean + reach
+        half_width = t_critical(self.n - 1, alpha) * self.se
+        return self.mean - half_width, self.mean + half_width
 
     def p_value(self, null: float = 0) -> float:
-        """Two-sided, and under `alpha` just when `interval(alpha)` leaves out `null`."""
+        """The two-sided p, which is under `alpha` just when `interval(alpha)` leaves out `null`."""
         if self.se is None or math.isclose(self.mean, null, abs_tol=1e-12):
             return 1.0
         return t_tails(self.n - 1, (self.mean - null) / self.se) if self.se else 0.0
@@ -44,7 +44,7 @@ class Estimate:
         return max(t_critical(self.n - 1, alpha) * se, threshold) + _POWER_80 * se
 
     def units_needed(self, effect: float, floor: float = 0, alpha: float = ALPHA) -> float:
-        """For 80% power at `effect`. A noise floor shrinks with more units, as the error does."""
+        """The units for 80% power at `effect`. A noise floor shrinks with them, like the error."""
         se = self.se or 0
         critical = normal_critical(alpha)
         if_normal = self.n * ((max(critical * se, floor) + _POWER_80 * se) / effect) ** 2
@@ -99,7 +99,7 @@ class RateEstimate(Estimate):
 
 
 def mean_of(values: Floats, sizes: Ints | None = None) -> Estimate:
-    """With `sizes`, the values are means of clusters: their pooled mean, with a clustered error."""
+    """The mean of independent values. With `sizes`, the pooled mean of clusters of those sizes."""
     n = len(values)
     weights = _weights(n, sizes)
     mean = float(weights @ values)
@@ -111,14 +111,16 @@ def mean_of(values: Floats, sizes: Ints | None = None) -> Estimate:
 
 
 def rate_difference(deltas: Floats, sizes: Ints | None = None) -> RateEstimate:
-    """Each unit's delta is -1, 0 or 1, or lies between where it averages turns or repeats.
+    """The paired difference of two rates, from each unit's delta of -1, 0 or 1.
 
-    Such a unit is worth more than one pair, by as much as its deltas are smaller than whole. One
-    imagined unit that differs wholly keeps a few small deltas from claiming too much.
+    A unit that averages turns or repeats may lie between, and is worth more than one pair, by as
+    much as its deltas are smaller than whole. One imagined unit that differs wholly keeps a few
+    small deltas from claiming too much.
     """
     plain = mean_of(deltas, sizes)
     weights = _weights(plain.n, sizes)
-    shares, imagined = weights * deltas, weights @ weights
+    shares = weights * deltas
+    imagined = weights @ weights
     effective_n = (np.abs(shares).sum() + imagined) / (shares @ shares + imagined**2)
     losses = -shares[shares < 0].sum()
     return RateEstimate(plain.mean, plain.se, plain.n, float(losses), float(effective_n))
@@ -126,9 +128,10 @@ def rate_difference(deltas: Floats, sizes: Ints | None = None) -> RateEstimate:
 
 def intercept(x: Floats, y: Floats) -> Estimate | None:
     """The mean of y where x is zero, by least squares with an HC3 error. None if x cannot say."""
-    n, centred = len(x), x - x.mean()
     if not x.any():
         return mean_of(y)
+    n = len(x)
+    centred = x - x.mean()
     spread = centred @ centred
     if n < 3 or spread <= 1e-12 * (x @ x):
         return None
@@ -142,3 +145,42 @@ def intercept(x: Floats, y: Floats) -> Estimate | None:
 
 def _weights(n: int, sizes: Ints | None) -> Floats:
     return np.full(n, 1 / n) if sizes is None else sizes / sizes.sum()
+
+
+def prediction_powered(
+    predicted: Floats, labelled: Ints, truth: Floats, guessed: Floats
+) -> tuple[Estimate, float]:
+    """The PPI++ mean of what people would say of every unit, and the weight that the judge got.
+
+    `predicted` is the judge's value for each unit. `labelled` is a random subset of those units,
+    `truth` people's value for a random part of each, and `guessed` the judge's for the same part.
+    """
+    total, n = len(predicted), len(labelled)
+    # The estimate is a sum over units. A labelled one adds truth / n - weight * judge_term.
+    judge_term = guessed / n - predicted[labelled] / total
+    unlabelled = (total - n) * predicted.var(ddof=1) / total**2
+    spread = n * judge_term.var(ddof=1) + unlabelled
+    weight = (
+        float(np.clip(np.cov(truth, judge_term)[0, 1] / spread, 0, 1)) if spread > 1e-18 else 0.0
+    )
+    mean = truth.mean() + weight * (predicted.mean() - guessed.mean())
+    # The weight is fitted to the labels, which costs a degree of freedom.
+    variance = n * (truth / n - weight * judge_term).var(ddof=2 if weight else 1)
+    return Estimate(float(mean), math.sqrt(variance + weight**2 * unlabelled), n), weight
+
+
+def gap_between(first: Floats, second: Floats) -> Estimate:
+    """The second mean less the first. Each has a value for every unit, or NaN for none.
+
+    It is the paired estimate where both have all the units, and the unpaired where they share none.
+    """
+    counts = [int(np.isfinite(side).sum()) for side in (first, second)]
+    mean = float(np.nanmean(second) - np.nanmean(first))
+    n = min(counts)
+    if n < 2:
+        return Estimate(mean, None, n)
+    shares = [
+        np.nan_to_num(side - np.nanmean(side)) / math.sqrt(count * (count - 1))
+        for side, count in zip((first, second), counts, strict=True)
+    ]
+    return Estimate(mean, float(np.linalg.norm(shares[1] - shares[0])), n)

@@ -8,7 +8,7 @@ import numpy as np
 from harness.stats.distributions import Floats, normal_critical
 
 _DRAWS = 10_000
-_MOST_LOOKS = 64
+_MOST_TESTS = 64
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -20,21 +20,21 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 @lru_cache(maxsize=8)
-def _normal_draws(looks: int) -> Floats:
-    return np.random.default_rng(0).standard_normal((looks, _DRAWS))
+def _normal_draws(tests: int) -> Floats:
+    return np.random.default_rng(0).standard_normal((tests, _DRAWS))
 
 
 class MaxT:
-    """Adjusts by the largest of correlated statistics, so that looks which agree cost little.
+    """Adjusts p-values by the largest of correlated statistics, so tests that agree cost little.
 
-    Each look gives the deltas of all units, with NaN where a unit has no part in it. Very many
-    looks are not read, and get Bonferroni's correction.
+    Each test gives the deltas of all units, with NaN where a unit has no part in it. Of very many
+    tests the deltas are not read, and Bonferroni's correction applies.
     """
 
-    def __init__(self, looks: int, unit_deltas: Iterable[Floats]) -> None:
-        self._looks = looks
+    def __init__(self, tests: int, unit_deltas: Iterable[Floats]) -> None:
+        self._tests = tests
         self._largest: Floats | None = None
-        if not 1 < self._looks <= _MOST_LOOKS:
+        if not 1 < self._tests <= _MOST_TESTS:
             return
         deltas = np.array(list(unit_deltas))
         centred = np.nan_to_num(deltas - np.nanmean(deltas, axis=1, keepdims=True))
@@ -44,10 +44,10 @@ class MaxT:
         np.fill_diagonal(correlation, 1)
         variances, axes = np.linalg.eigh(correlation)
         root = (axes * np.sqrt(np.maximum(variances, 0))) @ axes.T
-        self._largest = np.abs(root @ _normal_draws(self._looks)).max(axis=0)
+        self._largest = np.abs(root @ _normal_draws(self._tests)).max(axis=0)
 
     def adjust(self, p: float) -> float:
-        bonferroni = min(p * self._looks, 1.0)
+        bonferroni = min(p * self._tests, 1.0)
         if self._largest is None or p == 0:
             return bonferroni
         beyond = int(np.count_nonzero(self._largest >= normal_critical(p)))

@@ -14,8 +14,8 @@ _MOST_POINTS = 1 << 17
 def wilson(rate: float, n: float) -> tuple[float, float]:
     z = normal_critical()
     centre = (rate + z**2 / (2 * n)) / (1 + z**2 / n)
-    reach = z * math.sqrt(rate * (1 - rate) / n + z**2 / (4 * n**2)) / (1 + z**2 / n)
-    return 0.0 if rate == 0 else centre - reach, 1.0 if rate == 1 else centre + reach
+    half_width = z * math.sqrt(rate * (1 - rate) / n + z**2 / (4 * n**2)) / (1 + z**2 / n)
+    return 0.0 if rate == 0 else centre - half_width, 1.0 if rate == 1 else centre + half_width
 
 
 def estimated_wilson(rate: float, n: float, df: int) -> tuple[float, float]:
@@ -65,7 +65,8 @@ def sign_flip_p(deltas: Floats) -> float:
 
 def pass_k(successes: Floats, trials: Ints) -> dict[int, float]:
     """For each k, the mean of C(successes, k) / C(trials, k) over the cases with k trials."""
-    chances, by_k = np.ones(len(trials)), {}
+    chances = np.ones(len(trials))
+    by_k = {}
     for k in range(int(trials.max())):
         enough = trials > k
         chances[enough] *= np.maximum(successes[enough] - k, 0) / (trials[enough] - k)

@@ -29,7 +29,9 @@ def widenings(looks: int) -> tuple[float, ...]:
     # The running sum is a Brownian motion: follow the mass that has not crossed yet.
     places = np.arange(-_POINTS, _POINTS + 1) * _STEP
     step = np.exp(-(places**2) * looks / 2)
-    mass, spent, factors = (places == 0).astype(float), 0.0, []
+    mass = (places == 0).astype(float)
+    spent = 0.0
+    factors = []
     for look in range(1, looks + 1):
         mass = np.convolve(mass, step / step.sum(), "same")
         spread = math.sqrt(look / looks)
@@ -68,5 +70,5 @@ class _Widened(Estimate):
         return self.plain.detectable(threshold, self._level(alpha))
 
     def units_needed(self, effect: float, floor: float = 0, alpha: float = ALPHA) -> float:
-        """In a run that is not stopped."""
+        """The units that a run without early stopping would need."""
         return self.plain.units_needed(effect, floor, alpha)

@@ -18,11 +18,8 @@ def corrected(candidates, stop=None):
     results = make_results(scores)
     results.manifest.arms["b0"] = ArmInfo(hash="b0", stop=stop)
     labels = results.scores.select(*TURN_KEY, label=pl.col("value"))
-    return (
-        analyse(results, human=HumanLabels(labels={"quality": labels}))
-        .contrast("quality")
-        .corrected
-    )
+    report = analyse(results, human=HumanLabels(labels={"quality": labels}))
+    return report.contrast("quality").corrected
 
 
 def test_it_is_widened_after_early_stopping():

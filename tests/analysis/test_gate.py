@@ -11,7 +11,7 @@ from tests.analysis.worlds import ended, talk
 from tests.judge_trust.sheets import trust_of
 from tests.support.runs import make_results
 
-RAIL = {"guardrails": [{"metric": "quality", "margin": 0.2}]}
+GUARDRAIL = {"guardrails": [{"metric": "quality", "margin": 0.2}]}
 
 
 def arms(cases, gain=0, turns=4, seed=0):
@@ -20,7 +20,7 @@ def arms(cases, gain=0, turns=4, seed=0):
     return {"a": talk(rng, difficulty, turns, 0.2), "b": talk(rng, difficulty, turns, 0.2) + gain}
 
 
-def gated(scores, spec=RAIL, **more):
+def gated(scores, spec=GUARDRAIL, **more):
     return analyse(make_results(scores, **more), gate=GateSpec(**spec))
 
 
@@ -79,7 +79,7 @@ def test_only_a_declared_slice_can_fail_the_gate_and_a_small_one_cannot_pass():
     tags = [{"language": str(each)} for each in languages]
 
     def outcome(slices):
-        return gated(scores, RAIL | {"slices": slices}, tags=tags).gate.outcome
+        return gated(scores, GUARDRAIL | {"slices": slices}, tags=tags).gate.outcome
 
     assert outcome([]) == outcome("language = en") == "pass"
     assert outcome([{"language": "de"}]) == outcome(["language"]) == "fail"
@@ -115,7 +115,7 @@ def test_engagement_decides_only_when_named_and_informative():
 
 @pytest.mark.parametrize(("kappa", "code"), [(None, 4), (0.4, 4), (0.7, 0)])
 def test_a_gate_can_require_a_validated_judge(kappa, code):
-    gate, trust = GateSpec(**RAIL, min_kappa=0.6), kappa and trust_of(kappa, 80)
+    gate, trust = GateSpec(**GUARDRAIL, min_kappa=0.6), kappa and trust_of(kappa, 80)
     assert analyse(make_results(arms(200)), gate=gate, human=trust).exit_code == code
 
 
@@ -129,7 +129,7 @@ def test_a_gate_without_its_measurement_is_invalid():
 
 
 def test_the_policy_hash_follows_the_policy_and_not_the_data():
-    def policy_hash(seed=0, spec=RAIL, **analysis):
+    def policy_hash(seed=0, spec=GUARDRAIL, **analysis):
         results = make_results(arms(5, seed=seed))
         return analyse(results, AnalysisSpec(**analysis), GateSpec(**spec)).gate.policy_hash
 
@@ -141,7 +141,8 @@ def test_the_policy_hash_follows_the_policy_and_not_the_data():
 
 
 @pytest.mark.parametrize(
-    "spec", [{}, {"primary": "quality", "slices": ["x"]}, {"guardrails": RAIL["guardrails"] * 2}]
+    "spec",
+    [{}, {"primary": "quality", "slices": ["x"]}, {"guardrails": GUARDRAIL["guardrails"] * 2}],
 )
 def test_a_gate_that_could_decide_nothing_or_is_ambiguous_is_refused(spec):
     with pytest.raises(ValidationError):
@@ -150,8 +151,8 @@ def test_a_gate_that_could_decide_nothing_or_is_ambiguous_is_refused(spec):
 
 def test_a_misspelt_name_is_refused_before_a_run():
     policy, tags = AnalysisSpec(), [{"language": "de"}]
-    check_policy(policy, GateSpec(**RAIL, slices="language=de"), ["quality"], tags)
+    check_policy(policy, GateSpec(**GUARDRAIL, slices="language=de"), ["quality"], tags)
     with pytest.raises(InputError, match="'qualty'; the metrics are: quality"):
         check_policy(policy, GateSpec(primary="qualty"), ["quality"], tags)
     with pytest.raises(InputError, match="'lang=de'; the tags are: language"):
-        check_policy(policy, GateSpec(**RAIL, slices="lang=de"), ["quality"], tags)
+        check_policy(policy, GateSpec(**GUARDRAIL, slices="lang=de"), ["quality"], tags)

@@ -135,7 +135,7 @@ def test_nightlies_are_gated_against_the_pin_and_not_last_night(run, tmp_path):
     assert harness.load_report(after).exit_code == 0
 
 
-def test_several_arms_meet_the_pin_only_on_request(run):
+def test_several_arms_are_compared_with_the_pin_only_on_request(run):
     both = {"a": scores(), "b": scores(1)}
     folder = run("0", both)
     with pytest.raises(InputError, match="--arm"):

@@ -17,7 +17,7 @@ def starts(drop, count=100, cases=40):
     context = context_of(make_results(dict.fromkeys("ab", np.zeros((2, 1)))))
     for paired in suites(talk(rng, difficulty), talk(rng, difficulty) - drop, cases):
         if paired.p_value() < 0.05:
-            turns = turn_deltas(context, "a", paired)
+            turns = turn_deltas(context, paired)
             first_shown = next((each.turn for each in turns if each.verdict == "worse"), None)
             yield start_of_loss(paired, turns, "worse"), first_shown
 

@@ -156,7 +156,7 @@ def simulated(worlds):
             case = int(case_id[1:])
             labels[arms.index(arm), case, turn] = truth[arm][case, turn]
         paired = pair(grid, *arms, "quality")
-        yield paired, corrected_delta(arms, paired, labels.reshape(2, -1))
+        yield paired, corrected_delta(paired, labels.reshape(2, -1))
 
 
 def test_a_biased_judge_names_the_wrong_winner_and_100_labelled_cases_cover_the_truth():

@@ -4,8 +4,7 @@ from scipy.stats import spearmanr, ttest_rel
 from sklearn.metrics import cohen_kappa_score, confusion_matrix
 
 from harness.agreement.measure import Ratings, cohen_kappa, confusion, rank_correlation
-from harness.stats.correction import gap_between, prediction_powered
-from harness.stats.estimates import mean_of
+from harness.stats.estimates import gap_between, mean_of, prediction_powered
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -90,7 +90,7 @@ def test_one_arm_leads_with_its_lowest_case(publish):
     assert [case["id"] for case in cases_in(report.run)] == ["c1", "c0", "c2"]
 
 
-def test_a_comparison_draws_on_both_runs_and_only_on_their_common_ground(tmp_path):
+def test_a_comparison_draws_on_both_runs_and_only_on_what_they_share(tmp_path):
     def run(name, shape, score):
         arms = dict.fromkeys(("a", "b"), np.full(shape, score))
         return write_run(tmp_path / name, make_results(arms), report=False)

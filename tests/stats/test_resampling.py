@@ -28,10 +28,10 @@ def test_holm():
     assert holm([]) == []
 
 
-def test_max_t_charges_for_independent_looks_and_not_for_copies():
-    looks = np.random.default_rng(0).normal(size=(8, 2000))
-    assert MaxT(8, looks).adjust(0.02) == pytest.approx(1 - 0.98**8, abs=0.01)
-    assert MaxT(8, [looks[0]] * 8).adjust(0.02) == pytest.approx(0.02, abs=0.005)
+def test_max_t_charges_for_independent_tests_and_not_for_copies():
+    tests = np.random.default_rng(0).normal(size=(8, 2000))
+    assert MaxT(8, tests).adjust(0.02) == pytest.approx(1 - 0.98**8, abs=0.01)
+    assert MaxT(8, [tests[0]] * 8).adjust(0.02) == pytest.approx(0.02, abs=0.005)
     assert MaxT(500, iter(())).adjust(1e-5) == pytest.approx(0.005)
 
 
