@@ -171,7 +171,8 @@ def test_the_notes_pass_on_the_classifiers_card_or_say_that_it_has_none():
 def test_later_labels_do_not_give_a_staircase_a_verdict():
     scores = np.where(np.arange(20)[:, None] < [20, 10, 5], SCORES, NAN)
     arms = dict.fromkeys("ab", scores)
-    results = make_results(arms, end_reasons=dict.fromkeys(arms, "max_turns"), kind="sweep")
+    reasons = dict.fromkeys(arms, "max_turns")
+    results = make_results(arms, end_reasons=reasons, kind="sweep", mixed_depths=True)
     later = with_labels(
         analyse(results), ComparedArms.of(results), AnalysisSpec(), trust_of(0.7, 60)
     )

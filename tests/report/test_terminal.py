@@ -89,8 +89,9 @@ def test_one_arm_shows_its_means_and_pass_k(publish, printed):
 
 @pytest.mark.parametrize("kind", ["import", "rescore"])
 def test_imported_sessions_have_no_depth_and_no_reruns(kind, printed):
-    inputs = {"played": {"kind": "import", "at": "2026-03-01T00:00:00Z"}}
-    results = make_results({"a": np.ones((3, 2))}, parts={"depth": 1000}, kind=kind, inputs=inputs)
+    imported = {"id": "logs", "kind": "import", "at": "2026-03-01T00:00:00Z"}
+    manifest = {"kind": kind, "rescored_from": imported if kind == "rescore" else None}
+    results = make_results({"a": np.ones((3, 2))}, parts={"depth": 1000}, **manifest)
     text = " ".join(printed(render_report(analyse(results))).split())
     assert ("imported" in text, "depth" in text, "harness noise" in text) == (True, False, False)
 
