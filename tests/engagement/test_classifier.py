@@ -183,7 +183,7 @@ def test_unusable_settings_and_folders_are_named(causal, tmp_path):
     with pytest.raises(InputError, match="cannot be loaded"):
         load(tmp_path)
     (tmp_path / "engagement.json").write_text('{"format_version": 2}')
-    with pytest.raises(InputError, match="needs a newer harness"):
+    with pytest.raises(InputError, match="written by a newer harness"):
         load(tmp_path)
 
 

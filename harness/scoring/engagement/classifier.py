@@ -23,7 +23,7 @@ from harness.models.sources import file_of, locate, weights_hash
 from harness.scoring.engagement import backbone
 from harness.scoring.engagement.card import CARD_FILE, Card
 from harness.scoring.engagement.network import Batch, Network
-from harness.scoring.engagement.recipe import WORK_FOLDER, Head, Recipe, read_stored
+from harness.scoring.engagement.recipe import WORK_FOLDER, Head, Recipe
 from harness.scoring.engagement.tokens import Reader, layout_of
 from harness.scoring.engagement.transcript import METRIC, Transcript
 from harness.store.files import read_versioned
@@ -40,7 +40,7 @@ class Classifier:
         devices = devices_named(spec.device)
         self.source = locate(spec.model, folder)
         stored = file_of(self.source, RECIPE_FILE)
-        self.recipe = read_stored(stored, Recipe) if stored else None
+        self.recipe = read_versioned(stored, Recipe, "train it again") if stored else None
         if not stored and Path(self.source, WORK_FOLDER).exists():
             raise InputError(f"{self.source}: its training is unfinished; repeat that command")
         self._head = self.recipe.head if self.recipe else None

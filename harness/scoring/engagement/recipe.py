@@ -1,20 +1,14 @@
 """`engagement.json`: how a trained classifier reads a conversation, saved with the model."""
 
-from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
-from harness.core import jsonio
-from harness.core.errors import InputError
 from harness.core.frozen import Frozen, Versioned
-from harness.files.documents import validate
 
-FORMAT = 1
 WORK_FOLDER = "unfinished-training"
 
 Pooling = Literal["last", "mean"]
-Stored = TypeVar("Stored", bound=BaseModel)
 
 
 class Layout(Frozen):
@@ -48,16 +42,3 @@ class Recipe(Versioned):
     note: str | None = None
     head: Head | None = None
     """Without one, the folder is a transformers sequence classifier."""
-
-
-def read_stored(path: Path, kind: type[Stored]) -> Stored:
-    try:
-        content = jsonio.loads(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    except ValueError as error:
-        raise InputError(f"{path}: not valid JSON: {error}") from None
-    version = content.get("format_version") if isinstance(content, dict) else None
-    if isinstance(version, int) and version > FORMAT:
-        raise InputError(f"{path}: format {version} needs a newer harness; this one reads {FORMAT}")
-    return validate(kind, content, str(path))
