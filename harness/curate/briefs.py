@@ -6,7 +6,6 @@ from harness.core.case import Brief
 from harness.core.errors import ContextOverflowError, RequestRefusedError
 from harness.core.messages import Message, message, spoken
 from harness.models.calls import Calls
-from harness.models.chat import Request
 from harness.scoring.judge import ATTEMPTS, Judge
 from harness.scoring.judge_parsing import InvalidVerdictError, json_object
 from harness.scoring.transcript import HOW_TO_READ, transcript
@@ -19,22 +18,17 @@ QUESTION = """\
 Describe the user in JSON, with one short sentence each: {"goal": "<what they want from this \
 conversation>", "persona": "<who they seem to be>", "style": "<how they write>"}"""
 
+_ONCE_MORE = " Give only the JSON."  # added once for each retry, so that the answer can differ
 _LONGEST_FIELD = 300
-_FIELDS = ("goal", "persona", "style")
-_SCHEMA = {
-    "type": "object",
-    "properties": {name: {"type": "string"} for name in _FIELDS},
-    "required": list(_FIELDS),
-    "additionalProperties": False,
-}
+_FIELDS = {name: {"type": "string"} for name in ("goal", "persona", "style")}
 
 
 async def infer_brief(judge: Judge, history: Sequence[Message], calls: Calls) -> Brief | None:
-    """`history` ends at the cutoff: the simulator would pass any later fact on to the arm."""
+    """Ask for a brief. `history` ends at the cutoff, or later facts would reach the arm."""
     for attempt in range(ATTEMPTS):
-        asked = transcript(spoken(history)) + QUESTION + " Give only the JSON." * attempt
+        asked = transcript(spoken(history)) + QUESTION + _ONCE_MORE * attempt
         messages = [message("system", INSTRUCTIONS), message("user", asked)]
-        request = Request(messages, schema=_SCHEMA if judge.takes_schema else None)
+        request = judge.json_request(messages, _FIELDS)
         try:
             key = CallKey(len(history), "judge", "brief", attempt)
             found = json_object((await calls.ask(judge.model.model, key, request)).text)

@@ -17,7 +17,8 @@ from harness.stats.estimates import mean_of, rate_difference
 from harness.store.spool import Spool
 
 FEWEST_PAIRS = 20
-_FOLDS, _DRAWS = 5, 1000
+_FOLDS = 5
+_DRAWS = 1000
 
 
 class SampledReply(NamedTuple):
@@ -54,7 +55,7 @@ def sample_replies(
     whole = [each for each, drop in zip(logged, repeated, strict=True) if not drop]
     whole.sort(key=lambda each: (derive_seed(seed, each.key), each.key))
 
-    moments = []
+    sampled = []
     for key, _, offset in whole[:size]:
         conversation = spool[offset]
         spans = _spoken_replies(conversation)
@@ -62,10 +63,9 @@ def sample_replies(
         messages = for_models(conversation.messages, mask)
         real = next((each["content"] for each in spoken(messages[end:])), None)
         hidden = mask and is_personal_id(conversation.id, conversation.user_id)
-        moments.append(
-            SampledReply(key, key if hidden else conversation.id, messages[:end], start, real)
-        )
-    return moments
+        name = key if hidden else conversation.id
+        sampled.append(SampledReply(key, name, messages[:end], start, real))
+    return sampled
 
 
 def _spoken_replies(conversation: Conversation) -> list[tuple[int, int]]:
@@ -97,7 +97,7 @@ def lengths(pairs: Sequence[tuple[str, str]]) -> Lengths | None:
         real_median=float(np.median(real)),
         simulated_median=float(np.median(simulated)),
         ratio=float(np.exp(log_ratio.mean)),
-        ratio_ci95=bounds and (float(np.exp(bounds[0])), float(np.exp(bounds[1]))),
+        ratio_ci95=(float(np.exp(bounds[0])), float(np.exp(bounds[1]))) if bounds else None,
     )
 
 

@@ -16,7 +16,7 @@ from harness.curate.fidelity import FEWEST_PAIRS, SampledReply, lengths, separab
 from harness.curate.ratings import QUESTIONS
 from harness.curate.result import Fidelity, NextTurns
 from harness.rollout.ending import SessionEnded
-from harness.rollout.simulator import Simulator
+from harness.rollout.users import Simulator
 from harness.runner.loop import run_async
 from harness.runner.pool import Workload, serve_and_open_pool, too_many_failed
 from harness.runner.worker import WorkerContext

@@ -14,9 +14,9 @@ from harness.core.hashing import content_hash
 from harness.core.messages import Message, message, spoken
 from harness.models.chat import Request
 from harness.models.pool import Models
-from harness.models.serving.demand import DEFAULT_CONTEXT
+from harness.models.serving.placement import DEFAULT_CONTEXT
 from harness.models.sources import locate, read_settings
-from harness.rollout import simulator
+from harness.rollout import users
 from harness.scoring.judge import Judge
 from harness.scoring.rubric import read_rubric, rubric_questions
 from harness.scoring.transcript import transcript
@@ -51,7 +51,8 @@ class Fit:
             prompt = limit.prompt(history)
             tokens = await limit.count(prompt)
             if tokens is None:
-                tokens = len(transcript(prompt).encode() + _system(prompt)) // _BYTES_PER_TOKEN
+                system = "".join(each["content"] for each in prompt if each["role"] == "system")
+                tokens = len((system + transcript(prompt)).encode()) // _BYTES_PER_TOKEN
             if tokens + limit.room > limit.context:
                 return limit.role
         return None
@@ -77,11 +78,10 @@ async def open_fit(config: Config, models: Models, judge: Judge) -> Fit:
 
     limits, notes = [], []
     for role, model, needed, prompt_of in roles:
-        context, count = await _measures(role, model, judge, models, config.folder)
+        context, count = await _context_and_counter(role, model, judge, models, config.folder)
         if not (context := min(filter(None, (context, spec.context)), default=None)):
-            notes.append(
-                f"{role} tells no context, so nothing was fitted to it: set curate.context."
-            )
+            advice = "set curate.context"
+            notes.append(f"{role} tells no context, so nothing was fitted to it: {advice}.")
             continue
         if await count(_OPENING) is None:
             notes.append(f"{role} hides its tokenizer, so its tokens were estimated from bytes.")
@@ -110,14 +110,10 @@ def _for_arm(arm: ModelArm, history: Sequence[Message]) -> Sequence[Message]:
 
 
 def _for_simulator(instructions: str, history: Sequence[Message]) -> Sequence[Message]:
-    return [message("system", f"{simulator.INSTRUCTIONS}\n{instructions}"), *spoken(history)]
+    return [message("system", f"{users.INSTRUCTIONS}\n{instructions}"), *spoken(history)]
 
 
-def _system(prompt: Sequence[Message]) -> bytes:
-    return "".join(each["content"] for each in prompt if each["role"] == "system").encode()
-
-
-async def _measures(
+async def _context_and_counter(
     role: str, spec: ModelSpec, judge: Judge, models: Models, folder: Path
 ) -> tuple[int | None, Count]:
     if role == "judge" or spec.base_url:
@@ -130,7 +126,7 @@ async def _measures(
 
 
 def _without_weights(spec: ModelSpec, folder: Path) -> tuple[int | None, Count]:
-    """A model that the harness would run need not be loaded to have its tokens counted."""
+    """The context and token counter of a model that the harness would run, without loading it."""
     from transformers import AutoConfig
 
     from harness.models.embedded.pretrained import load_tokenizer

@@ -7,8 +7,8 @@ from typing import Any
 
 from harness.core import jsonio
 from harness.core.messages import Message, ToolCall
-from harness.curate.personal import DETECTORS, PHONE_WORD, Detector, identity, plainly_spelt
-from harness.models.reasoning import split_reasoning
+from harness.curate.personal import DETECTORS, PHONE_WORD, identity, plainly_spelt
+from harness.models.reasoning import without_reasoning
 
 _MOST_REMEMBERED = 100
 _SHORTEST_REMEMBERED = 7
@@ -17,23 +17,18 @@ _AS_LONG_AS_A_PHONE_NUMBER = re.compile(r"(?<![^\W_])\d{10,15}(?![^\W_])")
 
 
 def for_models(messages: Sequence[Message], mask: bool) -> list[Message]:
-    """Without the logged assistant's reasoning, and without personal data."""
-    visible: list[Message] = [
-        {**each, "content": split_reasoning(each["content"])[0]}
-        if each["role"] == "assistant"
-        else each
-        for each in messages
-    ]
+    """The messages without the logged assistant's reasoning, and without personal data."""
+    visible = [without_reasoning(each) for each in messages]
     return Masker().messages(visible) if mask else visible
 
 
 def masked(text: str) -> str:
-    """For a text that stands alone, such as a line of a report."""
+    """Mask a text that stands alone, such as a line of a report."""
     return Masker().text(text)
 
 
 def is_personal_id(conversation_id: str, user_id: str | None) -> bool:
-    """Logs often name a conversation after its user's id, address or phone number."""
+    """Whether a conversation is named after its user's id, address or phone number."""
     if user_id and len(user_id) >= _SHORTEST_USER_ID and user_id in conversation_id:
         return True
     if _AS_LONG_AS_A_PHONE_NUMBER.search(conversation_id):
@@ -55,15 +50,15 @@ class Masker:
 
     def text(self, text: str) -> str:
         plain = plainly_spelt(text)
-        for detector in DETECTORS:
-            if (replaced := self._replace(detector, text, plain)) != text:
+        for kind, pattern in DETECTORS:
+            if (replaced := self._replace(kind, pattern, text, plain)) != text:
                 text, plain = replaced, plainly_spelt(replaced)
         for value, placeholder in self._remembered.items():
             text = text.replace(value, placeholder)
         return text
 
     def data(self, value: Any, name: str = "") -> Any:
-        """A JSON value, in which a key such as `phone` tells what stands under it."""
+        """Mask a JSON value, in which a key such as `phone` tells what stands under it."""
         if isinstance(value, dict):
             return {self.text(key): self.data(item, key) for key, item in value.items()}
         if isinstance(value, list):
@@ -90,7 +85,7 @@ class Masker:
         return {**call, "function": {**call["function"], "arguments": arguments}}
 
     def _json_or_text(self, text: str) -> str:
-        """JSON stays valid, and its escapes hide nothing."""
+        """Mask JSON as data, so that it stays valid and its escapes hide nothing."""
         if not text.lstrip().startswith(("{", "[")):
             return self.text(text)
         try:
@@ -100,8 +95,7 @@ class Masker:
         except (ValueError, TypeError, RecursionError):
             return self.text(text)
 
-    def _replace(self, detector: Detector, text: str, plain: str) -> str:
-        kind, pattern = detector
+    def _replace(self, kind: str, pattern: re.Pattern[str], text: str, plain: str) -> str:
         is_named = "value" in pattern.groupindex
         pieces, done = [], 0
         for found in pattern.finditer(plain):

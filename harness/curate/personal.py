@@ -1,19 +1,12 @@
 """Where a text has e-mail addresses, phone and card numbers and API keys.
 
 The patterns read the text as `plainly_spelt` gives it. Each starts only where a run of its
-characters starts, which keeps the search linear.
+characters starts, which keeps the search linear. A group named `value` is a value that only the
+words around it give away.
 """
 
 import re
 import unicodedata
-from typing import NamedTuple
-
-
-class Detector(NamedTuple):
-    kind: str
-    pattern: re.Pattern[str]
-    """A group named `value` is a value that only the words around it give away."""
-
 
 _PLAIN = (
     {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # full-width ASCII
@@ -25,7 +18,7 @@ _ESCAPED_SPACE = re.compile(r"\\[nrt]")
 
 
 def plainly_spelt(text: str) -> str:
-    """With ASCII digits, spaces and dashes, and every character where it was."""
+    """The text with ASCII digits, spaces and dashes, and every character where it was."""
     return _ESCAPED_SPACE.sub("  ", text if text.isascii() else text.translate(_PLAIN))
 
 
@@ -86,7 +79,7 @@ _NAMED_PHONE = (
 )
 
 DETECTORS = [
-    Detector(kind, re.compile(pattern))
+    (kind, re.compile(pattern))
     for kind, pattern in (
         ("API_KEY", _KEY),
         ("API_KEY", _NAMED_KEY),
@@ -100,7 +93,7 @@ DETECTORS = [
 
 
 def identity(kind: str, value: str) -> str | None:
-    """The same for two spellings of one value, and None for a run of digits that is no card."""
+    """A key that two spellings of one value share, or None for digits that are no card."""
     digits = re.sub(r"\D", "", value)
     if kind == "CARD":
         return None if value == digits and not _passes_luhn(digits) else digits

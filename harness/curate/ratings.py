@@ -48,7 +48,7 @@ class UnratedError(Exception):
 
 
 async def rate_turns(judge: Judge, messages: Sequence[Message], calls: Calls) -> list[TurnRating]:
-    """Of a conversation that outgrows the judge's context, the turns that fit."""
+    """Rate each user turn or, if they outgrow the judge's context, those that fit."""
     ends = cutoffs(messages)
     while True:
         try:

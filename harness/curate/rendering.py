@@ -23,7 +23,8 @@ _STEPS = {
 }
 _TRAITS = {"language": "Language", "use_case": "Use case", "length": "Length"}
 _DIMENSIONS = ("discrimination", "context", "evidence", "information", "observability")
-_IN_TERMINAL, _ON_PAGE = 5, 200
+_IN_TERMINAL = 5
+_ON_PAGE = 200
 
 
 def curation_summary(curation: Curation) -> "RenderableType":

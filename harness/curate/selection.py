@@ -1,4 +1,4 @@
-"""The chosen cases, and the account of how they came to be chosen."""
+"""From the judge's ratings to a cutoff and a rank for each case, and the account of why."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,6 @@ from harness.core.config.curate import CurateSpec
 from harness.core.messages import Message
 from harness.curate.masking import masked
 from harness.curate.pool import Pool, PoolEntry, cutoffs
-from harness.curate.ranking import densest, density, rank_score
 from harness.curate.result import Choice, TraitShare, TurnRating
 from harness.curate.traits import LENGTHS, LONGEST, Traits
 
@@ -27,7 +26,7 @@ class SelectedConversation:
         return self.entry.turns - 1 if spec.cutoff == "last" else densest(self.ratings, spec).turn
 
     def history(self, messages: list[Message], spec: CurateSpec) -> list[Message]:
-        """Without the logged reply and all after it."""
+        """The messages up to the cutoff, without the logged reply."""
         return messages[: cutoffs(messages)[self.cutoff_turn(spec)]]
 
 
@@ -36,7 +35,7 @@ def ranked(picks: Sequence[SelectedConversation], spec: CurateSpec) -> list[Sele
 
 
 def cases_of(picks: Sequence[SelectedConversation], pool: Pool, spec: CurateSpec) -> Iterator[Case]:
-    """One user's cases are grouped under the id of the first, which gives no user id away."""
+    """The cases. One user's are grouped under the id of the first, which hides the user's id."""
     firsts: dict[str, str] = {}
     for pick in picks:
         name, messages, tags = pool.candidate(pick.entry)
@@ -93,3 +92,22 @@ def _shares(trait: str, stages: list[Counter[Traits]], mask: bool) -> list[Trait
         logged, pool, suite = (sum(count[value] for value in members) for count in counts)
         shares.append(TraitShare(value=name, logged=logged, pool=pool, suite=suite))
     return shares
+
+
+def density(rating: TurnRating, spec: CurateSpec) -> float:
+    """A turn's worth as a test. One below 3 has no further ratings, and counts the lowest."""
+    four = rating.discrimination, rating.context, rating.evidence, rating.information
+    quality = sum(each or 1 for each in four) / 4
+    factor = spec.make_or_break_factor if rating.make_or_break else 1
+    # Rounded, so that products which are equal on paper do tie.
+    return round(rating.criticality * quality * (rating.observability or 1) / 125 * factor, 9)
+
+
+def densest(ratings: Sequence[TurnRating], spec: CurateSpec) -> TurnRating:
+    return max(ratings, key=lambda each: (density(each, spec), each.criticality, -each.turn))
+
+
+def rank_score(ratings: Sequence[TurnRating], spec: CurateSpec) -> float:
+    highest = sorted((density(each, spec) for each in ratings), reverse=True)[: spec.rank_turns]
+    after_the_first = max(0, sum(each.make_or_break for each in ratings) - 1)
+    return round(sum(highest) + spec.make_or_break_bonus * after_the_first, 9)

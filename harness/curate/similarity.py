@@ -28,7 +28,7 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def normalised(text: str) -> str:
-    """Without the case, punctuation and spacing that tell two copies apart."""
+    """The text without the case, punctuation and spacing that tell two copies apart."""
     return _NOT_WORDS.sub(" ", unicodedata.normalize("NFKC", text).casefold()).strip() or text
 
 

@@ -12,7 +12,8 @@ LENGTHS = {1: "0-1 turns", 3: "2-3 turns", 6: "4-6 turns", 10: "7-10 turns"}
 LONGEST = "11+ turns"
 
 _USE_CASES = ("use_case", "task", "category", "topic", "intent", "domain")
-_ENOUGH_TO_TELL, _READ = 30, 160
+_BYTES_TO_TELL_A_LANGUAGE = 30
+_CHARACTERS_READ = 160
 
 
 class Traits(NamedTuple):
@@ -38,8 +39,8 @@ def _first(fields: dict[str, Any], names: tuple[str, ...]) -> str | None:
 
 
 def _language(said: str) -> str:
-    if len(said.encode()) < _ENOUGH_TO_TELL:
+    if len(said.encode()) < _BYTES_TO_TELL_A_LANGUAGE:
         return UNKNOWN
     import py3langid  # type: ignore[import-untyped]
 
-    return str(py3langid.classify(said[:_READ])[0])
+    return str(py3langid.classify(said[:_CHARACTERS_READ])[0])

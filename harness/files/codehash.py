@@ -11,7 +11,7 @@ from harness.files.usercode import load
 
 
 def source_hash(reference: str, folder: Path) -> str:
-    """Covers the named module and what it imports from its own package or the config's folder.
+    """Hash the named module and what it imports from its own package or the config's folder.
 
     Comments and layout do not count. Neither do installed libraries, nor files that are read.
     """

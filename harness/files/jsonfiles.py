@@ -77,8 +77,11 @@ class _Stream:
     """Decodes from a window on the file. Streaming parsers refuse the NaN that real logs have."""
 
     def __init__(self, file: TextIO, path: Path) -> None:
-        self._file, self._path = file, path
-        self._text, self._at, self._line = "", 0, 1
+        self._file = file
+        self._path = path
+        self._text = ""
+        self._at = 0
+        self._line = 1
         self._decode = json.JSONDecoder().raw_decode
 
     @property

@@ -9,6 +9,7 @@ an empty cell or a missing column, and raises an `InputError` with the place for
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -83,9 +84,7 @@ class Row:
         return None if values.is_blank(self.cells.get(column)) else self._parse(column, parse)
 
     def _parse(self, column: str, parse: Callable[[Any, Neighbours], T]) -> T:
-        neighbours: Neighbours = (
-            partial(self.table.habits, column) if self.table else ColumnConventions
-        )
+        neighbours = partial(self.table.conventions, column) if self.table else ColumnConventions
         try:
             return parse(self.cells[column], neighbours)
         except ValueError as error:
@@ -119,7 +118,7 @@ class Table:
         self._format = format_of(path)
         self.is_text = self._format not in (*PARQUET, *JSON_LINES, ".json")
         self._expected = set(map(key, expected))
-        self._habits: dict[str, ColumnConventions] = {}
+        self._conventions: dict[str, ColumnConventions] = {}
 
     def rows(self, on_unreadable: OnUnreadable = refuse) -> Iterator[Row]:
         for place, record in self.records(on_unreadable):
@@ -137,12 +136,12 @@ class Table:
             return json_lines(self.path, on_unreadable)
         return self._csv_records(on_unreadable) if self.is_text else json_values(self.path)
 
-    def habits(self, column: str) -> ColumnConventions:
-        """Takes a pass over the file, so it is asked only of a value with two readings."""
-        if column not in self._habits:
+    def conventions(self, column: str) -> ColumnConventions:
+        """How a column is written. It reads the whole file, so only ambiguous values ask."""
+        if column not in self._conventions:
             cells = (row.cells.get(column) for row in self.rows(lambda _: None))
-            self._habits[column] = ColumnConventions.of(cells)
-        return self._habits[column]
+            self._conventions[column] = ColumnConventions.of(cells)
+        return self._conventions[column]
 
     def _csv_records(self, on_unreadable: OnUnreadable) -> Iterator[tuple[str, Any]]:
         csv.field_size_limit(MAX_RECORD)
@@ -175,11 +174,9 @@ class Table:
         names = [key(cell) for cell in cells]
         while names and not cells[len(names) - 1].strip():
             names.pop()
-        seen: set[str] = set()
-        for name in filter(None, names):
-            if name in seen:
+        for name, count in Counter(filter(None, names)).items():
+            if count > 1:
                 raise InputError(f"{self.path}:{line}: two columns are named {name[:30]}")
-            seen.add(name)
         return names
 
     def _find_header(self) -> tuple[int, str, bool]:

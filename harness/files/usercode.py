@@ -21,7 +21,7 @@ from harness.store.redaction import environment_secrets, redact
 
 
 @dataclass
-class _Visit:
+class _ImportFolder:
     """The config folder that is on the import path."""
 
     folder: Path
@@ -51,7 +51,7 @@ class _Visit:
         sys.path[:] = [entry for entry in sys.path if entry != str(self.folder)]
 
 
-_visits: list[_Visit] = []
+_on_path: list[_ImportFolder] = []
 
 
 def load(reference: str, folder: Path) -> Any:
@@ -67,11 +67,11 @@ def load(reference: str, folder: Path) -> Any:
 
 
 def _enter(folder: Path) -> None:
-    """In one process, code may be edited between runs, and two configs may share a module name."""
-    if _visits and (_visits[0].folder != folder or _visits[0].is_stale()):
-        _visits.pop().end()
-    if not _visits:
-        _visits.append(_Visit(folder))
+    """Put the folder on the path, and forget modules that are edited or another config's."""
+    if _on_path and (_on_path[0].folder != folder or _on_path[0].is_stale()):
+        _on_path.pop().end()
+    if not _on_path:
+        _on_path.append(_ImportFolder(folder))
         sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
 
@@ -139,7 +139,7 @@ def _in_thread(work: Callable[[], Any]) -> Future[Any]:
 
 @cache
 def _users_loop() -> asyncio.AbstractEventLoop:
-    """One for the whole process, since users' async clients bind to the first that they meet."""
+    """The loop for users' code: just one, since async clients bind to the first they meet."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()
     return loop

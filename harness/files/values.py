@@ -8,6 +8,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -40,7 +41,9 @@ class ColumnConventions:
         for text in (_plain(value) for value in column if isinstance(value, str)):
             if len(readings := _readings(text)) == 1:
                 marks.update(readings)
-            if (found := _DAY_AND_MONTH.match(text)) and (order := _order(found)) is not None:
+            if (found := _DAY_AND_MONTH.match(text)) and (
+                order := _is_day_first(found)
+            ) is not None:
                 orders.add(order)
         return cls(
             marks.pop() if len(marks) == 1 else None, orders.pop() if len(orders) == 1 else None
@@ -127,16 +130,14 @@ def moment(value: Any, neighbours: Neighbours = ColumnConventions) -> datetime:
 
 def _written_moment(value: str, neighbours: Neighbours) -> datetime:
     if ("-" in value or len(value) == 8) and value[:4].isdigit():
-        try:
+        with suppress(ValueError):
             return datetime.fromisoformat(value)
-        except ValueError:
-            pass
     text = _plain(value)
     if _readings(text):
         return _counted_moment(number(value, neighbours), value)
     day_first = False
     if found := _DAY_AND_MONTH.match(text):
-        order = _order(found)
+        order = _is_day_first(found)
         order = neighbours().day_first if order is None else order
         if order is None and int(found[1]) != int(found[3]):
             raise ValueError(f"{_shown(value)} could have day or month first: write YYYY-MM-DD")
@@ -154,15 +155,13 @@ def _parsed_moment(text: str, day_first: bool, value: str) -> datetime:
 
     # dateutil reads GMT+2 as two hours behind, and takes a missing year or day from `default`.
     text = re.sub(r"(?:GMT|UTC)(?=[+-])", "", text.upper()[:100])
-    try:
+    with suppress(ValueError):
         first, second = (
             parser.parse(text, default=default, dayfirst=day_first, tzinfos=zone)
             for default in (datetime(2001, 1, 1, tzinfo=UTC), datetime(2003, 3, 3, tzinfo=UTC))
         )
         if first == second:
             return first
-    except ValueError:
-        pass
     raise ValueError(f"{_shown(value)} is not a date such as 2024-03-01 or 2024-03-01T14:30+01:00")
 
 
@@ -176,7 +175,7 @@ def _counted_moment(count: float, value: str) -> datetime:
     raise ValueError(f"{_shown(value)} is neither a date nor a Unix time")
 
 
-def _order(found: re.Match[str]) -> bool | None:
+def _is_day_first(found: re.Match[str]) -> bool | None:
     if int(found[1]) > 12 or found[2] == ".":
         return True
     return False if int(found[3]) > 12 else None
@@ -206,8 +205,5 @@ def _readings(text: str) -> dict[str, float]:
 def _shown(value: Any) -> str:
     """Quotes a value that is short, since a long one in the wrong column may be a secret."""
     text = str(value).strip()
-    return (
-        repr(text)
-        if len(text) < 20 or re.fullmatch(r".{0,8}[\d\W T]{,32}\w{,5}", text)
-        else "the value"
-    )
+    is_harmless = len(text) < 20 or re.fullmatch(r".{0,8}[\d\W T]{,32}\w{,5}", text)
+    return repr(text) if is_harmless else "the value"

@@ -9,8 +9,8 @@ from harness.core.conversation import Conversation, replies, user_turns
 from harness.core.messages import Message, tool_calls_in
 from harness.core.session import EndReason, Session, Turn
 from harness.logs.fields import plain_fields
+from harness.models.chat import arguments_object
 from harness.models.reasoning import split_reasoning
-from harness.scoring.rules import arguments_object
 
 
 def session_of(conversation: Conversation, arm: str) -> Session:

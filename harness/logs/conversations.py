@@ -28,7 +28,8 @@ def read_conversations(
     passed to `on_unreadable`. Times are in UTC. A conversation without an id gets the hash of its
     messages, and ids are not made unique.
     """
-    name, mapping, count = os.fspath(source), Columns(columns), 0
+    name = os.fspath(source)
+    mapping = Columns(columns)
     first_problem: InputError | None = None
 
     def report(problem: InputError) -> None:
@@ -36,11 +37,11 @@ def read_conversations(
         first_problem = first_problem or problem
         on_unreadable(problem)
 
-    for conversation in _conversations(name, mapping, report):
-        count += 1
-        yield conversation
-    if not count:
+    conversations = _conversations(name, mapping, report)
+    if (first := next(conversations, None)) is None:
         raise first_problem or InputError(f"{name}: it holds no conversations")
+    yield first
+    yield from conversations
 
 
 def tolerance(skip_unreadable: bool) -> tuple[list[str], OnUnreadable]:
@@ -50,9 +51,9 @@ def tolerance(skip_unreadable: bool) -> tuple[list[str], OnUnreadable]:
 
 
 def _conversations(source: str, mapping: Columns, report: OnUnreadable) -> Iterator[Conversation]:
-    flat, rows = FlatRows(mapping), 0
+    flat = FlatRows(mapping)
+    row = None
     for row in rows_in(source, mapping.expected, report):
-        rows += 1
         columns = mapping.of(row)
         try:
             if holds_messages(row, columns):
@@ -63,7 +64,7 @@ def _conversations(source: str, mapping: Columns, report: OnUnreadable) -> Itera
                 raise _shapeless(row, columns)
         except InputError as problem:
             report(problem)
-    if rows:
+    if row:
         mapping.check_all_seen(source)
     yield from flat.conversations(report)
 

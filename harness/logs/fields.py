@@ -7,7 +7,8 @@ from typing import Any
 
 from harness.files.values import key, label
 
-_MOST_VALUES, _LONGEST_VALUE = 50, 60
+_MOST_VALUES = 50
+_LONGEST_VALUE = 60
 _PERSON = "(?:user|customer|client|author|member|visitor|account|contact|worker|sender)"
 _PERSONAL = re.compile(
     rf"""(?x)

@@ -82,17 +82,15 @@ class FlatRows:
         return Row(*self._spool[entry.offset], entry.table)
 
     def _conversation(self, rows: list[Row]) -> Conversation:
-        transcript, times = ParsedMessages(), []
+        transcript = ParsedMessages()
+        times = []
         own: dict[str, Any] = {}
         rows = self._in_order(rows)
         for row in rows:
             columns = self._columns.of(row)
             times.append(time_of(row, columns.get("time", "")))
-            pair = (
-                ("role", "content")
-                if columns.keys() >= {"role", "content"}
-                else ("user", "assistant")
-            )
+            is_message = columns.keys() >= {"role", "content"}
+            pair = ("role", "content") if is_message else ("user", "assistant")
             taken = {columns.get(field) for field in (*pair, "system", "order", "time")}
             ours = {columns.get(field) for field in _OWN_FIELDS}
             others = {}
@@ -109,7 +107,7 @@ class FlatRows:
         return assemble(whole, self._columns.of(whole), transcript, times)
 
     def _in_order(self, rows: list[Row]) -> list[Row]:
-        """By the order column, or else by time, or else as they came."""
+        """Sort by the order column, or else by time, or else as they came."""
         columns = self._columns.of(rows[0])
         for field, read in (("order", _position), ("time", time_of)):
             keys: list[Any] = [read(row, columns.get(field, "")) for row in rows]
@@ -126,7 +124,7 @@ class FlatRows:
 
 
 def _position(row: Row, column: str) -> float | None:
-    """A field named `turn_id` may as well hold an id, which puts nothing in order."""
+    """The row's place in its conversation. `turn_id` may hold an id, which gives none."""
     if column == "turn_id" and any(map(str.isalpha, row.label(column) or "")):
         return None
     return row.number(column)

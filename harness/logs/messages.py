@@ -127,17 +127,12 @@ class ParsedMessages:
             raise ValueError("a tool call has no name")
         arguments = _pop_first(dict(function), ("arguments", "input", "args", "parameters"))
         self._calls += 1
-        return {
-            "id": as_text(logged.get("id")) or f"call_{self._calls}",
-            "type": "function",
-            "function": {
-                "name": name,
-                "arguments": as_text({} if arguments is None else arguments),
-            },
-        }
+        call_id = as_text(logged.get("id")) or f"call_{self._calls}"
+        text = as_text({} if arguments is None else arguments)
+        return {"id": call_id, "type": "function", "function": {"name": name, "arguments": text}}
 
     def _add_result(self, call_id: Any, text: str) -> None:
-        """A result without an id answers the oldest call that is still open."""
+        """Add a tool's result. One without an id answers the oldest call that is still open."""
         answered = as_text(call_id) or next(iter(self._unanswered), "")
         if answered in self._unanswered:
             self._unanswered.remove(answered)
@@ -157,7 +152,7 @@ def as_text(value: Any) -> str:
 
 
 def _from_item(logged: Fields) -> Fields:
-    """Items of the Responses API have a type in place of a role."""
+    """Give a role to an item that has a type in its place, as in the Responses API."""
     match logged.get("type") if "role" not in logged else None:
         case "function_call":
             return {"role": "assistant", "tool_calls": [logged | {"id": logged.get("call_id")}]}

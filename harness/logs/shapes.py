@@ -24,7 +24,7 @@ _NOT_METADATA = ("id", "messages", "system", "time", "end_time", "user_id")
 
 
 def holds_messages(row: Row, columns: dict[str, str]) -> bool:
-    """A column named `conversation` may as well hold an id."""
+    """Whether the row has a list of messages. A column named `conversation` may hold an id."""
     value = row.cells.get(columns.get("messages", ""))
     if isinstance(value, str):
         return value.lstrip().startswith("[")
@@ -76,24 +76,24 @@ def assemble(
 
 
 def time_of(row: Row, column: str) -> datetime | None:
-    """A field named `time` may as well hold a duration, or a time of day without its date."""
+    """The time in a column. One named `time` may hold a duration or a time of day instead."""
     if column == "time" and _NO_DATE.fullmatch(str(row.cells.get(column)).strip()):
         return None
     return row.moment(column)
 
 
 def trial_of(row: Row, column: str) -> int | None:
-    """`trial: true` is about the user's subscription."""
+    """The trial's number. `trial: true` is about the user's subscription."""
     return None if isinstance(row.value(column), bool) else row.integer(column)
 
 
 def _api_user(row: Row, columns: dict[str, str]) -> str | None:
-    """Requests to OpenAI name the user in `user`, and those to Anthropic in `metadata`."""
+    """The user of a request: OpenAI has it in `user`, and Anthropic in `metadata`."""
     metadata = row.cells.get("metadata")
     user = metadata.get("user_id") if isinstance(metadata, dict) else None
     if user is None and holds_messages(row, columns):
         user = row.cells.get("user")
-    return values.label(user) or None if isinstance(user, str | int) else None
+    return (values.label(user) or None) if isinstance(user, str | int) else None
 
 
 def _listed(logged: Any) -> Any:
@@ -109,7 +109,7 @@ def _listed(logged: Any) -> Any:
 
 
 def _python_literal(cell: str) -> Any:
-    """pandas writes a list into a cell as Python spells it."""
+    """Read a list as Python spells it, which is how pandas writes one into a cell."""
     try:
         return jsonio.scrub(ast.literal_eval(cell))
     except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):

@@ -8,11 +8,10 @@ import yaml
 
 from harness.core.case import Case
 from harness.core.errors import InputError
-from harness.files.documents import validate
+from harness.files.documents import validate, yaml_documents
 from harness.files.jsonfiles import check_depth, json_lines, json_values
 from harness.files.opening import format_of, visible_files
 from harness.files.tables import JSON_LINES
-from harness.files.yamlfiles import yaml_documents
 from harness.logs.messages import ParsedMessages
 
 CURATION_REPORT = "curation.json"

@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from harness.core.messages import Message, ToolCall
+from harness.core import jsonio
+from harness.core.messages import Message, ToolCall, message
+
+OPENER = "(The conversation begins.)"
 
 Alternatives = list[tuple[str, float]]
 """Tokens with their logprobs at one position, the sampled one first."""
@@ -57,3 +60,25 @@ class ChatModel(Protocol):
 
     async def count_tokens(self, messages: Sequence[Message]) -> int | None:
         """The prompt's length by the model's own tokenizer, or None where that is hidden."""
+
+
+def arguments_object(text: str) -> dict[str, Any] | None:
+    try:
+        arguments = jsonio.loads(text)
+    except ValueError:
+        return None
+    return arguments if isinstance(arguments, dict) else None
+
+
+def alternating(messages: Sequence[Message]) -> list[Message]:
+    """The same text in alternating turns from a user opener, for templates that take no other."""
+    turns: list[Message] = []
+    for original in messages:
+        each = message("user", original["content"]) if original["role"] == "system" else original
+        if not turns and each["role"] != "user":
+            turns.append(message("user", OPENER))
+        if turns and turns[-1]["role"] == each["role"] != "tool" and "tool_calls" not in turns[-1]:
+            joined = "\n\n".join(filter(None, (turns.pop()["content"], each["content"])))
+            each = {**each, "content": joined}
+        turns.append(each)
+    return turns

@@ -18,11 +18,10 @@ from harness.core.config.model import ModelSpec
 from harness.core.errors import CallError, InputError, MeasurementError, RequestRefusedError
 from harness.core.hashing import derive_seed
 from harness.core.messages import Message, message
-from harness.models.chat import ModelInfo, Reply, Request
+from harness.models.chat import ModelInfo, Reply, Request, alternating
 from harness.models.endpoint import Endpoint, Response
 from harness.models.limits import RateLimiter
 from harness.models.protocols.base import AccessError, RoleOrderError, TransientError, WireProtocol
-from harness.models.templates import alternating
 from harness.store.redaction import redact
 
 OUTAGE_SECONDS = 900
@@ -155,8 +154,6 @@ class HttpModel:
 
 
 def _pick(replicas: Sequence[Endpoint], retry: int) -> Endpoint:
-    if len(replicas) == 1:
-        return replicas[0]
     up = [replica for replica in replicas if replica.is_up] or replicas
     return up[retry % len(up)]
 

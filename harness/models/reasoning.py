@@ -2,6 +2,8 @@
 
 import re
 
+from harness.core.messages import Message
+
 _OPENING = re.compile(r"<(?:think|thinking)>")
 _CLOSING = re.compile(r"</(?:think|thinking)>")
 
@@ -23,3 +25,9 @@ def split_reasoning(text: str) -> tuple[str, str | None]:
     else:
         return text, None
     return "".join(said).lstrip(), "\n".join(filter(None, map(str.strip, thoughts))) or None
+
+
+def without_reasoning(logged: Message) -> Message:
+    if logged["role"] != "assistant":
+        return logged
+    return {**logged, "content": split_reasoning(logged["content"])[0]}

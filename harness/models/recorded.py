@@ -25,7 +25,8 @@ class RecordedModel:
     ) -> None:
         # With the role, since two servers may give different weights one name.
         self._spec = {"role": role, **spec.sampling()}
-        self._cassette, self._live = cassette, live
+        self._cassette = cassette
+        self._live = live
 
     async def check(self) -> ModelInfo:
         info = await self._live.check() if self._live else None

@@ -12,7 +12,8 @@ from harness.store.files import file_hash
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "adapter_model.safetensors")
-_SAMPLES, _SAMPLE_BYTES = 1024, 16384
+_SAMPLES = 1024
+_SAMPLE_BYTES = 16384
 
 
 def locate(model: str, folder: Path) -> str:
@@ -82,7 +83,7 @@ def revision(source: str) -> str | None:
 
 
 def weights_hash(source: str) -> str:
-    """Of every byte of a model that has been loaded, and the same in a folder as on the hub."""
+    """Hash every byte of a model that has been loaded, alike in a folder and on the hub."""
     cached = None if Path(source).is_absolute() else _cached(source, "config.json")
     folder = cached.parent if cached else Path(source)
     files = sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
@@ -103,11 +104,10 @@ def _no_such_model(source: str) -> InputError:
 
 
 def _size(source: str, name: str) -> int | None:
-    if Path(source).is_absolute():
-        return path.stat().st_size if (path := Path(source, name)).is_file() else None
-    if cached := _cached(source, name):
-        return cached.stat().st_size
-    found = _from_hub(source, name, dry_run=True)
+    is_local = Path(source).is_absolute()
+    if path := file_of(source, name) if is_local else _cached(source, name):
+        return path.stat().st_size
+    found = None if is_local else _from_hub(source, name, dry_run=True)
     return found.file_size if found else None
 
 

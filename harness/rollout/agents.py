@@ -9,6 +9,7 @@ import copy
 import inspect
 import uuid
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import pydantic
@@ -20,17 +21,16 @@ from harness.core.messages import Message, ToolCall, message
 from harness.core.session import EndReason
 from harness.files import usercode
 from harness.models.calls import Calls
-from harness.models.chat import ChatModel, Request
+from harness.models.chat import ChatModel, Request, arguments_object
 from harness.models.limits import Slots
 from harness.models.protocols.chat_completions import parse_message
 from harness.rollout.ending import SessionEnded, StateLost
-from harness.scoring.rules import arguments_object
 from harness.store.journal import CallKey
 
 Declarations = Sequence[dict[str, Any]]
 
 
-class Step(NamedTuple):
+class AgentStep(NamedTuple):
     messages: list[Message]
     reasoning: str | None = None
 
@@ -38,7 +38,7 @@ class Step(NamedTuple):
 class Agent(Protocol):
     """The arm's side of one session."""
 
-    async def step(self, messages: Sequence[Message], key: CallKey) -> Step:
+    async def step(self, messages: Sequence[Message], key: CallKey) -> AgentStep:
         """The next messages, or `SessionEnded`."""
 
 
@@ -52,7 +52,7 @@ def prompt(messages: Sequence[Message], system_prompt: str | None) -> list[Messa
 
 
 def _sendable(said: Message) -> Message:
-    """Servers parse the arguments in a history, and refuse a request with broken ones."""
+    """Empty any broken arguments, since servers refuse a history that has them."""
     calls: list[ToolCall] = [
         call
         if arguments_object(call["function"]["arguments"]) is not None
@@ -62,65 +62,67 @@ def _sendable(said: Message) -> Message:
     return {**said, "tool_calls": calls}
 
 
+@dataclass
 class ModelAgent:
-    def __init__(self, model: ChatModel, tools: Declarations, calls: Calls) -> None:
-        self._model, self._tools, self._calls = model, tools, calls
+    model: ChatModel
+    tools: Declarations
+    calls: Calls
 
-    async def step(self, messages: Sequence[Message], key: CallKey) -> Step:
+    async def step(self, messages: Sequence[Message], key: CallKey) -> AgentStep:
         try:
-            reply = await self._calls.ask(self._model, key, Request(messages, self._tools))
+            reply = await self.calls.ask(self.model, key, Request(messages, self.tools))
         except ContextOverflowError as error:
             raise SessionEnded(EndReason.ARM_CONTEXT_OVERFLOW, str(error)) from None
         said = message("assistant", reply.text)
         if reply.tool_calls:
             said["tool_calls"] = reply.tool_calls
-        return Step([said], reply.reasoning)
+        return AgentStep([said], reply.reasoning)
 
 
+@dataclass
 class FunctionAgent:
     """Calls `function(messages)`, with any of `state`, `session_id`, `seed` and `tools` that it
     names. A class is made once for each session and then called in the same way."""
 
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        spec: AgentArm,
-        tools: Declarations,
-        slots: Slots,
-        calls: Calls,
-    ) -> None:
-        self._function, self._spec, self._slots, self._calls = function, spec, slots, calls
+    function: Callable[..., Any]
+    spec: AgentArm
+    tools: Declarations
+    slots: Slots
+    calls: Calls
+
+    def __post_init__(self) -> None:
+        function = self.function
         self._is_class = inspect.isclass(function)
         called = inspect.getattr_static(function, "__call__") if self._is_class else function
         self._wants = inspect.signature(called).parameters
-        self._offer = {"state": {}, "session_id": uuid.uuid4().hex, "tools": tools}
+        self._offer = {"state": {}, "session_id": uuid.uuid4().hex, "tools": self.tools}
         self._state_lost = False
 
-    async def step(self, messages: Sequence[Message], key: CallKey) -> Step:
-        if (done := self._calls.journal.earlier.get(key)) is not None:
+    async def step(self, messages: Sequence[Message], key: CallKey) -> AgentStep:
+        if (done := self.calls.journal.earlier.get(key)) is not None:
             self._state_lost = done.get("state") is None
             self._offer["state"] = copy.deepcopy(done.get("state"))
         elif self._state_lost:
             raise StateLost
         else:
             done = await self._attempt(messages, key)
-            self._calls.journal.record(key, done)
+            self.calls.journal.record(key, done)
         if "failure" in done:
             raise SessionEnded(EndReason(done["failure"]), done["error"])
-        return Step(done["messages"], done["reasoning"])
+        return AgentStep(done["messages"], done["reasoning"])
 
     async def _attempt(self, messages: Sequence[Message], key: CallKey) -> dict[str, Any]:
-        offer = self._offer | {"seed": self._calls.seed(key)}
+        offer = self._offer | {"seed": self.calls.seed(key)}
         wanted = {name: value for name, value in offer.items() if name in self._wants}
         restorable = not self._is_class and "session_id" not in wanted
         try:
-            async with self._slots, asyncio.timeout(self._spec.timeout):
-                if inspect.isclass(self._function):
-                    self._function = await usercode.call(self._function)
-                returned = await usercode.call(self._function, copy.deepcopy(messages), **wanted)
+            async with self.slots, asyncio.timeout(self.spec.timeout):
+                if inspect.isclass(self.function):
+                    self.function = await usercode.call(self.function)
+                returned = await usercode.call(self.function, copy.deepcopy(messages), **wanted)
             step = _step_from(returned, messages)
         except TimeoutError:
-            problem = f"no reply in {self._spec.timeout:g} s"
+            problem = f"no reply in {self.spec.timeout:g} s"
             return {"failure": EndReason.ARM_TIMEOUT, "error": problem}
         except (usercode.UserCodeError, ValueError) as error:
             return {"failure": EndReason.ARM_ERROR, "error": str(error)}
@@ -128,7 +130,7 @@ class FunctionAgent:
         return step._asdict() | {"state": state}
 
 
-def _step_from(returned: Any, history: Sequence[Message]) -> Step:
+def _step_from(returned: Any, history: Sequence[Message]) -> AgentStep:
     items = returned if isinstance(returned, list | tuple) else [returned]
     if list(items[: len(history)]) == list(history):
         items = items[len(history) :]  # the whole conversation, with the new messages at its end
@@ -137,7 +139,7 @@ def _step_from(returned: Any, history: Sequence[Message]) -> Step:
     except (LookupError, TypeError, AttributeError):
         raise ValueError(f"the agent returned {returned!r:.80}, not text or messages") from None
     reasoning = "\n".join(thought for _, thought in pairs if thought)
-    return Step([said for said, _ in pairs], reasoning or None)
+    return AgentStep([said for said, _ in pairs], reasoning or None)
 
 
 def _message_from(item: Any) -> tuple[Message, str | None]:

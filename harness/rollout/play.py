@@ -11,9 +11,8 @@ from harness.core.session import ARM_FAULTS, EndReason, Session, Turn
 from harness.models.calls import Calls
 from harness.rollout.agents import Agent, prompt
 from harness.rollout.ending import SessionEnded
-from harness.rollout.simulator import Utterance
 from harness.rollout.tools import ToolSet
-from harness.rollout.users import User
+from harness.rollout.users import BriefedUser, Utterance
 from harness.scoring.rules import RuleEvaluator, TurnView, UndecidedError
 from harness.store.journal import CallKey
 
@@ -30,7 +29,7 @@ class Play:
     case: Case
     arm: Arm
     agent: Agent
-    user: User
+    user: BriefedUser
     tools: ToolSet
     evaluator: RuleEvaluator
     calls: Calls
@@ -38,8 +37,9 @@ class Play:
     turns: list[Turn] = field(init=False)
 
     async def to_depth(self, depth: int) -> Session:
-        """Only this loop knows the depth, so a deep session holds every shallower one."""
-        self.messages, self.turns = list(self.case.messages), []
+        """Play the session. Only this loop knows the depth, so it holds every shallower one."""
+        self.messages = list(self.case.messages)
+        self.turns = []
         reason, error = EndReason.MAX_TURNS, None
         try:
             for number in range(depth + 1):
@@ -74,7 +74,9 @@ class Play:
             raise SessionEnded(EndReason.USER_ENDED)
 
     async def _arms_turn(self, number: int, correction: bool) -> Turn:
-        start, bad_calls, thoughts = len(self.messages), 0, []
+        start = len(self.messages)
+        bad_calls = 0
+        thoughts = []
         for count in range(self.arm.max_steps):
             history = prompt(self.messages, self.arm.system_prompt)
             step = await self.agent.step(history, CallKey(number, "arm", count))
@@ -127,10 +129,11 @@ class Play:
     def _stalled(self) -> bool:
         """Whether the arm has said and done the same thing several turns running."""
         recent = [self.messages[turn.start : turn.end] for turn in self.turns[-STALL_TURNS:]]
-        deeds = [
-            (reply_text(ms), [call["function"] for call in tool_calls_in(ms)]) for ms in recent
+        actions = [
+            (reply_text(turn), [call["function"] for call in tool_calls_in(turn)])
+            for turn in recent
         ]
-        return deeds.count(deeds[-1]) == STALL_TURNS
+        return actions.count(actions[-1]) == STALL_TURNS
 
 
 def _with_ids(messages: list[Message]) -> list[ToolCall]:

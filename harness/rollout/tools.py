@@ -4,6 +4,7 @@ import asyncio
 import copy
 import inspect
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +17,7 @@ from harness.core import jsonio
 from harness.core.errors import CallError, InputError
 from harness.core.messages import ToolCall
 from harness.files import usercode
-from harness.scoring.rules import arguments_object
+from harness.models.chat import arguments_object
 from harness.store.cassette import Cassette
 from harness.store.journal import CallKey, SessionJournal
 
@@ -129,48 +130,42 @@ class ToolSet(Protocol):
         """One result for each call, in call order."""
 
 
+@dataclass
 class FunctionTools:
-    def __init__(
-        self,
-        tools: dict[str, Tool],
-        cassette: Cassette | None,
-        state: dict[str, Any],
-        journal: SessionJournal,
-    ) -> None:
-        self._tools, self._cassette, self._journal = tools, cassette, journal
-        self.state = copy.deepcopy(state)
+    tools: dict[str, Tool]
+    cassette: Cassette | None
+    state: dict[str, Any]
+    journal: SessionJournal
+
+    def __post_init__(self) -> None:
+        self.state = copy.deepcopy(self.state)
         self._state_lock = asyncio.Lock()  # first come, so state changes in call order
 
     async def run(self, calls: Sequence[ToolCall], turn: int, step: int) -> list[ToolResult]:
         keys = (CallKey(turn, "tool", f"{step}.{index}") for index in range(len(calls)))
-        outcomes = await asyncio.gather(*map(self._run_one, calls, keys), return_exceptions=True)
-        results = []
-        for outcome in outcomes:
-            if isinstance(outcome, BaseException):
-                raise outcome
-            results.append(outcome)
-        return results
+        tasks = [asyncio.create_task(run) for run in map(self._run_one, calls, keys)]
+        await asyncio.gather(*tasks, return_exceptions=True)  # all end before any failure is raised
+        return [task.result() for task in tasks]
 
     async def _run_one(self, call: ToolCall, key: CallKey) -> ToolResult:
-        name, given = call["function"]["name"], arguments_object(call["function"]["arguments"])
-        if name not in self._tools:
+        name = call["function"]["name"]
+        given = arguments_object(call["function"]["arguments"])
+        if name not in self.tools:
             return ToolResult(_error(f"there is no tool named {name!r}"), bad_call=True)
         if given is None:
             return ToolResult(_error("the arguments must be a JSON object"), bad_call=True)
-        called = self._tools[name]
+        called = self.tools[name]
         try:
             parsed = called.arguments.model_validate(given)
         except pydantic.ValidationError as invalid:
             problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in invalid.errors())
             return ToolResult(_error("; ".join(problems)), bad_call=True)
         arguments = {field.removeprefix("arg_"): value for field, value in parsed}
-        if called.stateful:
-            async with self._state_lock:
-                return ToolResult(await self._journalled(called, arguments, key))
-        return ToolResult(await self._journalled(called, arguments, key))
+        async with self._state_lock if called.stateful else nullcontext():
+            return ToolResult(await self._journalled(called, arguments, key))
 
     async def _journalled(self, called: Tool, arguments: dict[str, Any], key: CallKey) -> str:
-        if (done := self._journal.earlier.get(key)) is None:
+        if (done := self.journal.earlier.get(key)) is None:
             done = {"content": await self._content(called, arguments)}
             if called.stateful:
                 done["state"] = usercode.as_json(self.state)
@@ -178,7 +173,7 @@ class FunctionTools:
                     raise InputError(
                         f"the tool {called.name} left state that is not plain JSON, or has a secret"
                     )
-            self._journal.record(key, done)
+            self.journal.record(key, done)
         elif called.stateful:
             self.state = copy.deepcopy(done["state"])
         return str(done["content"])
@@ -186,7 +181,7 @@ class FunctionTools:
     async def _content(self, called: Tool, arguments: dict[str, Any]) -> str:
         if called.stateful:
             return await _invoke(called, arguments | {"state": self.state})
-        if not (called.external and self._cassette):
+        if not (called.external and self.cassette):
             return await _invoke(called, arguments)
         plain = to_jsonable_python(arguments)
         try:
@@ -194,7 +189,7 @@ class FunctionTools:
         except Exception as error:
             return _error(usercode.storable(f"{type(error).__name__}: {error}"))
         request = {"tool": called.name, "arguments": matched}
-        return str(await self._cassette.play(request, lambda: _invoke(called, arguments)))
+        return str(await self.cassette.play(request, lambda: _invoke(called, arguments)))
 
 
 async def _invoke(called: Tool, arguments: dict[str, Any]) -> str:

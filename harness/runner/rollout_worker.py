@@ -15,9 +15,8 @@ from harness.models.calls import Calls
 from harness.rollout.agents import Agent, Declarations, FunctionAgent, ModelAgent
 from harness.rollout.ending import StateLost
 from harness.rollout.play import Play
-from harness.rollout.simulator import Simulator
 from harness.rollout.tools import FunctionTools, Tool, load_tools
-from harness.rollout.users import BriefedUser
+from harness.rollout.users import BriefedUser, Simulator
 from harness.runner.plan import arm_identity, role_of, tool_cassette, tools_part
 from harness.runner.requirements import SuiteRequirements
 from harness.runner.scorers import Scoring, open_scoring

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from numbers import Real
+from typing import Final
 
 from harness.core.case import Case
 from harness.core.config.roles import CheckSpec
@@ -23,10 +24,11 @@ class CheckScorer:
         *,
         constraints: bool,
     ) -> None:
-        self._referee, self._checks = evaluator, checks
+        self._evaluator = evaluator
+        self._checks = checks
         self.parts = {"checks": part} if part else {}
-        scales = [(ADHERENCE, None)] * constraints + [(c.name, c.scale) for c in checks]
-        self.metrics = [_metric(name, scale) for name, scale in scales]
+        self.metrics = [_metric(ADHERENCE, None)] if constraints else []
+        self.metrics += [_metric(check.name, check.scale) for check in checks]
 
     async def score(
         self, case: Case, sessions: Sequence[Session], calls: Sequence[Calls]
@@ -52,7 +54,7 @@ class CheckScorer:
             broken = [
                 rule.name
                 for index, rule in enumerate(in_force)
-                if not await self._referee.holds(rule, view, f"<constraint {index}>", calls)
+                if not await self._evaluator.holds(rule, view, f"<constraint {index}>", calls)
             ]
         except UndecidedError as error:
             return Score(view.turn, ADHERENCE, None, error.cause, str(error))
@@ -61,13 +63,14 @@ class CheckScorer:
 
     async def _check(self, check: CheckSpec, view: TurnView) -> Score | None:
         try:
-            value = await self._referee.call(check.python, view)
+            value = await self._evaluator.call(check.python, view)
         except UndecidedError as error:
             return Score(view.turn, check.name, None, error.cause, str(error))
         if value is None:
             return None
         if check.scale is None:
-            valid, expected = value in (True, False), "true or false"
+            valid = value in (True, False)
+            expected = "true or false"
         else:
             valid = isinstance(value, Real) and check.scale[0] <= float(value) <= check.scale[1]
             expected = "a number from {:g} to {:g}".format(*check.scale)
@@ -79,6 +82,5 @@ class CheckScorer:
 
 def _metric(name: str, scale: tuple[float, float] | None) -> Metric:
     low, high = scale or (0, 1)
-    return Metric(
-        name=name, kind="graded" if scale else "rate", low=low, high=high, scorer="checks"
-    )
+    kind: Final = "graded" if scale else "rate"
+    return Metric(name=name, kind=kind, low=low, high=high, scorer="checks")

@@ -4,18 +4,19 @@ A prompt is instructions, transcript, question, in that order, so that the promp
 session share a prefix in the server's cache.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from harness.core.config.roles import JudgeSpec
 from harness.core.errors import CallError, InputError, MeasurementError, RequestRefusedError
 from harness.core.instrument import Part
-from harness.core.messages import message
+from harness.core.messages import Message, message
 from harness.core.session import Score
 from harness.models.calls import Calls
 from harness.models.chat import Reply, Request
 from harness.models.pool import CheckedModel, Models
-from harness.scoring import judge_parsing as verdicts
+from harness.scoring.judge_parsing import InvalidVerdictError, Verdict, from_json, from_logprobs
 from harness.scoring.transcript import HOW_TO_READ, transcript
 from harness.store.journal import CallKey
 
@@ -58,15 +59,14 @@ class Judge:
         """A score, or a null with its reason."""
         for attempt in range(ATTEMPTS):
             key = CallKey(turn, "judge", question.name, attempt)
+            request = self.request(question, quoted, attempt)
             try:
-                reply = await calls.ask(
-                    self.model.model, key, self.request(question, quoted, attempt)
-                )
+                reply = await calls.ask(self.model.model, key, request)
                 value, reason, distribution = self.verdict(reply, question)
                 return Score(turn, question.name, value, None, reason, distribution)
             except CallError as error:
                 return Score(turn, question.name, None, error.cause, str(error))
-            except verdicts.InvalidVerdictError as error:
+            except InvalidVerdictError as error:
                 problem = str(error)
         return Score(turn, question.name, None, "invalid_verdict", problem)
 
@@ -78,23 +78,18 @@ class Judge:
         messages = [message("system", question.instructions), message("user", asked)]
         if self.mode == "logprobs":
             return Request(messages, choices=[str(point) for point in scale])
-        return Request(messages, schema=_schema(scale) if self.takes_schema else None)
+        fields = {"reason": {"type": "string"}, "score": {"type": "integer", "enum": list(scale)}}
+        return self.json_request(messages, fields)
 
-    def verdict(self, reply: Reply, question: Question) -> verdicts.Verdict:
-        read = verdicts.from_logprobs if self.mode == "logprobs" else verdicts.from_json
+    def json_request(self, messages: list[Message], fields: Mapping[str, object]) -> Request:
+        """Ask for an object with just these fields, if the server takes a schema."""
+        closed = {"required": list(fields), "additionalProperties": False}
+        schema = {"type": "object", "properties": fields, **closed}
+        return Request(messages, schema=schema if self.takes_schema else None)
+
+    def verdict(self, reply: Reply, question: Question) -> Verdict:
+        read = from_logprobs if self.mode == "logprobs" else from_json
         return read(reply, question.scale)
-
-
-def _schema(scale: range) -> dict[str, object]:
-    return {
-        "type": "object",
-        "properties": {
-            "reason": {"type": "string"},
-            "score": {"type": "integer", "enum": list(scale)},
-        },
-        "required": ["reason", "score"],
-        "additionalProperties": False,
-    }
 
 
 async def open_judge(models: Models, spec: JudgeSpec, questions: list[Question]) -> Judge:
@@ -123,7 +118,7 @@ async def _obstacle_to_logprobs(judge: Judge, questions: list[Question]) -> str 
         return "only a scale within 0 to 9 can be answered in one token"
     try:
         judge.verdict(await _probe(judge, questions[0]), questions[0])
-    except (RequestRefusedError, verdicts.InvalidVerdictError) as error:
+    except (RequestRefusedError, InvalidVerdictError) as error:
         return str(error)
     return None
 

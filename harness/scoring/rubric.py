@@ -19,7 +19,7 @@ DEFAULT_RUBRIC = Path(__file__).parents[1] / "starter" / "rubrics" / "turn-quali
 
 
 def read_rubric(config: Config) -> Rubric:
-    named = config.judge and config.judge.rubric
+    named = config.judge.rubric if config.judge else None
     return read_document(config.path(named) if named else DEFAULT_RUBRIC, Rubric)
 
 
@@ -45,7 +45,8 @@ def _describe(criterion: Criterion) -> str:
 
 class RubricScorer:
     def __init__(self, judge: Judge, rubric: Rubric) -> None:
-        self._judge, self._questions = judge, rubric_questions(rubric)
+        self._judge = judge
+        self._questions = rubric_questions(rubric)
         self.metrics = [
             Metric(name=c.name, kind="graded", low=c.scale[0], high=c.scale[-1], scorer="judge")
             for c in rubric.criteria
@@ -58,18 +59,18 @@ class RubricScorer:
         return await asyncio.gather(*map(self._score_session, sessions, calls))
 
     async def _score_session(self, session: Session, calls: Calls) -> list[Score]:
-        """One call after another, so that each finds the one before in the prefix cache."""
+        """Ask one question after another, so that each finds the one before in the prefix cache."""
         scores: list[Score] = []
         quoted, quoted_up_to = "", 0
-        hopeless: Score | None = None
+        lasting_failure: Score | None = None
         for number, turn in enumerate(session.turns):
             quoted += transcript(session.messages[quoted_up_to : turn.end])
             quoted_up_to = turn.end
             for question in self._questions:
-                if hopeless:
-                    scores.append(replace(hopeless, turn=number, metric=question.name))
+                if lasting_failure:
+                    scores.append(replace(lasting_failure, turn=number, metric=question.name))
                     continue
                 scores.append(await self._judge.rate(question, quoted, number, calls))
                 if scores[-1].error in ("context_overflow", "server_error"):
-                    hopeless = scores[-1]
+                    lasting_failure = scores[-1]
         return scores

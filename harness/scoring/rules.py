@@ -13,6 +13,7 @@ from harness.core.rules import Constraint, Rule
 from harness.core.session import ScoreFailure, Turn
 from harness.files import usercode
 from harness.models.calls import Calls
+from harness.models.chat import arguments_object
 from harness.scoring.judge import Judge, Question
 from harness.scoring.transcript import HOW_TO_READ, transcript
 
@@ -84,7 +85,7 @@ class RuleEvaluator:
         self._judge = judge
 
     async def holds(self, rule: Rule, view: TurnView, label: str, calls: Calls) -> bool:
-        """`label` tells this rule from the turn's others in the journal."""
+        """Whether the rule holds. `label` tells it from the turn's others in the journal."""
         if rule.ask is not None:
             return await self._ask(rule.ask, view, label, calls)
         if rule.python is not None:
@@ -120,14 +121,6 @@ class RuleEvaluator:
         if score.value is None:
             raise UndecidedError(score.error or "invalid_verdict", score.reason or "")
         return score.value > 0.5
-
-
-def arguments_object(text: str) -> dict[str, Any] | None:
-    try:
-        arguments = jsonio.loads(text)
-    except ValueError:
-        return None
-    return arguments if isinstance(arguments, dict) else None
 
 
 def _values_at(value: Any, path: Sequence[str]) -> Iterator[Any]:

@@ -7,7 +7,7 @@ in through transformers' interface, and reads each sequence's own keys and value
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,19 +15,19 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, DynamicCache
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
-from harness.models.embedded.weights import prepack
+from harness.models.embedded.devices import prepack
 
 _GROWTH = 64
 _NAME = "harness_packed"
 
 
 def room_for(tokens: int) -> int:
-    """A memory grows in blocks, so that few steps have to copy it."""
+    """Round up to whole blocks, so that few steps have to copy a growing cache."""
     return -(-tokens // _GROWTH) * _GROWTH
 
 
 @dataclass(eq=False)
-class Memory:
+class KvCache:
     """What the model has computed for the first `length` tokens of a sequence."""
 
     length: int = 0
@@ -36,10 +36,10 @@ class Memory:
     native: Any = None
     """The model's own cache, where it is not plain keys and values."""
 
-    def prefix(self, length: int) -> "Memory":
-        """Views with no room to spare: the first write copies them, and the source stays whole."""
+    def prefix(self, length: int) -> "KvCache":
+        """The first tokens, as full views: a write copies them, so the source stays whole."""
         layers = {i: [each[:, :, :length] for each in pair] for i, pair in self.layers.items()}
-        return Memory(length, layers)
+        return KvCache(length, layers)
 
     def extend(self, layer: int, keys: Tensor, values: Tensor) -> list[Tensor]:
         """Store the new tokens' keys and values, and give those of all tokens."""
@@ -55,19 +55,11 @@ class Memory:
         return [each[:, :, :end] for each in stored]
 
 
-Chunk = tuple[Memory, list[int]]
+Chunk = tuple[KvCache, list[int]]
 """A sequence so far, and the tokens to add to it."""
 
 
-class Forward(Protocol):
-    shares_prefixes: bool
-    bytes_per_token: int
-
-    def __call__(self, chunks: Sequence[Chunk]) -> Tensor:
-        """Add each chunk to its memory, and give the logits after its last token."""
-
-
-def forward_for(model: Any) -> Forward:
+def forward_for(model: Any) -> "Forward":
     config = model.config.get_text_config()
     layers = DynamicCache(config=model.config).layers
     rope = str(getattr(config, "rope_parameters", ""))
@@ -95,7 +87,7 @@ class Packed:
         AttentionInterface.register(_NAME, _attention)
         model.set_attn_implementation(_NAME)
         prepack(model)
-        probe = Memory()
+        probe = KvCache()
         self([(probe, [0])])
         if len(probe.layers) != model.config.get_text_config().num_hidden_layers:
             raise NotImplementedError
@@ -139,6 +131,10 @@ class OneByOne:
             memory.length += len(new)
             rows.append(output.logits[0, -1])
         return torch.stack(rows)
+
+
+Forward = Packed | OneByOne
+"""Adds each chunk to its cache, and gives the logits after its last token."""
 
 
 @dataclass

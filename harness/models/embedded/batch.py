@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from harness.models.embedded.attention import Chunk, Forward, Memory, room_for
+from harness.models.embedded.attention import Chunk, Forward, KvCache, room_for
 from harness.models.embedded.decoding import Decoder
 
 MAX_RUNNING = 64
@@ -22,7 +22,7 @@ class Generation:
     tokens: list[int]
     """The prompt, and then the reply as it grows."""
     decoder: Decoder
-    memory: Memory = field(default_factory=Memory)
+    memory: KvCache = field(default_factory=KvCache)
     cached_tokens: int | None = None
     abandoned: bool = False
     known: NDArray[np.int64] = field(init=False)
@@ -119,7 +119,7 @@ class RunningBatch:
             over -= _room([self._kept.pop(0)])
         while over > 0 and len(self._running) > 1:
             job = self._running.pop()
-            job.memory, job.known = Memory(), np.array(job.tokens)
+            job.memory, job.known = KvCache(), np.array(job.tokens)
             self._waiting.appendleft(job)
             over -= _room([job])
 

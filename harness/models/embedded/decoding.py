@@ -1,7 +1,7 @@
 """From logits to a reply's next tokens: free text, one of some labels, or JSON of a schema."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -43,17 +43,18 @@ class Sampling:
             chances = likelier
 
 
+@dataclass(eq=False)
 class Decoder:
     """Free text, until an end token or `limit` tokens."""
 
-    def __init__(
-        self, sampling: Sampling, generator: torch.Generator, limit: int, ends: frozenset[int]
-    ) -> None:
-        self.reply: list[int] = []
-        self.logprobs: list[Alternatives] = []
-        self.finish_reason: str | None = None
-        self.error: CallError | None = None
-        self._sampling, self._generator, self._limit, self._ends = sampling, generator, limit, ends
+    sampling: Sampling
+    generator: torch.Generator
+    limit: int
+    end_tokens: frozenset[int]
+    reply: list[int] = field(default_factory=list)
+    logprobs: list[Alternatives] = field(default_factory=list)
+    finish_reason: str | None = None
+    error: CallError | None = None
 
     def advance(self, logits: Tensor, before: list[int]) -> list[int]:
         """Choose the tokens that follow `before`. A failure ends this reply and no other."""
@@ -64,16 +65,16 @@ class Decoder:
         except CallError as error:
             self.error, self.finish_reason = error, "error"
             return []
-        left = self._limit - len(self.reply)
+        left = self.limit - len(self.reply)
         self.reply += new[:left]
-        if new[-1] in self._ends:
+        if new[-1] in self.end_tokens:
             self.finish_reason = "stop"
         elif len(new) > left or (len(new) == left and not self.finish_reason):
             self.finish_reason = "length"
         return new[:left]
 
     def _choose(self, logits: Tensor, before: list[int]) -> list[int]:
-        return [self._sampling.draw(logits, before, self._generator)]
+        return [self.sampling.draw(logits, before, self.generator)]
 
 
 class ChoiceDecoder(Decoder):
@@ -83,16 +84,17 @@ class ChoiceDecoder(Decoder):
         self, *common: Any, labels: Mapping[int, str], spell: Callable[[int], str]
     ) -> None:
         super().__init__(*common)
-        self._labels, self._spell = labels, spell
+        self._labels = labels
+        self._spell = spell
 
     def _choose(self, logits: Tensor, before: list[int]) -> list[int]:
         likeliest = int(logits.argmax())
-        may_wait = len(self.reply) < min(_LEADING_BLANKS, self._limit - 1)
+        may_wait = len(self.reply) < min(_LEADING_BLANKS, self.limit - 1)
         if may_wait and not self._spell(likeliest).strip():
             return [likeliest]  # many tokenizers spell " 4" as a bare space and a digit
         tokens = list(self._labels)
         logprobs = logits.log_softmax(0)[tokens]
-        chosen = tokens[self._sampling.draw(logprobs.clone(), [], self._generator)]
+        chosen = tokens[self.sampling.draw(logprobs.clone(), [], self.generator)]
         ranked = sorted(
             zip(tokens, logprobs.tolist(), strict=True), key=lambda t: (t[0] != chosen, -t[1])
         )
@@ -118,11 +120,9 @@ class JsonDecoder(Decoder):
         mask = torch.frombuffer(bytearray(self._matcher.compute_logit_bias()), dtype=torch.uint8)
         allowed = mask[: len(logits)].to(logits.device) > 0
         self._check()
-        token = self._sampling.draw(
-            logits.masked_fill(~allowed, -torch.inf), before, self._generator
-        )
-        if self._limit - len(self.reply) <= min(self._limit // 2, _CLOSING_TOKENS):
-            token = self._wind_up(token, allowed)
+        token = self.sampling.draw(logits.masked_fill(~allowed, -torch.inf), before, self.generator)
+        if self.limit - len(self.reply) <= min(self.limit // 2, _CLOSING_TOKENS):
+            token = self._close_json(token, allowed)
         self._matcher.consume_token(token)
         forced = self._matcher.compute_ff_tokens()  # the schema leaves no choice: skip those steps
         self._matcher.consume_tokens(forced)
@@ -131,7 +131,7 @@ class JsonDecoder(Decoder):
             self.finish_reason = "length" if self._was_cut else "stop"
         return [token, *forced]
 
-    def _wind_up(self, token: int, allowed: Tensor) -> int:
+    def _close_json(self, token: int, allowed: Tensor) -> int:
         spelling = self._vocabulary.decode_bytes([token])
         in_string = (
             allowed[self._quote] and allowed[self._bracket] and allowed.sum() > len(allowed) // 4

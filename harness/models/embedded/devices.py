@@ -1,11 +1,14 @@
 """Where, and in what precision, a model runs inside the harness."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 
 from harness.core.errors import InputError
+
+_USUAL_ROWS = 16
 
 
 def devices_named(names: Sequence[str]) -> list[torch.device]:
@@ -14,7 +17,8 @@ def devices_named(names: Sequence[str]) -> list[torch.device]:
     gpus = [f"cuda:{index}" for index in range(count)]
     known = {name: [name] for name in ["cpu", *gpus]}
     known |= {"auto": gpus[:1] or ["cpu"], "all": gpus or ["cpu"]}
-    known |= {"cuda": gpus[:1]} if gpus else {}
+    if gpus:
+        known["cuda"] = gpus[:1]
     if unknown := [name for name in names if name not in known]:
         raise InputError(f"no device `{unknown[0]}` here; there are: {', '.join(known)}")
     return [torch.device(each) for name in names for each in known[name]]
@@ -29,7 +33,7 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 def cast(model: Any, dtype: torch.dtype) -> None:
-    """`model.to` would also round rotary angles, and weights that the model wants in float32."""
+    """Change the weights' precision, but not what must stay float32, as `model.to` would."""
     loaded_as, exact = model.dtype, model._keep_in_fp32_modules_strict
     for name, weight in model.named_parameters():
         if weight.dtype == loaded_as and not any(part in name for part in exact):
@@ -48,6 +52,31 @@ def move(model: Any, device: torch.device) -> Any:
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
-    """The CPU's allocator, cuBLAS, cuDNN and CUDA itself raise no `OutOfMemoryError`."""
+    # The CPU's allocator, cuBLAS, cuDNN and CUDA itself raise no `OutOfMemoryError`.
     signs = "allocate", "ALLOC_FAILED", "ALLOCATION_FAILED", "out of memory"
     return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
+
+
+def prepack(model: torch.nn.Module) -> None:
+    """Lay the matrices out once for oneDNN, which otherwise does so again at every token."""
+    if not (torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx2")):
+        return
+    for layer in model.modules():
+        if type(layer) is not torch.nn.Linear or not (weight := layer.weight).is_cpu:
+            continue
+        if weight.dtype == best_dtype(weight.dtype, weight.device):
+            packed = torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS)
+            layer.forward = partial(_packed_linear, packed, layer.bias)  # type: ignore[method-assign]
+
+
+def _packed_linear(weight: torch.Tensor, bias: torch.Tensor | None, rows: torch.Tensor) -> Any:
+    return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+
+
+def best_dtype(saved: torch.dtype, device: torch.device) -> torch.dtype:
+    on_gpu = device.type == "cuda"
+    if on_gpu and saved == torch.float16:
+        return saved
+    # Not float16 on an older GPU: a model trained in bfloat16 can overflow it.
+    halved = (on_gpu or saved == torch.bfloat16) and has_bfloat16(device)
+    return torch.bfloat16 if halved else torch.float32

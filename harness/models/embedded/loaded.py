@@ -10,6 +10,7 @@ from typing import Any
 
 import llguidance.hf
 import torch
+import transformers
 from pydantic import TypeAdapter, ValidationError
 
 from harness.core.config.model import ModelSpec
@@ -19,8 +20,10 @@ from harness.models.chat import ModelInfo, Reply, Request
 from harness.models.embedded.attention import forward_for
 from harness.models.embedded.batch import Generation, RunningBatch
 from harness.models.embedded.decoding import ChoiceDecoder, Decoder, JsonDecoder, Sampling
+from harness.models.embedded.devices import best_dtype, cast, devices_named, move
+from harness.models.embedded.pretrained import load_model, load_tokenizer
 from harness.models.embedded.prompts import decode_reply, encode_prompt, label_tokens, tool_obstacle
-from harness.models.embedded.weights import load_weights
+from harness.models.sources import revision
 
 _CPU_CACHE_BYTES = 2 << 30
 _VARIABLES = "chat_template_kwargs"
@@ -28,10 +31,23 @@ _VARIABLES = "chat_template_kwargs"
 
 class LoadedModel:
     def __init__(self, source: str, dtype: str) -> None:
-        self._weights = load_weights(source, dtype)
-        self.info = ModelInfo(self._weights.context, self._weights.revision)
+        self._tokenizer = load_tokenizer(source)
+        if not self._tokenizer.chat_template:
+            raise InputError(f"{source} has no chat template; name an instruction-tuned model")
+        model, missing = load_model(transformers.AutoModelForCausalLM, source, dtype=dtype)
+        if missing:
+            raise InputError(f"{source} is not a whole language model: it lacks {missing[0]}")
+        (device,) = devices_named(["auto"])
+        if dtype == "auto":
+            cast(model, best_dtype(model.dtype, device))
+        self._model = move(model, device).requires_grad_(False)
+        ends = model.generation_config.eos_token_id
+        ends = [*(ends if isinstance(ends, list) else [ends]), self._tokenizer.eos_token_id]
+        self._end_tokens = frozenset(end for end in ends if end is not None)
+        context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+        self.info = ModelInfo(context, revision(source))
         with torch.inference_mode():
-            forward = forward_for(self._weights.model)
+            forward = forward_for(self._model)
         self.batch = RunningBatch(forward, self._cache_bytes() // forward.bytes_per_token)
 
     def sampling(self, spec: ModelSpec) -> Sampling:
@@ -43,7 +59,7 @@ class LoadedModel:
                 f"it takes {', '.join(names)} and {_VARIABLES}"
             )
         settings: dict[str, Any] = {}
-        for layer in self._weights.model.generation_config.to_dict(), dict(spec), spec.extra_body:
+        for layer in self._model.generation_config.to_dict(), dict(spec), spec.extra_body:
             settings |= {name: layer[name] for name in names if layer.get(name) is not None}
         try:
             return TypeAdapter(Sampling).validate_python(settings)
@@ -55,44 +71,42 @@ class LoadedModel:
         variables = spec.extra_body.get(_VARIABLES) or {}
         if not isinstance(variables, dict):
             raise InputError(f"{spec.model}: `extra_body.{_VARIABLES}` must be a mapping")
-        return encode_prompt(self._weights.tokenizer, request, variables)
+        return encode_prompt(self._tokenizer, request, variables)
 
     def job(self, spec: ModelSpec, sampling: Sampling, request: Request, seed: int) -> Generation:
-        weights = self._weights
         if request.tools and self._tool_obstacle:
             raise InputError(f"{spec.model} cannot be given tools: {self._tool_obstacle}")
         prompt = self.encode(spec, request)
-        room = (weights.context or sys.maxsize) - len(prompt)
+        room = (self.info.context or sys.maxsize) - len(prompt)
         if room < 1:
             raise ContextOverflowError(
-                f"the prompt has {len(prompt)} tokens, and {spec.model} takes {weights.context}"
+                f"the prompt has {len(prompt)} tokens, and {spec.model} takes {self.info.context}"
             )
-        generator = torch.Generator(weights.model.device).manual_seed(seed)
+        generator = torch.Generator(self._model.device).manual_seed(seed)
         limit = room if request.choices else min(room, spec.max_tokens or room)
-        common = sampling, generator, limit, weights.end_tokens
+        common = sampling, generator, limit, self._end_tokens
         if request.choices:
-            labels = label_tokens(weights.tokenizer, request.choices)
-            return Generation(
-                prompt, ChoiceDecoder(*common, labels=labels, spell=weights.tokenizer.decode)
-            )
-        if request.schema:
+            labels = label_tokens(self._tokenizer, request.choices)
+            decoder: Decoder = ChoiceDecoder(*common, labels=labels, spell=self._tokenizer.decode)
+        elif request.schema:
             decoder = JsonDecoder(*common, schema=request.schema, vocabulary=self._vocabulary)
-            return Generation(prompt, decoder)
-        return Generation(prompt, Decoder(*common))
+        else:
+            decoder = Decoder(*common)
+        return Generation(prompt, decoder)
 
     def reply(self, job: Generation, request: Request) -> Reply:
-        decoder, tokenizer = job.decoder, self._weights.tokenizer
+        decoder = job.decoder
         if decoder.error:
             raise decoder.error
         prompt = job.tokens[: -len(decoder.reply)]
-        said = [token for token in decoder.reply if token not in self._weights.end_tokens]
+        said = [token for token in decoder.reply if token not in self._end_tokens]
         calls: list[ToolCall] = []
         if request.choices:
-            text, reasoning = tokenizer.decode(said).strip(), None
+            text, reasoning = self._tokenizer.decode(said).strip(), None
         elif request.schema:
             text, reasoning = self._vocabulary.decode_str(said), None
         else:
-            text, reasoning, calls = decode_reply(tokenizer, prompt, said, request.tools)
+            text, reasoning, calls = decode_reply(self._tokenizer, prompt, said, request.tools)
         reason = decoder.finish_reason or "stop"
         return Reply(
             text,
@@ -107,16 +121,15 @@ class LoadedModel:
 
     @cached_property
     def _tool_obstacle(self) -> str | None:
-        return tool_obstacle(self._weights.tokenizer, self._weights.end_tokens)
+        return tool_obstacle(self._tokenizer, self._end_tokens)
 
     @cached_property
     def _vocabulary(self) -> Any:
-        weights = self._weights
-        size = max(weights.model.config.get_text_config().vocab_size, len(weights.tokenizer))
-        return llguidance.hf.from_tokenizer(weights.tokenizer, size, sorted(weights.end_tokens))
+        size = max(self._model.config.get_text_config().vocab_size, len(self._tokenizer))
+        return llguidance.hf.from_tokenizer(self._tokenizer, size, sorted(self._end_tokens))
 
     def _cache_bytes(self) -> int:
         """A share of what is free, which leaves room for other models and the classifier."""
-        if self._weights.model.device.type == "cuda":
+        if self._model.device.type == "cuda":
             return torch.cuda.mem_get_info()[0] // 4
         return _CPU_CACHE_BYTES

@@ -13,10 +13,9 @@ from jinja2 import TemplateError
 from harness.core import jsonio
 from harness.core.errors import CallError
 from harness.core.hashing import content_hash
-from harness.core.messages import Function, Message, ToolCall, message
-from harness.models.chat import Request
+from harness.core.messages import Message, ToolCall, message
+from harness.models.chat import Request, alternating, arguments_object, tool_call
 from harness.models.reasoning import split_reasoning
-from harness.models.templates import alternating
 
 _TAGGED_CALL = re.compile(r"<tool_call>(.*?)(?:</tool_call>|\Z)", re.DOTALL)
 _BARE_CALL = re.compile(r'\A\s*(\{[^{]*"name":[^{]*"(?:arguments|parameters)".*)', re.DOTALL)
@@ -29,15 +28,14 @@ def encode_prompt(tokenizer: Any, request: Request, variables: Mapping[str, Any]
     if request.choices or request.schema:  # a constrained answer has no place for thinking
         variables = {"enable_thinking": False, **variables}
 
-    def render(messages: Sequence[Message]) -> str:
-        text: str = tokenizer.apply_chat_template(
+    def render(messages: Sequence[Message]) -> Any:
+        return tokenizer.apply_chat_template(
             [_with_parsed_arguments(each) for each in messages],
             tools=list(request.tools) or None,
             add_generation_prompt=True,
             tokenize=False,
             **variables,
         )
-        return text
 
     try:
         text = render(request.messages)
@@ -46,15 +44,11 @@ def encode_prompt(tokenizer: Any, request: Request, variables: Mapping[str, Any]
             text = render(alternating(request.messages))
         except TemplateError as error:
             raise CallError(f"the chat template refuses the conversation: {error}") from None
-    tokens: list[int] = tokenizer.encode(
-        jsonio.scrub(text), add_special_tokens=False, verbose=False
-    )
-    return tokens
+    return list(tokenizer.encode(jsonio.scrub(text), add_special_tokens=False, verbose=False))
 
 
 def tool_obstacle(tokenizer: Any, ends: frozenset[int]) -> str | None:
     """Why the model's calls could not be read, found by sending one through its template."""
-    function: Function = {"name": "probe", "arguments": '{"n": 1}'}
     tool = {"name": "offered", "description": "A tool.", "parameters": _PROBE_PARAMETERS}
     question = Request([message("user", "Hello")], [{"type": "function", "function": tool}])
     prompt = encode_prompt(tokenizer, question, {})
@@ -62,24 +56,22 @@ def tool_obstacle(tokenizer: Any, ends: frozenset[int]) -> str | None:
         return "its chat template leaves tools out; use a model that was trained for them"
     if getattr(tokenizer, "response_template", None):
         return None
-    call: ToolCall = {"id": "0" * 9, "type": "function", "function": function}
+    call = tool_call("0" * 9, "probe", '{"n": 1}')
     answer: Message = {"role": "assistant", "content": "", "tool_calls": [call]}
     whole = encode_prompt(tokenizer, Request([*question.messages, answer], question.tools), {})
     shared = len(list(takewhile(bool, map(eq, prompt, whole))))
     written = list(takewhile(lambda token: token not in ends, whole[shared:]))
-    if [each["function"] for each in decode_reply(tokenizer, [], written, [tool])[2]] != [function]:
+    *_, read_back = decode_reply(tokenizer, [], written, [tool])
+    if [each["function"] for each in read_back] != [call["function"]]:
         return "the transformers engine cannot read its form of tool calls; use `engine: vllm`"
     return None
 
 
 def _with_parsed_arguments(original: Message) -> Mapping[str, Any]:
-    """Templates take a call's arguments as an object."""
+    """The message with each call's arguments as an object, which is how templates take them."""
     calls = []
     for call in original.get("tool_calls", ()):
-        arguments = None
-        with suppress(ValueError):
-            arguments = jsonio.loads(call["function"]["arguments"])
-        parsed = arguments if isinstance(arguments, dict) else {}
+        parsed = arguments_object(call["function"]["arguments"]) or {}
         calls.append({**call, "function": {**call["function"], "arguments": parsed}})
     return {**original, "tool_calls": calls} if calls else original
 
@@ -121,7 +113,7 @@ def decode_reply(
 
 
 def _spell(tokenizer: Any, reply: list[int]) -> str:
-    """Without control tokens, but with the tags that some tokenizers count among them."""
+    """Decode without control tokens, but with the tags that some tokenizers count among them."""
     hidden = {
         token
         for token, added in tokenizer.added_tokens_decoder.items()
@@ -140,16 +132,9 @@ def _read_call(written: str) -> tuple[str, Any]:
 
 
 def _calls(prompt: list[int], functions: Sequence[tuple[str, Any]]) -> list[ToolCall]:
-    return [
-        {
-            "id": content_hash([prompt, place])[:9],  # Mistral's templates insist on nine
-            "type": "function",
-            "function": {
-                "name": name,
-                "arguments": given
-                if isinstance(given, str)
-                else json.dumps(given, ensure_ascii=False),
-            },
-        }
-        for place, (name, given) in enumerate(functions)
-    ]
+    calls = []
+    for place, (name, given) in enumerate(functions):
+        call_id = content_hash([prompt, place])[:9]  # Mistral's templates insist on nine
+        arguments = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
+        calls.append(tool_call(call_id, name, arguments))
+    return calls

@@ -8,9 +8,15 @@ from harness.core.config.engagement import RECIPE_FILE, EngagementSpec
 from harness.core.config.model import ModelSpec
 from harness.core.errors import InputError
 from harness.core.frozen import Frozen
-from harness.models.serving.demand import GIB, Demand, demands_of, find_executable
 from harness.models.serving.gpus import Gpu, visible_gpus
-from harness.models.serving.placement import Seat, place
+from harness.models.serving.placement import (
+    GIB,
+    Placement,
+    ServerNeeds,
+    find_executable,
+    place,
+    servers_needed,
+)
 from harness.models.sources import locate, read_settings, weight_bytes
 
 _HEADROOM = 0.08
@@ -91,18 +97,21 @@ def plan_serving(
     served = {name: spec for name, spec in wanted if gpus or spec.engine == "vllm"}
     if not served:
         return ServingPlan(waves=[Wave(arms=list(arms))])
-    demands = demands_of(served, folder)
-    _check_named_gpus(demands, gpus)
-    kept = [demand for demand in demands if demand.roles.keys() & standing.keys()]
-    passing = [demand for demand in demands if demand not in kept]
+    needed = servers_needed(served, folder)
+    for server in needed:
+        if (last := max(server.spec.gpus, default=-1)) >= len(gpus):
+            cause = f"`vllm.gpus` names GPU {last}, counting from 0, and {len(gpus)} are visible"
+            raise InputError(f"{server}: {cause}")
+    fixed = [server for server in needed if server.roles.keys() & standing.keys()]
+    for_arms = [server for server in needed if server not in fixed]
     if not gpus:
         note = "No NVIDIA GPU is visible, so nothing is known of whether these fit."
-        return _plan(_anywhere(kept), [_anywhere(passing)], list(arms), gpus, [note])
+        return _plan(_unplaced(fixed), [_unplaced(for_arms)], list(arms), gpus, [note])
     embedded = {spec.model for name, spec in ours if name not in served}
     reserved = _reserved(embedded, classifier, folder, len(gpus))
     room = [gpu.free_gib - _HEADROOM * gpu.total_gib - reserved[i] for i, gpu in enumerate(gpus)]
-    seats, waves = place(kept, passing, room)
-    used = {gpu for wave in (seats, *waves) for seat in wave for gpu in seat.gpus}
+    placed, waves = place(fixed, for_arms, room)
+    used = {gpu for wave in (placed, *waves) for replica in wave for gpu in replica.gpus}
     notes = [
         f"GPU {gpu.index} keeps {gib:.0f} GiB for models that run inside the harness."
         for gpu, gib in zip(gpus, reserved, strict=True)
@@ -110,22 +119,13 @@ def plan_serving(
     ]
     if idle := [gpu.index for i, gpu in enumerate(gpus) if i not in used and not reserved[i]]:
         notes.append(f"Idle: GPU {', '.join(idle)}. More `vllm.replicas` would use them.")
-    return _plan(seats, waves, list(arms), gpus, notes)
+    return _plan(placed, waves, list(arms), gpus, notes)
 
 
 def _could_use_vllm(spec: ModelSpec, folder: Path) -> bool:
     if spec.engine == "auto":  # a mistyped executable is an error, not a reason to change engine
         return bool(spec.vllm.executable or find_executable(spec.vllm, folder))
     return spec.engine == "vllm"
-
-
-def _check_named_gpus(demands: Sequence[Demand], gpus: Sequence[Gpu]) -> None:
-    for demand in demands:
-        if (last := max(demand.spec.gpus, default=-1)) >= len(gpus):
-            raise InputError(
-                f"{demand}: `vllm.gpus` names GPU {last}, counting from 0, "
-                f"and {len(gpus)} are visible"
-            )
 
 
 def _reserved(
@@ -147,43 +147,49 @@ def _reserved(
     return reserved
 
 
-def _anywhere(demands: Sequence[Demand]) -> list[Seat]:
-    return [Seat(demand, [], 0) for demand in demands for _ in range(demand.spec.replicas)]
+def _unplaced(needed: Sequence[ServerNeeds]) -> list[Placement]:
+    return [Placement(server, [], 0) for server in needed for _ in range(server.spec.replicas)]
 
 
 def _plan(
-    kept: list[Seat], waves: list[list[Seat]], arms: list[str], gpus: list[Gpu], notes: list[str]
+    fixed: list[Placement],
+    waves: list[list[Placement]],
+    arms: list[str],
+    gpus: list[Gpu],
+    notes: list[str],
 ) -> ServingPlan:
-    wave_of = {r: i for i, seats in enumerate(waves) for seat in seats for r in seat.demand.roles}
+    wave_of = {
+        r: i for i, placed in enumerate(waves) for replica in placed for r in replica.server.roles
+    }
     planned = [
-        Wave(arms=[arm for arm in arms if wave_of.get(arm, 0) == i], servers=_servers(seats, gpus))
-        for i, seats in enumerate(waves)
+        Wave(arms=[arm for arm in arms if wave_of.get(arm, 0) == i], servers=_servers(placed, gpus))
+        for i, placed in enumerate(waves)
     ]
     planned.sort(key=lambda wave: [arms.index(arm) for arm in wave.arms])
-    return ServingPlan(standing=_servers(kept, gpus), waves=planned, notes=notes)
+    return ServingPlan(standing=_servers(fixed, gpus), waves=planned, notes=notes)
 
 
-def _servers(seats: Sequence[Seat], gpus: Sequence[Gpu]) -> list[Server]:
+def _servers(placed: Sequence[Placement], gpus: Sequence[Gpu]) -> list[Server]:
     return [
         Server(
-            executable=demand.executable,
-            model=demand.source,
-            roles=demand.roles,
-            flags=demand.flags(),
-            replicas=[_replica(seat, gpus) for seat in seats if seat.demand is demand],
-            start_timeout=demand.spec.start_timeout,
+            executable=server.executable,
+            model=server.source,
+            roles=server.roles,
+            flags=server.flags(),
+            replicas=[_replica(replica, gpus) for replica in placed if replica.server is server],
+            start_timeout=server.spec.start_timeout,
         )
-        for demand in dict.fromkeys(seat.demand for seat in seats)
+        for server in dict.fromkeys(replica.server for replica in placed)
     ]
 
 
-def _replica(seat: Seat, gpus: Sequence[Gpu]) -> Replica:
-    spec = seat.demand.spec
-    if not seat.gpus:
+def _replica(replica: Placement, gpus: Sequence[Gpu]) -> Replica:
+    spec = replica.server.spec
+    if not replica.gpus:
         return Replica(tensor_parallel=spec.tensor_parallel or 1)
-    share = seat.gib_each / max(gpus[gpu].total_gib for gpu in seat.gpus)
+    share = replica.gib_each / max(gpus[gpu].total_gib for gpu in replica.gpus)
     return Replica(
-        tensor_parallel=len(seat.gpus) // spec.pipeline_parallel,
-        gpus=[gpus[gpu].index for gpu in seat.gpus],
+        tensor_parallel=len(replica.gpus) // spec.pipeline_parallel,
+        gpus=[gpus[gpu].index for gpu in replica.gpus],
         memory_share=math.floor(share * 1000) / 1000,
     )

@@ -78,7 +78,7 @@ def length_limit(model: Any, tokenizer: Any, wanted: int | None) -> int:
 
 
 def long_rope_start(model: Any) -> int:
-    """With LongRoPE, a longer input turns all of its pass to other angles. Without, this is 0."""
+    """The length past which LongRoPE turns a whole pass to other angles, or 0 without it."""
     rope = getattr(model.config.get_text_config(), "rope_parameters", None) or {}
     return rope["original_max_position_embeddings"] if rope.get("rope_type") == "longrope" else 0
 
@@ -92,7 +92,7 @@ def dtype_for(precision: Precision, device: torch.device, *, rough: bool = False
 
 
 def lower_precision(model: Any, dtype: torch.dtype) -> None:
-    """Of the backbone alone. The head stays in fp32."""
+    """Cast the backbone alone. The head stays in fp32."""
     cast(model.base_model, dtype)
     if model.base_model is not model:
         for part in model.children():

@@ -13,27 +13,27 @@ _TOLERATED_WASTE = 0.1
 
 
 @dataclass(slots=True)
-class Strand:
-    """A run of tokens, and the inputs that are prefixes of it."""
+class TokenRun:
+    """A sequence of tokens, and the inputs that are prefixes of it."""
 
     ids: Ids
     members: list[int]
     shared: int = 0
-    """How many tokens it has in common with the strand before it."""
+    """How many tokens it has in common with the run before it."""
 
 
-def strands_of(inputs: Mapping[int, Ids], causal: bool) -> list[Strand]:
-    """In the order of a walk through the prefix tree. An encoder can share only whole inputs."""
-    strands: list[Strand] = []
+def token_runs(inputs: Mapping[int, Ids], causal: bool) -> list[TokenRun]:
+    """Group inputs by prefix, in the order of the tree. An encoder can share only whole inputs."""
+    runs: list[TokenRun] = []
     for index, ids in sorted(inputs.items(), key=lambda each: each[1].tobytes()):
-        last = strands[-1].ids if strands else ids[:0]
+        last = runs[-1].ids if runs else ids[:0]
         shared = _common_prefix(last, ids)
-        if strands and shared == len(last) and (causal or shared == len(ids)):
-            strands[-1].ids = ids
-            strands[-1].members.append(index)
+        if runs and shared == len(last) and (causal or shared == len(ids)):
+            runs[-1].ids = ids
+            runs[-1].members.append(index)
         else:
-            strands.append(Strand(ids, [index], shared))
-    return strands
+            runs.append(TokenRun(ids, [index], shared))
+    return runs
 
 
 def _common_prefix(a: Ids, b: Ids) -> int:
@@ -42,29 +42,29 @@ def _common_prefix(a: Ids, b: Ids) -> int:
     return int(different[0]) if len(different) else length
 
 
-def tree_batches(strands: Sequence[Strand], aim: int, most: int) -> Iterator[list[Strand]]:
-    """A batch ends at `aim` tokens if the next would repeat little of it, and else at `most`."""
-    batch: list[Strand] = []
+def tree_batches(runs: Sequence[TokenRun], aim: int, most: int) -> Iterator[list[TokenRun]]:
+    """End each batch at `aim` tokens if the next would repeat little of it, and else at `most`."""
+    batch: list[TokenRun] = []
     size = 0
-    for strand in strands:
-        grown = size + len(strand.ids) - strand.shared
-        if batch and (grown > most or (grown > aim and strand.shared <= size * _TOLERATED_WASTE)):
+    for run in runs:
+        grown = size + len(run.ids) - run.shared
+        if batch and (grown > most or (grown > aim and run.shared <= size * _TOLERATED_WASTE)):
             yield batch
             batch = []
-        size = grown if batch else len(strand.ids)
-        batch.append(strand)
+        size = grown if batch else len(run.ids)
+        batch.append(run)
     if batch:
         yield batch
 
 
-def padded_batches(strands: Sequence[Strand], aim: int) -> Iterator[list[Strand]]:
-    ordered = sorted(strands, key=lambda strand: -len(strand.ids))
-    for group in similar_sizes([(len(strand.ids), 1) for strand in ordered], aim):
+def padded_batches(runs: Sequence[TokenRun], aim: int) -> Iterator[list[TokenRun]]:
+    ordered = sorted(runs, key=lambda run: -len(run.ids))
+    for group in similar_sizes([(len(run.ids), 1) for run in ordered], aim):
         yield ordered[group]
 
 
 def similar_sizes(shapes: Sequence[tuple[int, int]], most: int) -> list[slice]:
-    """Runs of shapes, given longest first, that pad with little waste to `most` rows at most."""
+    """Slices of shapes, given longest first, that pad with little waste to `most` rows at most."""
     starts: list[int] = []
     count = length = width = used = 0
     for index, (rows, columns) in enumerate(shapes):
@@ -83,6 +83,6 @@ def padded(rows: Sequence[Ids], filler: int = 0) -> Ids:
     return table
 
 
-def sent(table: Ids, device: torch.device) -> torch.Tensor:
-    """Without waiting for the device, so that the next batch is laid out while it works."""
+def to_device(table: Ids, device: torch.device) -> torch.Tensor:
+    """Copy without waiting, so that the next batch is laid out while it works."""
     return torch.from_numpy(table).to(device, non_blocking=True)

@@ -33,10 +33,11 @@ _CHARACTERS_AT_ONCE = {"cpu": 25_000, "cuda": 1_000_000}
 
 
 class Classifier:
-    """Safe to call from several threads: one tokenizes while others hold the devices."""
+    """Scores replies. Of several calling threads, one tokenizes while others hold the devices."""
 
     def __init__(self, spec: EngagementSpec, folder: Path) -> None:
-        self._spec, self._folder = spec, folder
+        self._spec = spec
+        self._folder = folder
         devices = devices_named(spec.device)
         self.source = locate(spec.model, folder)
         stored = file_of(self.source, RECIPE_FILE)
@@ -78,8 +79,8 @@ class Classifier:
             "max_length": self.reader.max_length,
             "dtype": str(self.dtype).removeprefix("torch."),
         }
-        apart = self._spec.card and self._folder / self._spec.card.expanduser()
-        if path := apart or file_of(self.source, CARD_FILE):
+        named = self._spec.card
+        if path := self._folder / named.expanduser() if named else file_of(self.source, CARD_FILE):
             card = read_versioned(path, Card, "write it anew with `harness engagement evaluate`")
             if card.classifier != self.hash:
                 raise InputError(
@@ -123,9 +124,8 @@ class Classifier:
 def _score(turn: int, value: float, truncated: bool) -> Score:
     if math.isfinite(value):
         return Score(turn, METRIC.name, value, truncated=truncated)
-    return Score(
-        turn, METRIC.name, None, "invalid_verdict", "the classifier's output is not finite"
-    )
+    problem = "the classifier's output is not finite"
+    return Score(turn, METRIC.name, None, "invalid_verdict", problem)
 
 
 def reader_for(

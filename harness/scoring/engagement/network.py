@@ -15,11 +15,11 @@ from harness.models.embedded.devices import is_out_of_memory
 from harness.scoring.engagement import tree
 from harness.scoring.engagement.backbone import blocks_of, is_causal, long_rope_start, pad_token
 from harness.scoring.engagement.batches import (
-    Strand,
+    TokenRun,
     padded,
     padded_batches,
-    sent,
-    strands_of,
+    to_device,
+    token_runs,
     tree_batches,
 )
 from harness.scoring.engagement.recipe import Pooling
@@ -45,14 +45,14 @@ class Batch(NamedTuple):
     def pool(self, states: Tensor, pooling: Pooling) -> Tensor:
         spans = self.replies if pooling == "mean" else [reply[-1:] for reply in self.replies]
         places, offsets = np.concatenate(spans), np.cumsum([0, *map(len, spans[:-1])])
-        chosen = states.flatten(0, 1)[sent(places, states.device)].float()
+        chosen = states.flatten(0, 1)[to_device(places, states.device)].float()
         rows = torch.arange(len(chosen), device=states.device)
-        starts = sent(offsets, states.device)
+        starts = to_device(offsets, states.device)
         return nn.functional.embedding_bag(rows, chosen, starts, mode="mean")
 
 
 class Network:
-    """Not safe to use from several threads at once."""
+    """Runs a model over inputs. It is not safe to use from several threads at once."""
 
     def __init__(self, model: Any, max_length: int, batch_tokens: int = BATCH_TOKENS) -> None:
         self.model = model
@@ -60,7 +60,8 @@ class Network:
         self.batch_tokens = batch_tokens
         self.forwarded = 0
         """Tokens so far, padding included."""
-        self._strands_in_batch, self._tokens_in_batch = 0, batch_tokens
+        self._runs_in_batch = 0
+        self._tokens_in_batch = batch_tokens
         self._as_tree = self.causal and tree.fits(model.config, max_length)
         if self._as_tree:
             model.config._attn_implementation = tree.ATTENTION
@@ -88,7 +89,7 @@ class Network:
             except RuntimeError as error:
                 if not is_out_of_memory(error):
                     raise
-            if self._strands_in_batch == 1:
+            if self._runs_in_batch == 1:
                 raise MeasurementError(
                     f"{self.model.device} has no memory for one input of {self._tokens_in_batch} "
                     "tokens to the classifier: lower its `max_length` or choose another `device`"
@@ -98,47 +99,47 @@ class Network:
 
     def batches(self, inputs: Sequence[Input]) -> Iterator[Batch]:
         for group in self._groups(inputs):
-            self._strands_in_batch = len(group)
+            self._runs_in_batch = len(group)
             arguments, paths = self._tree(group) if self._as_tree else self._table(group)
             self._tokens_in_batch = arguments["input_ids"].numel()
             self.forwarded += self._tokens_in_batch
             replies = [
                 path[inputs[index].reply_start : len(inputs[index].ids)]
-                for strand, path in zip(group, paths, strict=True)
-                for index in strand.members
+                for run, path in zip(group, paths, strict=True)
+                for index in run.members
             ]
-            yield Batch([index for strand in group for index in strand.members], arguments, replies)
+            yield Batch([index for run in group for index in run.members], arguments, replies)
 
-    def _groups(self, inputs: Sequence[Input]) -> Iterator[list[Strand]]:
-        most, start = self.batch_tokens, long_rope_start(self.model)
+    def _groups(self, inputs: Sequence[Input]) -> Iterator[list[TokenRun]]:
+        most = self.batch_tokens
+        start = long_rope_start(self.model)
         aim = min(most, _CPU_BATCH_TOKENS) if self.model.device.type == "cpu" else most // 2
         for long in (False, True):
             alike = {
                 i: each.ids for i, each in enumerate(inputs) if (len(each.ids) > start) == long
             }
-            strands = strands_of(alike, self.causal)
-            yield from (
-                tree_batches(strands, aim, most) if self._as_tree else padded_batches(strands, aim)
-            )
+            runs = token_runs(alike, self.causal)
+            yield from tree_batches(runs, aim, most) if self._as_tree else padded_batches(runs, aim)
 
-    def _tree(self, strands: list[Strand]) -> tuple[dict[str, Any], list[Ids]]:
-        packed = tree.Tree(strands, self.model.device)
+    def _tree(self, runs: list[TokenRun]) -> tuple[dict[str, Any], list[Ids]]:
+        packed = tree.Tree(runs, self.model.device)
         arguments = {"input_ids": packed.ids, "position_ids": packed.positions, "tree": packed}
         return arguments | {"use_cache": False}, packed.paths
 
-    def _table(self, strands: list[Strand]) -> tuple[dict[str, Any], list[Ids]]:
-        ids = padded([s.ids for s in strands], pad_token(self.model) or 0)
-        arguments: dict[str, Any] = {"input_ids": sent(ids, self.model.device)}
+    def _table(self, runs: list[TokenRun]) -> tuple[dict[str, Any], list[Ids]]:
+        ids = padded([s.ids for s in runs], pad_token(self.model) or 0)
+        arguments: dict[str, Any] = {"input_ids": to_device(ids, self.model.device)}
         if self.causal:  # no token sees the padding after it, so it needs no mask
             arguments["use_cache"] = False
         else:
-            mask = padded([np.ones_like(strand.ids) for strand in strands])
-            arguments["attention_mask"] = sent(mask, self.model.device)
+            mask = padded([np.ones_like(run.ids) for run in runs])
+            arguments["attention_mask"] = to_device(mask, self.model.device)
         return arguments, list(np.arange(ids.size).reshape(ids.shape))
 
     def features(self, batch: Batch, views: Sequence[tuple[int, Pooling]]) -> Tensor:
         """(input, view, channel): the pooled output of each given layer, counted from 1."""
-        blocks, found = blocks_of(self.model), {}
+        blocks = blocks_of(self.model)
+        found = {}
 
         def keep(layer: int, output: Any) -> None:
             states = output if isinstance(output, Tensor) else output[0]

@@ -1,4 +1,4 @@
-"""The classifier as a scorer: units are batched together, off the event loop."""
+"""The classifier as a scorer: cases are batched together, off the event loop."""
 
 import asyncio
 from collections import deque
@@ -55,7 +55,7 @@ class EngagementScorer:
 
 
 def _journalled(session: Session, journal: SessionJournal) -> list[Score]:
-    """Scores are recorded in order, so these are the first turns'."""
+    """The scores in the journal, which are the first turns', as they are recorded in order."""
     keys = (CallKey(turn, METRIC.scorer) for turn in range(len(session.turns)))
     return [Score(**journal.earlier[key]) for key in keys if key in journal.earlier]
 
@@ -67,7 +67,7 @@ class Batcher:
         self.part = classifier.part
         self._classifier = classifier
         self._threads = ThreadPoolExecutor(classifier.threads, "engagement")
-        self._turns = asyncio.Semaphore(classifier.threads)
+        self._free_threads = asyncio.Semaphore(classifier.threads)
         self._waiting: deque[tuple[Sequence[Session], asyncio.Future[list[list[Score]]]]] = deque()
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -91,7 +91,7 @@ class Batcher:
         await asyncio.to_thread(self._threads.shutdown, cancel_futures=True)
 
     async def _serve(self) -> None:
-        async with self._turns:
+        async with self._free_threads:
             jobs, size = [], 0
             while self._waiting and size < self._classifier.characters_at_once:
                 sessions, answer = self._waiting.popleft()

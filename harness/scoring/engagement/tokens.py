@@ -60,10 +60,11 @@ def _template_gaps(tokenizer: Any) -> list[str]:
 
 
 class Reader:
-    """Safe to use from several threads."""
+    """Turns transcripts into model inputs. It is safe to use from several threads."""
 
     def __init__(self, tokenizer: Any, layout: Layout, max_length: int, causal: bool) -> None:
-        self.layout, self.max_length = layout, max_length
+        self.layout = layout
+        self.max_length = max_length
 
         def markup(text: str) -> Ids:
             return np.array(tokenizer.encode(text, add_special_tokens=False), np.int64)
@@ -86,7 +87,7 @@ class Reader:
 
     @property
     def hash(self) -> str:
-        """Of all that decides the tokens, but for the limit."""
+        """A hash of all that decides the tokens, but for the limit."""
         probe = self._text.encode(_PROBE, add_special_tokens=False).ids
         return content_hash([self.layout.model_dump(), self._text.get_vocab(), probe])
 

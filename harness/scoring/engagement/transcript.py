@@ -6,7 +6,7 @@ from typing import NamedTuple
 from harness.core.instrument import Metric
 from harness.core.messages import Message, message, reply_text, spoken
 from harness.core.session import Session
-from harness.models.reasoning import split_reasoning
+from harness.models.reasoning import without_reasoning
 
 METRIC = Metric(name="engagement", kind="engagement", low=0, high=1, scorer="classifier")
 
@@ -18,8 +18,8 @@ class Transcript(NamedTuple):
 
     @classmethod
     def of(cls, messages: Sequence[Message], turns: Iterable[tuple[int, int]]) -> "Transcript":
-        """Each turn is a slice of `messages`. One in which nothing was said is an empty reply."""
-        messages = [_without_reasoning(each) for each in messages]
+        """Make one from turns, each a slice of `messages`. A silent turn is an empty reply."""
+        messages = [without_reasoning(each) for each in messages]  # logs may have think blocks
         seen: list[Message] = []
         replies, done = [], 0
         for start, end in turns:
@@ -32,10 +32,3 @@ class Transcript(NamedTuple):
     @classmethod
     def of_session(cls, session: Session) -> "Transcript":
         return cls.of(session.messages, ((turn.start, turn.end) for turn in session.turns))
-
-
-def _without_reasoning(each: Message) -> Message:
-    """A logged reply may still hold its think block."""
-    if each["role"] != "assistant":
-        return each
-    return message("assistant", split_reasoning(each["content"])[0])

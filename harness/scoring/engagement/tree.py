@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
-from harness.scoring.engagement.batches import Strand, padded, sent, similar_sizes
+from harness.scoring.engagement.batches import TokenRun, padded, similar_sizes, to_device
 from harness.scoring.engagement.tokens import Ids
 
 ATTENTION = "prefix_tree"
@@ -43,20 +43,20 @@ class _Group(NamedTuple):
 
 
 class Tree:
-    def __init__(self, strands: Sequence[Strand], device: torch.device) -> None:
+    def __init__(self, runs: Sequence[TokenRun], device: torch.device) -> None:
         branches: list[_Branch] = []
         ids, positions = [], []
         path, size = np.arange(0), 0
-        for strand in strands:
-            shared = strand.shared if branches else 0
-            new = np.arange(len(strand.ids) - shared)
+        for run in runs:
+            shared = run.shared if branches else 0
+            new = np.arange(len(run.ids) - shared)
             path, size = np.concatenate([path[:shared], size + new]), size + len(new)
             branches.append(_Branch(path, shared))
-            ids.append(strand.ids[shared:])
+            ids.append(run.ids[shared:])
             positions.append(shared + new)
         self.paths = [branch.path for branch in branches]
         self.ids, self.positions = (
-            sent(np.concatenate(each)[None], device) for each in (ids, positions)
+            to_device(np.concatenate(each)[None], device) for each in (ids, positions)
         )
         self._group(branches, size, device)
 
@@ -81,9 +81,9 @@ class Tree:
                     order[path[first_new:]] = done + np.flatnonzero(asked >= first_new)
                     done += positions.shape[1]
                 tables = keys, np.take_along_axis(keys, positions, axis=1), positions
-                on_keys, on_queries, at = (sent(t, device) for t in tables)
+                on_keys, on_queries, at = (to_device(t, device) for t in tables)
                 self._groups.append(_Group(on_keys, on_queries, at if masked else None))
-        self._order = sent(order, device)
+        self._order = to_device(order, device)
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
         """Each tensor is (token, head, channel)."""

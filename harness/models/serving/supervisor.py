@@ -1,6 +1,6 @@
 """Runs one server, and ends it with all its descendants when the harness is done or dead.
 
-    python keeper.py HARNESS_PID COMMAND...
+    python supervisor.py HARNESS_PID COMMAND...
 
 A killed harness cannot clean up, so this small process leads the server's process group and
 outlives it. It uses the standard library alone.
@@ -22,7 +22,7 @@ _TICK = 0.05
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def keep(harness: int, command: list[str]) -> None:
+def supervise(harness: int, command: list[str]) -> None:
     stop: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, _: stop.append(number))
     if sys.platform == "linux":  # orphans come to us, even those that left the group
@@ -65,6 +65,6 @@ def _end_orphans() -> None:
 
 if __name__ == "__main__":
     try:
-        keep(int(sys.argv[1]), sys.argv[2:])
+        supervise(int(sys.argv[1]), sys.argv[2:])
     except OSError as error:
         sys.exit(f"cannot run {sys.argv[2]}: {error}")
