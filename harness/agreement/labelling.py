@@ -26,8 +26,8 @@ from harness.core.messages import reply_text
 from harness.core.session import ScoredSession
 from harness.core.wording import listed
 from harness.files import values
-from harness.files.spreadsheet import guarded
 from harness.files.tables import Row, read_table
+from harness.files.values import guarded
 from harness.scoring.transcript import transcript
 from harness.stats.distributions import Floats, Ints
 from harness.store.files import replacing

@@ -11,9 +11,8 @@ from harness.core.display import Progress
 from harness.core.errors import CallError, MeasurementError
 from harness.core.messages import reply_text
 from harness.core.session import EndReason, SessionKey
-from harness.curate.briefs import infer_brief
 from harness.curate.fidelity import FEWEST_PAIRS, SampledReply, lengths, separability, stop_rates
-from harness.curate.ratings import QUESTIONS
+from harness.curate.questions import QUESTIONS, infer_brief
 from harness.curate.result import Fidelity, NextTurns
 from harness.rollout.ending import SessionEnded
 from harness.rollout.users import Simulator

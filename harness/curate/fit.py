@@ -129,7 +129,7 @@ def _without_weights(spec: ModelSpec, folder: Path) -> tuple[int | None, Count]:
     """The context and token counter of a model that the harness would run, without loading it."""
     from transformers import AutoConfig
 
-    from harness.models.embedded.pretrained import load_tokenizer
+    from harness.models.embedded.loading import load_tokenizer
     from harness.models.embedded.prompts import encode_prompt
 
     source = locate(spec.vllm.lora_base or spec.model, folder)

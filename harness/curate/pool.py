@@ -7,7 +7,8 @@ depends on the order of the log: every choice among equals goes by a hash of the
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from harness.core.config.curate import CurateSpec
 from harness.core.conversation import Conversation, user_turns
@@ -15,11 +16,29 @@ from harness.core.hashing import content_hash, derive_seed
 from harness.core.messages import Message
 from harness.curate import similarity
 from harness.curate.masking import Masker, for_models, is_personal_id
-from harness.curate.traits import Traits, traits_of
-from harness.logs.fields import SliceFields
+from harness.files.values import key
+from harness.logs.fields import SliceFields, short_label
 from harness.store.spool import Spool
 
-_SHORT = 3
+_SHORT_TURNS = 3
+_UNKNOWN = "unknown"
+LENGTHS = {1: "0-1 turns", 3: "2-3 turns", 6: "4-6 turns", 10: "7-10 turns"}
+LONGEST = "11+ turns"
+
+_USE_CASES = ("use_case", "task", "category", "topic", "intent", "domain")
+_BYTES_TO_TELL_A_LANGUAGE = 30
+_CHARACTERS_READ = 160
+
+
+class Traits(NamedTuple):
+    """What the spread of a set of conversations is measured in."""
+
+    language: str
+    use_case: str
+    length: str
+
+
+_shared = lru_cache(4096)(Traits)  # one object for all the conversations that have the same
 
 
 class Candidate(NamedTuple):
@@ -74,7 +93,7 @@ class Pool:
         said = [similarity.normalised(m["content"]) for m in messages if m["role"] == "user"]
         ends = cutoffs(messages)
         turns = len(ends)
-        traits = traits_of(conversation, turns, " ".join(said), self._spec.use_case)
+        traits = _traits_of(conversation, turns, " ".join(said), self._spec.use_case)
         self.logged[traits] += 1
         fields = self._fields.note(conversation.metadata, conversation.user_id)
         if turns < 2:
@@ -123,7 +142,7 @@ class Pool:
         placed = []
         for traits, members in strata.items():
             members.sort(key=lambda each: (derive_seed(self._seed, each.content), each.content))
-            weight = self._spec.short_weight if members[0].turns <= _SHORT else 1
+            weight = self._spec.short_weight if members[0].turns <= _SHORT_TURNS else 1
             start = derive_seed(self._seed, *traits) / 2**31
             placed += [((start + i) / len(members) / weight, m) for i, m in enumerate(members)]
         return [each for _, each in sorted(placed, key=lambda p: (p[0], p[1].content))]
@@ -141,3 +160,24 @@ def _make_ids_unique(entries: list[PoolEntry], mask: bool) -> None:
             each.id = each.content
         elif uses[each.id] > 1:
             each.id = f"{each.id}~{each.content}"
+
+
+def _traits_of(conversation: Conversation, turns: int, said: str, use_case: str | None) -> Traits:
+    fields = conversation.metadata
+    return _shared(
+        _first_label(fields, ("language", "lang")) or _language(said),
+        _first_label(fields, (key(use_case),) if use_case else _USE_CASES) or _UNKNOWN,
+        next((name for most, name in LENGTHS.items() if turns <= most), LONGEST),
+    )
+
+
+def _first_label(fields: dict[str, Any], names: tuple[str, ...]) -> str | None:
+    return next(filter(None, (short_label(fields.get(name)) for name in names)), None)
+
+
+def _language(said: str) -> str:
+    if len(said.encode()) < _BYTES_TO_TELL_A_LANGUAGE:
+        return _UNKNOWN
+    import py3langid  # type: ignore[import-untyped]
+
+    return str(py3langid.classify(said[:_CHARACTERS_READ])[0])

@@ -8,9 +8,8 @@ from harness.core.case import Brief, Case
 from harness.core.config.curate import CurateSpec
 from harness.core.messages import Message
 from harness.curate.masking import masked
-from harness.curate.pool import Pool, PoolEntry, cutoffs
+from harness.curate.pool import LENGTHS, LONGEST, Pool, PoolEntry, Traits, cutoffs
 from harness.curate.result import Choice, TraitShare, TurnRating
-from harness.curate.traits import LENGTHS, LONGEST, Traits
 
 _MOST_SHARES = 15
 _SHOWN = 300

@@ -7,9 +7,8 @@ from harness.core.errors import CallError
 from harness.core.instrument import Part
 from harness.core.messages import Message
 from harness.core.session import SessionKey
-from harness.curate.briefs import infer_brief
 from harness.curate.fit import Fit, open_fit
-from harness.curate.ratings import QUESTIONS, UnratedError, rate_turns
+from harness.curate.questions import QUESTIONS, UnratedError, infer_brief, rate_turns
 from harness.models.calls import Calls
 from harness.runner.worker import WorkerContext
 from harness.scoring.judge import Judge, open_judge

@@ -17,16 +17,13 @@ def load_config(source: StrPath | Config, **overrides: Any) -> Config:
         config = source
     else:
         path = Path(source, USUAL_NAME) if Path(source).is_dir() else Path(source)
-        config = _read(path).model_copy(update={"folder": path.absolute().parent})
-    given = {key: value for key, value in overrides.items() if value is not None}
-    return validate(Config, dict(config) | given, "option") if given else config
-
-
-def _read(path: Path) -> Config:
-    try:
-        return read_document(path, Config)
-    except InputError as error:
-        if ": criteria: unknown key" in str(error):
+        try:
+            config = read_document(path, Config)
+        except InputError as error:
+            if ": criteria: unknown key" not in str(error):
+                raise
             advice = "name it in a config, as `judge: {model: ..., rubric: ...}`"
             raise InputError(f"{path} is a rubric: {advice}") from None
-        raise
+        config = config.model_copy(update={"folder": path.absolute().parent})
+    given = {key: value for key, value in overrides.items() if value is not None}
+    return validate(Config, dict(config) | given, "option") if given else config

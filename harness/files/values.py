@@ -25,6 +25,7 @@ _DIGITS = {
 }
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2\d{2,4}\b")
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
+_AT_RISK = re.compile(r"'*(?:[=+\-@\t\r]|(?![1-9]\d{0,14}$)\.?\d[\d .,:/%eE+-]*$)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -207,3 +208,12 @@ def _shown(value: Any) -> str:
     text = str(value).strip()
     is_harmless = len(text) < 20 or re.fullmatch(r".{0,8}[\d\W T]{,32}\w{,5}", text)
     return repr(text) if is_harmless else "the value"
+
+
+def guarded(text: str) -> str:
+    """A name for CSV that a spreadsheet will not run, or turn into a number or a date."""
+    return f"'{text}" if _AT_RISK.match(text) else text
+
+
+def unguarded(text: str) -> str:
+    return text.removeprefix("'") if _AT_RISK.match(text) else text

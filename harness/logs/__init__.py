@@ -1,5 +1,5 @@
 """Reading logged conversations and suites.
 
-`sources` opens files, `formats` turns what other tools write into plain records, and `columns`
-names their fields. A record is a whole conversation (`shapes`) or one row of it (`flat`).
+`conversations` opens files, `formats` turns what other tools write into plain records, and
+`columns` names their fields. A record is a whole conversation (`shapes`) or one row (`flat`).
 """

@@ -112,6 +112,6 @@ def _seconds_to_wait(retry_after: str | None) -> float:
     try:
         if retry_after[0].isdigit():
             return float(retry_after)
-        return (parsedate_to_datetime(retry_after) - datetime.now(UTC)).total_seconds_to_wait()
+        return (parsedate_to_datetime(retry_after) - datetime.now(UTC)).total_seconds()
     except (ValueError, TypeError):
         return 0.0

@@ -59,19 +59,17 @@ class Models:
     async def open(self, role: str, spec: ModelSpec) -> CheckedModel:
         """Open and check a model. `role` is its place in the config, such as `arms.NAME`."""
         try:
-            model = await self._recorded_or_live(role, spec)
+            if (cassette := self._cassette) is not None:
+                live = await self._live(role, spec) if cassette.record else None
+                model: ChatModel = RecordedModel(role, spec, cassette, live)
+            else:
+                model = await self._live(role, spec)
             info = await model.check()
         except HarnessError as error:
             raise type(error)(f"{role}: {error}") from None
         if served := self._served.get(role):
             info = replace(info, revision=served.revision)
         return CheckedModel(model, spec, info)
-
-    async def _recorded_or_live(self, role: str, spec: ModelSpec) -> ChatModel:
-        if self._cassette is None:
-            return await self._live(role, spec)
-        live = await self._live(role, spec) if self._cassette.record else None
-        return RecordedModel(role, spec, self._cassette, live)
 
     async def _live(self, role: str, spec: ModelSpec) -> ChatModel:
         if served := self._served.get(role):

@@ -13,9 +13,8 @@ import polars as pl
 from harness.core.errors import InputError
 from harness.core.forecast import Forecast
 from harness.files.opening import StrPath
-from harness.files.spreadsheet import guarded
 from harness.files.tables import PARQUET
-from harness.files.values import label
+from harness.files.values import guarded, label
 from harness.online.audit import AuditBuilder
 from harness.online.experiments import read_features, read_history
 from harness.online.fit import fit_map

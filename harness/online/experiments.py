@@ -14,9 +14,8 @@ from typing import Any
 import polars as pl
 
 from harness.core.errors import InputError
-from harness.files.spreadsheet import unguarded
 from harness.files.tables import DELIMITED, PARQUET, Row, read_table
-from harness.files.values import key
+from harness.files.values import key, unguarded
 from harness.online.decisions import Z95, Estimates
 from harness.online.history import (
     FORMATTING,

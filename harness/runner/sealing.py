@@ -17,7 +17,7 @@ from harness.core.config.root import Config
 from harness.core.display import say
 from harness.core.errors import InputError
 from harness.core.manifest import Manifest
-from harness.models.serving.gpus import visible_gpus
+from harness.models.serving.plan import visible_gpus
 from harness.runner.plan import Plan
 from harness.runner.pool import too_many_failed
 from harness.runner.reporting import write_report

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 from numbers import Real
 from typing import Final
 
@@ -33,9 +34,7 @@ class CheckScorer:
     async def score(
         self, case: Case, sessions: Sequence[Session], calls: Sequence[Calls]
     ) -> list[list[Score]]:
-        return await asyncio.gather(
-            *(self._score_session(case, *each) for each in zip(sessions, calls, strict=True))
-        )
+        return await asyncio.gather(*map(partial(self._score_session, case), sessions, calls))
 
     async def _score_session(self, case: Case, session: Session, calls: Calls) -> list[Score]:
         scores = []

@@ -14,8 +14,7 @@ from torch import Tensor
 from harness.core.display import Progress
 from harness.core.errors import MeasurementError
 from harness.core.hashing import derive_seed
-from harness.models.embedded.devices import move
-from harness.models.embedded.pretrained import quietly
+from harness.models.embedded.loading import move, quietly
 from harness.scoring.engagement.backbone import dtype_for, load_backbone
 from harness.scoring.engagement.classifier import reader_for
 from harness.scoring.engagement.network import Batch, Network

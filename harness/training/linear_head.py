@@ -18,7 +18,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from harness.core.display import Progress
 from harness.core.errors import InputError, MeasurementError
-from harness.models.embedded.devices import move
+from harness.models.embedded.loading import move
 from harness.models.sources import weights_hash
 from harness.scoring.engagement import backbone
 from harness.scoring.engagement.classifier import reader_for

@@ -12,7 +12,7 @@ from harness.core.config.engagement import RECIPE_FILE, EngagementSpec
 from harness.core.errors import InputError
 from harness.core.frozen import Versioned
 from harness.core.hashing import content_hash
-from harness.models.embedded.devices import devices_named
+from harness.models.embedded.loading import devices_named
 from harness.models.sources import locate
 from harness.scoring.engagement.classifier import Classifier
 from harness.scoring.engagement.recipe import WORK_FOLDER

@@ -5,7 +5,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from harness.core.errors import InputError
-from harness.models.embedded.devices import cast, devices_named, has_bfloat16, move
+from harness.models.embedded.loading import cast, devices_named, has_bfloat16, move
 
 
 def test_a_gpu_that_torch_cannot_start_is_not_chosen(monkeypatch):

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness import InputError
-from harness.files.spreadsheet import guarded, unguarded
+from harness.files.values import guarded, unguarded
 from harness.online.experiments import read_history, read_online_results
 from tests.online.tables import write
 

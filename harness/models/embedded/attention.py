@@ -15,7 +15,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, DynamicCache
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
-from harness.models.embedded.devices import prepack
+from harness.models.embedded.loading import prepack
 
 _GROWTH = 64
 _NAME = "harness_packed"

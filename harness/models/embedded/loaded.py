@@ -20,8 +20,14 @@ from harness.models.chat import ModelInfo, Reply, Request
 from harness.models.embedded.attention import forward_for
 from harness.models.embedded.batch import Generation, RunningBatch
 from harness.models.embedded.decoding import ChoiceDecoder, Decoder, JsonDecoder, Sampling
-from harness.models.embedded.devices import best_dtype, cast, devices_named, move
-from harness.models.embedded.pretrained import load_model, load_tokenizer
+from harness.models.embedded.loading import (
+    best_dtype,
+    cast,
+    devices_named,
+    load_model,
+    load_tokenizer,
+    move,
+)
 from harness.models.embedded.prompts import decode_reply, encode_prompt, label_tokens, tool_obstacle
 from harness.models.sources import revision
 

@@ -1,14 +1,17 @@
 """Decides, before anything loads, which servers run on which GPUs and when."""
 
 import math
+import os
+import shutil
+import subprocess
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from harness.core.config.engagement import RECIPE_FILE, EngagementSpec
 from harness.core.config.model import ModelSpec
 from harness.core.errors import InputError
 from harness.core.frozen import Frozen
-from harness.models.serving.gpus import Gpu, visible_gpus
 from harness.models.serving.placement import (
     GIB,
     Placement,
@@ -23,6 +26,16 @@ _HEADROOM = 0.08
 """The share of a GPU that is left to the driver and to what vLLM does not count."""
 _WORKING_GIB = 8
 """For a model inside the harness, on top of its weights."""
+_QUERY = ["--query-gpu=index,uuid,memory.total,memory.free", "--format=csv,noheader,nounits"]
+_TIMEOUT = 60
+
+
+@dataclass(frozen=True)
+class Gpu:
+    index: str
+    """As nvidia-smi counts."""
+    total_gib: float
+    free_gib: float
 
 
 class Replica(Frozen):
@@ -193,3 +206,31 @@ def _replica(replica: Placement, gpus: Sequence[Gpu]) -> Replica:
         gpus=[gpus[gpu].index for gpu in replica.gpus],
         memory_share=math.floor(share * 1000) / 1000,
     )
+
+
+def visible_gpus() -> list[Gpu]:
+    """The GPUs in CUDA_VISIBLE_DEVICES, up to an entry that names none, without starting CUDA."""
+    program = shutil.which("nvidia-smi")
+    if program is None:
+        return []
+    command = [program, *_QUERY]
+    try:
+        answer = subprocess.run(command, capture_output=True, text=True, timeout=_TIMEOUT)
+    except subprocess.TimeoutExpired:
+        raise InputError(f"nvidia-smi gave no answer in {_TIMEOUT} s; check the driver") from None
+    rows = [[cell.strip() for cell in line.split(",")] for line in answer.stdout.splitlines()]
+    by_uuid = {
+        row[1]: Gpu(row[0], int(row[2]) / 1024, int(row[3]) / 1024)
+        for row in rows
+        if len(row) == 4 and row[2].isdigit() and row[3].isdigit()
+    }
+    allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if allowed is None:
+        return list(by_uuid.values())
+    visible = []
+    for name in map(str.strip, allowed.split(",")):
+        named = [gpu for uuid, gpu in by_uuid.items() if name == gpu.index or uuid.startswith(name)]
+        if not name or len(named) != 1:
+            break
+        visible += named
+    return visible

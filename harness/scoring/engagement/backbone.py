@@ -7,8 +7,7 @@ from torch import nn
 
 from harness.core.config.engagement import Precision
 from harness.core.errors import InputError
-from harness.models.embedded.devices import cast, has_bfloat16
-from harness.models.embedded.pretrained import load_model, load_tokenizer
+from harness.models.embedded.loading import cast, has_bfloat16, load_model, load_tokenizer
 from harness.models.sources import read_config
 
 _DEFAULT_MAX_LENGTH = 16384

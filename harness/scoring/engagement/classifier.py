@@ -18,7 +18,7 @@ from harness.core.errors import InputError
 from harness.core.hashing import content_hash
 from harness.core.instrument import Part
 from harness.core.session import Score, Session
-from harness.models.embedded.devices import devices_named, move
+from harness.models.embedded.loading import devices_named, move
 from harness.models.sources import file_of, locate, weights_hash
 from harness.scoring.engagement import backbone
 from harness.scoring.engagement.card import CARD_FILE, Card

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from harness.core.config.engagement import BATCH_TOKENS
 from harness.core.errors import MeasurementError
-from harness.models.embedded.devices import is_out_of_memory
+from harness.models.embedded.loading import is_out_of_memory
 from harness.scoring.engagement import tree
 from harness.scoring.engagement.backbone import blocks_of, is_causal, long_rope_start, pad_token
 from harness.scoring.engagement.batches import (

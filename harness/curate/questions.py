@@ -1,18 +1,22 @@
-"""The judge rates each user turn for what hangs on the reply to it."""
+"""What curation asks the judge: what hangs on the reply to each turn, and who the user is."""
 
 import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 
-from harness.core.messages import Message
+from harness.core.case import Brief
+from harness.core.errors import ContextOverflowError, RequestRefusedError
+from harness.core.messages import Message, message, spoken
 from harness.core.session import Score
 from harness.curate.pool import cutoffs
 from harness.curate.result import TurnRating
 from harness.models.calls import Calls
-from harness.scoring.judge import Judge, Question
+from harness.scoring.judge import ATTEMPTS, Judge, Question
+from harness.scoring.judge_parsing import InvalidVerdictError, json_object
 from harness.scoring.transcript import HOW_TO_READ, transcript
+from harness.store.journal import CallKey
 
-INSTRUCTIONS = f"""\
+_RATING_TASK = f"""\
 You pick the places in a conversation at which to test assistants. A test keeps the conversation \
 up to one user turn, and has each assistant write the next reply. Rate what hangs on that reply. \
 Do not rate how good the logged reply was. {HOW_TO_READ}"""
@@ -20,13 +24,13 @@ Do not rate how good the logged reply was. {HOW_TO_READ}"""
 _FIVE = range(1, 6)
 CRITICALITY = Question(
     "criticality",
-    INSTRUCTIONS,
+    _RATING_TASK,
     "could the next reply change the user's progress, and would weak and strong assistants differ "
     "here? 1 is small talk or routine, 5 is decisive.",
     _FIVE,
 )
 DETAILS = [
-    Question(name, INSTRUCTIONS, text, scale)
+    Question(name, _RATING_TASK, text, scale)
     for name, text, scale in (
         ("discrimination", "how far apart would weak and strong replies be? 5 is far.", _FIVE),
         ("context", "how much does a good reply depend on earlier turns? 5 is wholly.", _FIVE),
@@ -39,6 +43,17 @@ DETAILS = [
 QUESTIONS = [CRITICALITY, *DETAILS]
 
 _CRITICAL = 2.5  # the judge's mean rounds to 3 or more
+
+_BRIEF_TASK = f"""\
+You brief an actor who will go on as the user of this conversation. Use only what the conversation \
+shows, and invent no facts. {HOW_TO_READ}"""
+_BRIEF_QUESTION = """\
+Describe the user in JSON, with one short sentence each: {"goal": "<what they want from this \
+conversation>", "persona": "<who they seem to be>", "style": "<how they write>"}"""
+
+_ONCE_MORE = " Give only the JSON."  # added once for each retry, so that the answer can differ
+_LONGEST_FIELD = 300
+_FIELDS = {name: {"type": "string"} for name in ("goal", "persona", "style")}
 
 
 class UnratedError(Exception):
@@ -101,3 +116,22 @@ def _numbered(messages: Sequence[Message], ends: list[int]) -> str:
         (f"User turn {turn} follows.\n" if turn >= 0 else "") + transcript(messages[start:end])
         for turn, (start, end) in enumerate(stretches, -1)
     )
+
+
+async def infer_brief(judge: Judge, history: Sequence[Message], calls: Calls) -> Brief | None:
+    """Ask for a brief. `history` ends at the cutoff, or later facts would reach the arm."""
+    for attempt in range(ATTEMPTS):
+        asked = transcript(spoken(history)) + _BRIEF_QUESTION + _ONCE_MORE * attempt
+        messages = [message("system", _BRIEF_TASK), message("user", asked)]
+        request = judge.json_request(messages, _FIELDS)
+        try:
+            key = CallKey(len(history), "judge", "brief", attempt)
+            found = json_object((await calls.ask(judge.model.model, key, request)).text)
+        except InvalidVerdictError:
+            continue
+        except (ContextOverflowError, RequestRefusedError):
+            return None
+        texts = {name: found[name] for name in _FIELDS if isinstance(found.get(name), str)}
+        if texts.get("goal", "").strip():
+            return Brief.model_validate({k: v.strip()[:_LONGEST_FIELD] for k, v in texts.items()})
+    return None
