@@ -14,7 +14,7 @@ from harness.core.session import EndReason, SessionKey
 from harness.curate.fidelity import FEWEST_PAIRS, SampledReply, lengths, separability, stop_rates
 from harness.curate.questions import QUESTIONS, infer_brief
 from harness.curate.result import Fidelity, NextTurns
-from harness.rollout.ending import SessionEnded
+from harness.rollout.agents import SessionEnded
 from harness.rollout.users import Simulator
 from harness.runner.loop import run_async
 from harness.runner.pool import Workload, serve_and_open_pool, too_many_failed

@@ -93,20 +93,14 @@ async def _rate(
     # The first question goes alone: it puts the transcript in the server's cache for the others.
     criticality = await ask_all([(CRITICALITY, 0)])
     criticality += await ask_all([(CRITICALITY, turn) for turn in range(1, len(ends))])
-    asked = [
-        (q, turn) for turn, value in enumerate(criticality) if value >= _CRITICAL for q in DETAILS
-    ]
-    details: list[dict[str, float]] = [{} for _ in ends]
+    critical = [turn for turn, value in enumerate(criticality) if value >= _CRITICAL]
+    asked = [(question, turn) for turn in critical for question in DETAILS]
+    details = [{"turn": turn, "criticality": value} for turn, value in enumerate(criticality)]
     for (question, turn), value in zip(asked, await ask_all(asked), strict=True):
         details[turn][question.name] = value
-    return [
-        TurnRating.model_validate(
-            found
-            | {"turn": turn, "criticality": criticality[turn]}
-            | {"make_or_break": found.get("make_or_break", 0) > 0.5}
-        )
-        for turn, found in enumerate(details)
-    ]
+    for found in details:
+        found["make_or_break"] = found.get("make_or_break", 0) > 0.5
+    return [TurnRating.model_validate(found) for found in details]
 
 
 def _numbered(messages: Sequence[Message], ends: list[int]) -> str:

@@ -108,13 +108,12 @@ class _Stream:
                 value, end = self._decode(self._text, self._at)
                 if _UNSTORABLE.search(self._text, self._at, end):
                     value = jsonio.scrub(value)
-            except json.JSONDecodeError as error:
-                cut_off = error.pos > len(self._text) - 16 or error.msg.startswith("Unterminated")
-                if cut_off and self._widen():
-                    continue
-                self._advance(error.pos)
-                raise InputError(f"{self.place}: not valid JSON: {_cause(error)}") from None
             except (ValueError, RecursionError) as error:
+                if isinstance(error, json.JSONDecodeError):
+                    near_the_end = error.pos > len(self._text) - 16
+                    if (near_the_end or error.msg.startswith("Unterminated")) and self._widen():
+                        continue
+                    self._advance(error.pos)
                 raise InputError(f"{self.place}: not valid JSON: {_cause(error)}") from None
             place = self.place
             self._advance(end)

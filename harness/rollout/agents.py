@@ -17,17 +17,26 @@ import pydantic
 from harness.core import jsonio
 from harness.core.config.roles import AgentArm
 from harness.core.errors import ContextOverflowError
-from harness.core.messages import Message, ToolCall, message
+from harness.core.messages import Message, message
 from harness.core.session import EndReason
 from harness.files import usercode
 from harness.models.calls import Calls
 from harness.models.chat import ChatModel, Request, arguments_object
 from harness.models.limits import Slots
 from harness.models.protocols.chat_completions import parse_message
-from harness.rollout.ending import SessionEnded, StateLost
 from harness.store.journal import CallKey
 
 Declarations = Sequence[dict[str, Any]]
+
+
+class SessionEnded(Exception):
+    def __init__(self, reason: EndReason, error: str | None = None) -> None:
+        super().__init__(reason)
+        self.reason, self.error = reason, error
+
+
+class StateLost(Exception):
+    """A resumed agent's state cannot be restored, so its session must start again."""
 
 
 class AgentStep(NamedTuple):
@@ -53,12 +62,10 @@ def prompt(messages: Sequence[Message], system_prompt: str | None) -> list[Messa
 
 def _sendable(said: Message) -> Message:
     """Empty any broken arguments, since servers refuse a history that has them."""
-    calls: list[ToolCall] = [
-        call
-        if arguments_object(call["function"]["arguments"]) is not None
-        else {**call, "function": {"name": call["function"]["name"], "arguments": "{}"}}
-        for call in said["tool_calls"]
-    ]
+    calls = list(said["tool_calls"])
+    for index, call in enumerate(calls):
+        if arguments_object(call["function"]["arguments"]) is None:
+            calls[index] = {**call, "function": {**call["function"], "arguments": "{}"}}
     return {**said, "tool_calls": calls}
 
 

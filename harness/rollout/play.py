@@ -9,8 +9,7 @@ from harness.core.errors import CallError
 from harness.core.messages import Message, ToolCall, message, reply_text, tool_calls_in
 from harness.core.session import ARM_FAULTS, EndReason, Session, Turn
 from harness.models.calls import Calls
-from harness.rollout.agents import Agent, prompt
-from harness.rollout.ending import SessionEnded
+from harness.rollout.agents import Agent, SessionEnded, prompt
 from harness.rollout.tools import ToolSet
 from harness.rollout.users import BriefedUser, Utterance
 from harness.scoring.rules import RuleEvaluator, TurnView, UndecidedError

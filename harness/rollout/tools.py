@@ -47,11 +47,11 @@ class Tool:
     def arguments(self) -> type[pydantic.BaseModel]:
         hints = get_type_hints(self.function, include_extras=True)
         # Aliases leave an argument free to be called `json`, `copy` or `schema`.
-        fields: dict[str, Any] = {
-            f"arg_{name}": (hints.get(name, Any), pydantic.Field(_default(parameter), alias=name))
-            for name, parameter in inspect.signature(self.function).parameters.items()
-            if name != "state"
-        }
+        fields: dict[str, Any] = {}
+        for name, parameter in inspect.signature(self.function).parameters.items():
+            if name != "state":
+                default = ... if parameter.default is parameter.empty else parameter.default
+                fields[f"arg_{name}"] = hints.get(name, Any), pydantic.Field(default, alias=name)
         return pydantic.create_model(self.name, __config__={"extra": "forbid"}, **fields)
 
     @cached_property
@@ -60,10 +60,6 @@ class Tool:
         schema = {"parameters": self.arguments.model_json_schema()}
         strictness = {"strict": True} if self.strict else {}
         return {"type": "function", "function": {**described, **schema, **strictness}}
-
-
-def _default(parameter: inspect.Parameter) -> Any:
-    return ... if parameter.default is parameter.empty else parameter.default
 
 
 @overload

@@ -15,7 +15,7 @@ from harness.core.session import EndReason
 from harness.models.calls import Calls
 from harness.models.chat import OPENER, Request
 from harness.models.pool import CheckedModel
-from harness.rollout.ending import SessionEnded
+from harness.rollout.agents import SessionEnded
 from harness.scoring.rules import RuleEvaluator, TurnView
 from harness.store.journal import CallKey
 
@@ -57,9 +57,7 @@ class Simulator:
         """The user's next message, or `SessionEnded`."""
         seen = spoken(messages)
         request = Request([message("system", self._briefing(brief)), *_flipped(seen)])
-        earlier = {
-            each["content"].strip().casefold() for each in messages if each["role"] == "user"
-        }
+        earlier = {m["content"].strip().casefold() for m in messages if m["role"] == "user"}
         for attempt in range(ATTEMPTS):
             key = CallKey(turn, "user", 0, attempt)
             try:
@@ -115,23 +113,23 @@ def _flaw(text: str, earlier: set[str], reply: str) -> EndReason | None:
     return EndReason.USER_REPEATED if text.casefold() in earlier else None
 
 
+@dataclass
 class BriefedUser:
     """The user of one session: the case's script, and then the simulator if it hands over."""
 
-    def __init__(
-        self, brief: Brief, simulator: Simulator | None, evaluator: RuleEvaluator, calls: Calls
-    ) -> None:
-        self._brief = brief
-        self._simulator = simulator
-        self._evaluator = evaluator
-        self._calls = calls
-        self._lines = deque(brief.script)
+    brief: Brief
+    simulator: Simulator | None
+    evaluator: RuleEvaluator
+    calls: Calls
+
+    def __post_init__(self) -> None:
+        self._lines = deque(self.brief.script)
 
     async def has_a_line(self, view: TurnView) -> bool:
         """Whether the script goes on, now that the user has seen this turn."""
         while self._lines and (unless := self._lines[0].unless):
-            label = f"<line {len(self._brief.script) - len(self._lines)}>"
-            if not await self._evaluator.holds(unless, view, label, self._calls):
+            label = f"<line {len(self.brief.script) - len(self._lines)}>"
+            if not await self.evaluator.holds(unless, view, label, self.calls):
                 break
             self._lines.popleft()
         return bool(self._lines)
@@ -141,5 +139,5 @@ class BriefedUser:
         if self._lines:
             line = self._lines.popleft()
             return Utterance(line.say, correction=line.correction)
-        assert self._simulator is not None, "checked when the run is planned"
-        return await self._simulator.speak(self._brief, messages, turn, self._calls)
+        assert self.simulator is not None, "checked when the run is planned"
+        return await self.simulator.speak(self.brief, messages, turn, self.calls)

@@ -12,8 +12,7 @@ from harness.core.manifest import ArmInfo, Setup
 from harness.core.session import ScoredSession, Session, SessionKey
 from harness.files import usercode
 from harness.models.calls import Calls
-from harness.rollout.agents import Agent, Declarations, FunctionAgent, ModelAgent
-from harness.rollout.ending import StateLost
+from harness.rollout.agents import Agent, Declarations, FunctionAgent, ModelAgent, StateLost
 from harness.rollout.play import Play
 from harness.rollout.tools import FunctionTools, Tool, load_tools
 from harness.rollout.users import BriefedUser, Simulator

@@ -59,14 +59,11 @@ class TurnView:
     def tool_uses(self) -> list[ToolUse]:
         tested = self.messages[self.since :]
         results = {m.get("tool_call_id"): m["content"] for m in tested if m["role"] == "tool"}
-        return [
-            ToolUse(
-                call["function"]["name"],
-                arguments_object(call["function"]["arguments"]) or {},
-                results.get(call["id"], ""),
-            )
-            for call in tool_calls_in(tested)
-        ]
+        uses = []
+        for call in tool_calls_in(tested):
+            arguments = arguments_object(call["function"]["arguments"]) or {}
+            uses.append(ToolUse(call["function"]["name"], arguments, results.get(call["id"], "")))
+        return uses
 
 
 class UndecidedError(Exception):
@@ -100,12 +97,8 @@ class RuleEvaluator:
             return exists and all(_compares(rule, value) for value in values)
         if pattern := rule.says or rule.never_says:
             return bool(pattern.search(view.reply)) == (rule.says is not None)
-        uses = [
-            use
-            for use in view.tool_uses
-            if use.name == (rule.called or rule.never_called)
-            and _includes(use.arguments, rule.arguments)
-        ]
+        named = (use for use in view.tool_uses if use.name == (rule.called or rule.never_called))
+        uses = [use for use in named if _includes(use.arguments, rule.arguments)]
         return any(not use.failed for use in uses) if rule.called else not uses
 
     async def call(self, reference: str, view: TurnView) -> Any:

@@ -1,6 +1,7 @@
 import asyncio
 import time
 from collections import Counter
+from email.utils import formatdate
 
 import pytest
 from aiohttp import web
@@ -38,12 +39,13 @@ def test_a_passing_fault_is_retried_with_the_same_seed(project, server, fault):
     assert first == second
 
 
-def test_retry_after_is_obeyed(project, server):
+@pytest.mark.parametrize("wait", [lambda: "1", lambda: formatdate(time.time() + 2, usegmt=True)])
+def test_retry_after_is_obeyed(project, server, wait):
     times = []
 
     def respond(body):
         times.append(time.monotonic())
-        return failure(503, Retry_After="1") if len(server.calls()) == 1 else None
+        return failure(503, Retry_After=wait()) if len(server.calls()) == 1 else None
 
     server.respond = respond
     one_arm(project).run()

@@ -32,9 +32,7 @@ class TauBenchResults(LogFormat):
 
 
 def _is_trial(value: Record) -> bool:
-    return ("traj" in value and "reward" in value) or (
-        "reward_info" in value and "messages" in value
-    )
+    return value.keys() >= {"traj", "reward"} or value.keys() >= {"reward_info", "messages"}
 
 
 def _record_of(record: Record, arm: Any) -> Record:

@@ -95,9 +95,8 @@ class ChoiceDecoder(Decoder):
         tokens = list(self._labels)
         logprobs = logits.log_softmax(0)[tokens]
         chosen = tokens[self.sampling.draw(logprobs.clone(), [], self.generator)]
-        ranked = sorted(
-            zip(tokens, logprobs.tolist(), strict=True), key=lambda t: (t[0] != chosen, -t[1])
-        )
+        pairs = zip(tokens, logprobs.tolist(), strict=True)
+        ranked = sorted(pairs, key=lambda pair: (pair[0] != chosen, -pair[1]))
         self.logprobs.append([(self._labels[token], logprob) for token, logprob in ranked])
         self.finish_reason = "stop"
         return [chosen]
@@ -133,9 +132,8 @@ class JsonDecoder(Decoder):
 
     def _close_json(self, token: int, allowed: Tensor) -> int:
         spelling = self._vocabulary.decode_bytes([token])
-        in_string = (
-            allowed[self._quote] and allowed[self._bracket] and allowed.sum() > len(allowed) // 4
-        )
+        takes_any_text = allowed.sum() > len(allowed) // 4
+        in_string = takes_any_text and allowed[self._quote] and allowed[self._bracket]
         if in_string and not spelling.startswith(b'"'):
             self._was_cut = True
             return self._quote

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from harness.core.config.model import ModelSpec
 from harness.core.config.serving import VllmSpec
@@ -195,35 +195,32 @@ def place(
         fixed, waves = _arrange(standing, arms, room, crowd=True)
     # A standing server gets what its tightest wave can spare.
     shares = [min(_spare(replica, fixed + wave, room) for wave in waves) for replica in fixed]
-    _grow(fixed, shares)
+    for replica, share in zip(fixed, shares, strict=True):
+        replica.gib_each += share
     for wave in waves:
-        _grow(wave, [_spare(replica, wave, _left(room, fixed)) for replica in wave])
+        spare = {replica: _spare(replica, wave, _left(room, fixed)) for replica in wave}
+        for replica in wave:
+            replica.gib_each += spare[replica]
     return fixed, waves
 
 
 def _arrange(
-    standing: Sequence[ServerNeeds],
-    arms: Sequence[ServerNeeds],
-    room: Sequence[float],
-    *,
-    crowd: bool,
+    standing: Sequence[ServerNeeds], arms: Sequence[ServerNeeds], room: Sequence[float], crowd: bool
 ) -> tuple[list[Placement], list[list[Placement]]]:
     named = {gpu for server in (*standing, *arms) for gpu in server.spec.gpus}
     fixed: list[Placement] = []
     for server in sorted(standing, key=_hardest_first):
         left = _left(room, fixed)
-        fixed += _place_replicas(server, left, named, crowd=crowd) or _refuse(server, left, fixed)
+        fixed += _replicas(server, left, named, crowd=crowd) or _refuse(server, left, fixed)
     waves: list[list[Placement]] = [[]]
+    left = _left(room, fixed)
     for server in sorted(arms, key=_hardest_first):
         for wave in waves:
-            if placed := _place_replicas(server, _left(room, fixed + wave), named, crowd=False):
+            if placed := _replicas(server, _left(room, fixed + wave), named):
                 wave += placed
                 break
         else:
-            left = _left(room, fixed)
-            waves.append(
-                _place_replicas(server, left, named, crowd=False) or _refuse(server, left, fixed)
-            )
+            waves.append(_replicas(server, left, named) or _refuse(server, left, fixed))
     return fixed, waves
 
 
@@ -231,8 +228,8 @@ def _hardest_first(server: ServerNeeds) -> tuple[bool, float]:
     return not server.spec.gpus, -server.gib_each(1)
 
 
-def _place_replicas(
-    server: ServerNeeds, left: Sequence[float], named: set[int], *, crowd: bool
+def _replicas(
+    server: ServerNeeds, left: Sequence[float], named: set[int], *, crowd: bool = False
 ) -> list[Placement]:
     """Placements for every replica, each on other GPUs, or none."""
     for width in server.widths():
@@ -242,15 +239,12 @@ def _place_replicas(
             gpus.sort(key=lambda gpu: (gpu in named, round(left[gpu]) * (1 if crowd else -1)))
         count = width * server.spec.replicas
         if len(gpus) >= count:
-            return [
-                Placement(server, sorted(gpus[i : i + width]), need) for i in range(0, count, width)
-            ]
+            groups = (sorted(gpus[i : i + width]) for i in range(0, count, width))
+            return [Placement(server, group, need) for group in groups]
     return []
 
 
-def _refuse(
-    server: ServerNeeds, left: Sequence[float], fixed: Sequence[Placement]
-) -> list[Placement]:
+def _refuse(server: ServerNeeds, left: Sequence[float], fixed: Sequence[Placement]) -> NoReturn:
     replicas = server.spec.replicas
     ways = [f"{server.gib_each(n):.1f} GiB on {n * replicas}" for n in server.widths()]
     beside = ", ".join(dict.fromkeys(role for replica in fixed for role in replica.server.roles))
@@ -264,14 +258,9 @@ def _refuse(
 
 
 def _left(room: Sequence[float], placed: Sequence[Placement]) -> list[float]:
-    return [gib - sum(s.gib_each for s in placed if gpu in s.gpus) for gpu, gib in enumerate(room)]
+    return [gib - sum(p.gib_each for p in placed if gpu in p.gpus) for gpu, gib in enumerate(room)]
 
 
 def _spare(replica: Placement, placed: Sequence[Placement], room: Sequence[float]) -> float:
     left = _left(room, placed)
     return min(left[gpu] / sum(gpu in other.gpus for other in placed) for gpu in replica.gpus)
-
-
-def _grow(placed: Sequence[Placement], shares: Sequence[float]) -> None:
-    for replica, share in zip(placed, shares, strict=True):
-        replica.gib_each += share

@@ -55,9 +55,8 @@ class Tree:
             ids.append(run.ids[shared:])
             positions.append(shared + new)
         self.paths = [branch.path for branch in branches]
-        self.ids, self.positions = (
-            to_device(np.concatenate(each)[None], device) for each in (ids, positions)
-        )
+        self.ids = to_device(np.concatenate(ids)[None], device)
+        self.positions = to_device(np.concatenate(positions)[None], device)
         self._group(branches, size, device)
 
     def _group(self, branches: list[_Branch], size: int, device: torch.device) -> None:
@@ -94,9 +93,8 @@ class Tree:
         for keys, queries, positions in self._groups:
             mask = None
             if positions is not None:
-                mask = (
-                    torch.arange(keys.shape[1], device=keys.device) <= positions[:, None, :, None]
-                )
+                key_positions = torch.arange(keys.shape[1], device=keys.device)
+                mask = key_positions <= positions[:, None, :, None]
             result = scaled_dot_product_attention(
                 _gather(query, queries),
                 _gather(key, keys),
