@@ -154,6 +154,8 @@ class HttpModel:
 
 
 def _pick(replicas: Sequence[Endpoint], retry: int) -> Endpoint:
+    if len(replicas) == 1:
+        return replicas[0]
     up = [replica for replica in replicas if replica.is_up] or replicas
     return up[retry % len(up)]
 
