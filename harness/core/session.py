@@ -16,6 +16,7 @@ class EndReason(StrEnum):
     MAX_TURNS = "max_turns"
     GOAL_SATISFIED = "goal_satisfied"
     USER_ENDED = "user_ended"
+    USER_GAVE_UP = "user_gave_up"
     SCRIPT_ENDED = "script_ended"
     LOG_ENDED = "log_ended"
     STALL = "stall"
@@ -27,8 +28,12 @@ class EndReason(StrEnum):
     ARM_CONTEXT_OVERFLOW = "arm_context_overflow"
     USER_CONTEXT_OVERFLOW = "user_context_overflow"
     JUDGE_CONTEXT_OVERFLOW = "judge_context_overflow"
+    USER_BLOCKED = "user_blocked"
+    """The simulator's server would not let it read or answer the conversation."""
 
     ARM_ERROR = "arm_error"
+    ARM_OUTPUT_REFUSED = "arm_output_refused"
+    """A server refused, or its filter blocked, what the arm itself had written."""
     ARM_TIMEOUT = "arm_timeout"
     TOOL_LOOP = "tool_loop"
 
@@ -39,13 +44,16 @@ class EndReason(StrEnum):
     SKIPPED = "skipped"
 
 
-ARM_FAULTS = frozenset({EndReason.ARM_ERROR, EndReason.ARM_TIMEOUT, EndReason.TOOL_LOOP})
+ARM_FAULTS = frozenset(
+    {EndReason.ARM_ERROR, EndReason.ARM_TIMEOUT, EndReason.TOOL_LOOP, EndReason.ARM_OUTPUT_REFUSED}
+)
 EXCLUSIONS = frozenset({EndReason.SERVER_ERROR, EndReason.CASSETTE_MISS, EndReason.CHECK_ERROR})
 
 BULKY = "bulky"
 """Marks a field whose column analysis does not load."""
 
-ScoreFailure = CallFailure | Literal["invalid_verdict", "check_error"]
+ScoreFailure = CallFailure | Literal["invalid_verdict", "check_error", "blocked"]
+"""`blocked` is for a turn that the judge's server would not let it read or answer."""
 Outcome = Literal["scored", "arm_failed", "excluded", "skipped"]
 
 

@@ -10,20 +10,17 @@ import inspect
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
-import pydantic
-
-from harness.core import jsonio
 from harness.core.config.roles import AgentArm
 from harness.core.errors import ContextOverflowError
 from harness.core.messages import Message, message
 from harness.core.session import EndReason
 from harness.files import usercode
 from harness.models.calls import Calls
-from harness.models.chat import ChatModel, Request, arguments_object
+from harness.models.chat import ChatModel, Request
 from harness.models.limits import Slots
-from harness.models.protocols.chat_completions import parse_message
+from harness.rollout.returned import AgentStep, step_from
 from harness.store.journal import CallKey
 
 Declarations = Sequence[dict[str, Any]]
@@ -39,34 +36,11 @@ class StateLost(Exception):
     """A resumed agent's state cannot be restored, so its session must start again."""
 
 
-class AgentStep(NamedTuple):
-    messages: list[Message]
-    reasoning: str | None = None
-
-
 class Agent(Protocol):
     """The arm's side of one session."""
 
     async def step(self, messages: Sequence[Message], key: CallKey) -> AgentStep:
         """The next messages, or `SessionEnded`."""
-
-
-def prompt(messages: Sequence[Message], system_prompt: str | None) -> list[Message]:
-    """The history as the arm gets it: under its own system prompt, and valid to send."""
-    sent = [_sendable(each) if "tool_calls" in each else each for each in messages]
-    if system_prompt is None:
-        return sent
-    own = [message("system", system_prompt)] if system_prompt else []
-    return own + [each for each in sent if each["role"] != "system"]
-
-
-def _sendable(said: Message) -> Message:
-    """Empty any broken arguments, since servers refuse a history that has them."""
-    calls = list(said["tool_calls"])
-    for index, call in enumerate(calls):
-        if arguments_object(call["function"]["arguments"]) is None:
-            calls[index] = {**call, "function": {**call["function"], "arguments": "{}"}}
-    return {**said, "tool_calls": calls}
 
 
 @dataclass
@@ -127,7 +101,7 @@ class FunctionAgent:
                 if inspect.isclass(self.function):
                     self.function = await usercode.call(self.function)
                 returned = await usercode.call(self.function, copy.deepcopy(messages), **wanted)
-            step = _step_from(returned, messages)
+            step = step_from(returned, messages)
         except TimeoutError:
             problem = f"no reply in {self.spec.timeout:g} s"
             return {"failure": EndReason.ARM_TIMEOUT, "error": problem}
@@ -135,31 +109,3 @@ class FunctionAgent:
             return {"failure": EndReason.ARM_ERROR, "error": str(error)}
         state = usercode.as_json(self._offer["state"]) if restorable else None
         return step._asdict() | {"state": state}
-
-
-def _step_from(returned: Any, history: Sequence[Message]) -> AgentStep:
-    items = returned if isinstance(returned, list | tuple) else [returned]
-    if list(items[: len(history)]) == list(history):
-        items = items[len(history) :]  # the whole conversation, with the new messages at its end
-    try:
-        pairs = [_message_from(item) for item in items or [None]]
-    except (LookupError, TypeError, AttributeError):
-        raise ValueError(f"the agent returned {returned!r:.80}, not text or messages") from None
-    reasoning = "\n".join(thought for _, thought in pairs if thought)
-    return AgentStep([said for said, _ in pairs], reasoning or None)
-
-
-def _message_from(item: Any) -> tuple[Message, str | None]:
-    if isinstance(item, pydantic.BaseModel):
-        item = item.model_dump()
-    given = {"content": item} if item is None or isinstance(item, str) else item
-    fields = jsonio.loads(usercode.storable(jsonio.dumps(given).decode()))
-    content, role = fields.get("content"), fields.get("role", "assistant")
-    if role == "tool":
-        text = content if isinstance(content, str) else jsonio.dumps(content).decode()
-        return {**message("tool", text), "tool_call_id": str(fields["tool_call_id"])}, None
-    if role != "assistant" or not fields.keys() & {"content", "tool_calls"}:
-        raise TypeError
-    text, reasoning, tool_calls = parse_message(fields)
-    said = message("assistant", text)
-    return ({**said, "tool_calls": tool_calls} if tool_calls else said), reasoning

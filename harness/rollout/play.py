@@ -2,18 +2,15 @@
 
 from dataclasses import dataclass, field, replace
 
-from harness.core import jsonio
 from harness.core.case import Case
-from harness.core.config.roles import Arm
 from harness.core.errors import CallError
-from harness.core.messages import Message, ToolCall, message, reply_text, tool_calls_in
+from harness.core.messages import Message, message, reply_text, tool_calls_in
 from harness.core.session import ARM_FAULTS, EndReason, Session, Turn
 from harness.models.calls import Calls
-from harness.rollout.agents import Agent, SessionEnded, prompt
-from harness.rollout.tools import ToolSet
+from harness.rollout.agents import SessionEnded
+from harness.rollout.arm_turn import ArmPlayer
 from harness.rollout.users import BriefedUser, Utterance
 from harness.scoring.rules import RuleEvaluator, TurnView, UndecidedError
-from harness.store.journal import CallKey
 
 STALL_TURNS = 3
 _UNDECIDED = {
@@ -26,10 +23,8 @@ _UNDECIDED = {
 @dataclass(slots=True)
 class Play:
     case: Case
-    arm: Arm
-    agent: Agent
+    arm: ArmPlayer
     user: BriefedUser
-    tools: ToolSet
     evaluator: RuleEvaluator
     calls: Calls
     messages: list[Message] = field(init=False)
@@ -66,43 +61,11 @@ class Play:
         if number:
             said = await self.user.speak(self.messages, number)
             self.messages.append(message("user", said.text))
-        self.turns.append(await self._arms_turn(number, said.correction))
+        self.turns.append(await self.arm.take_turn(self.messages, number, said.correction))
         if self.case.goal or self.case.user.script:
             await self._apply_scenario(number)
         if said.is_last:
             raise SessionEnded(EndReason.USER_ENDED)
-
-    async def _arms_turn(self, number: int, correction: bool) -> Turn:
-        start = len(self.messages)
-        bad_calls = 0
-        thoughts = []
-        for count in range(self.arm.max_steps):
-            history = prompt(self.messages, self.arm.system_prompt)
-            step = await self.agent.step(history, CallKey(number, "arm", count))
-            self.messages += step.messages
-            thoughts.append(step.reasoning)
-            if "tool_calls" not in self.messages[-1]:
-                has_state = self.tools.state or self.case.state
-                return Turn(
-                    start=start,
-                    end=len(self.messages),
-                    bad_tool_calls=bad_calls,
-                    correction=correction,
-                    reasoning="\n".join(filter(None, thoughts)) or None,
-                    state=jsonio.dumps(self.tools.state).decode() if has_state else None,
-                )
-            bad_calls += await self._run_tools(number, count)
-        problem = f"still calling tools after {self.arm.max_steps} steps"
-        raise SessionEnded(EndReason.TOOL_LOOP, problem)
-
-    async def _run_tools(self, number: int, step: int) -> int:
-        """Answers the last message's calls, and says how many were malformed."""
-        calls = _with_ids(self.messages)
-        self.messages[-1] = {**self.messages[-1], "tool_calls": calls}
-        results = await self.tools.run(calls, number, step)
-        for call, result in zip(calls, results, strict=True):
-            self.messages.append({**message("tool", result.content), "tool_call_id": call["id"]})
-        return sum(result.bad_call for result in results)
 
     async def _apply_scenario(self, number: int) -> None:
         case, turn = self.case, self.turns[-1]
@@ -133,15 +96,3 @@ class Play:
             for turn in recent
         ]
         return actions.count(actions[-1]) == STALL_TURNS
-
-
-def _with_ids(messages: list[Message]) -> list[ToolCall]:
-    """The last message's calls, each with an id of its own for its result to match."""
-    taken = {call["id"] for call in tool_calls_in(messages[:-1])}
-    calls: list[ToolCall] = []
-    for call in messages[-1]["tool_calls"]:
-        # Nine letters and digits, which is the strictest form that a template asks for.
-        call_id = call["id"] if call["id"] and call["id"] not in taken else f"call{len(taken):05}"
-        taken.add(call_id)
-        calls.append({**call, "id": call_id})
-    return calls

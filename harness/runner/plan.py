@@ -14,7 +14,7 @@ from harness.core.instrument import Instrument, Part
 from harness.core.manifest import RunKind, Stop
 from harness.core.session import SessionKey
 from harness.files import usercode
-from harness.files.usercode import source_hash
+from harness.files.codehash import source_hash
 from harness.logs.suites import read_suite
 from harness.rollout.tools import load_tools
 from harness.runner.requirements import SuiteRequirements

@@ -13,6 +13,7 @@ from harness.core.session import ScoredSession, Session, SessionKey
 from harness.files import usercode
 from harness.models.calls import Calls
 from harness.rollout.agents import Agent, Declarations, FunctionAgent, ModelAgent, StateLost
+from harness.rollout.arm_turn import ArmPlayer
 from harness.rollout.play import Play
 from harness.rollout.tools import FunctionTools, Tool, load_tools
 from harness.rollout.users import BriefedUser, Simulator
@@ -58,15 +59,10 @@ class RolloutWorker:
 
     async def _play(self, item: WorkItem, calls: Calls) -> Session:
         case, arm, evaluator = item.case, calls.journal.key.arm, self.scoring.evaluator
-        play = Play(
-            case,
-            self.context.config.arms[arm],
-            self.agents[arm](calls),
-            BriefedUser(case.user, self.simulator, evaluator, calls),
-            FunctionTools(self.tools, self.cassette, case.state, calls.journal),
-            evaluator,
-            calls,
-        )
+        tools = FunctionTools(self.tools, self.cassette, case.state, calls.journal)
+        player = ArmPlayer(case, self.context.config.arms[arm], self.agents[arm](calls), tools)
+        user = BriefedUser(case.user, self.simulator, evaluator, calls)
+        play = Play(case, player, user, evaluator, calls)
         try:
             return await play.to_depth(item.depth)
         except StateLost:

@@ -10,7 +10,7 @@ from harness.core.config.root import Config
 from harness.core.errors import InputError
 from harness.core.instrument import Metric, Part
 from harness.core.rubric import Rubric
-from harness.files.usercode import source_hash
+from harness.files.codehash import source_hash
 from harness.runner.requirements import SuiteRequirements
 from harness.runner.worker import WorkerContext
 from harness.scoring.checks import ADHERENCE, CheckScorer

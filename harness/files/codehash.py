@@ -1,0 +1,56 @@
+"""A hash of users' code, so that an edit to an agent, a tool or a check cannot go unseen."""
+
+import ast
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.util import resolve_name
+from pathlib import Path
+
+from harness.core.hashing import content_hash
+from harness.files.usercode import load
+
+
+def source_hash(reference: str, folder: Path) -> str:
+    """Hash the named module and what it imports from its own package or the config's folder.
+
+    Comments and layout do not count. Neither do installed libraries, nor files that are read.
+    """
+    name = reference.partition(":")[0]
+    package = name.partition(".")[0]
+    root = _root_of(load(package, folder))
+    sources: dict[str, str] = {}
+    pending, seen = [name], set()
+    while pending:
+        name = pending.pop()
+        base = root if name.partition(".")[0] == package else folder
+        if name in seen:
+            continue
+        seen.add(name)
+        pending.append(name.rpartition(".")[0] or name)  # importing runs each package above it
+        if not (path := base and _file_of(name, base)):
+            continue
+        tree = ast.parse(path.read_bytes())
+        sources[name] = ast.unparse(tree)
+        pending += _imports(tree, name if path.stem == "__init__" else name.rpartition(".")[0])
+    return content_hash(sources)
+
+
+def _root_of(package: object) -> Path | None:
+    """The folder that a top-level module was found in. One typed into a notebook has none."""
+    found = next(iter(getattr(package, "__path__", ())), getattr(package, "__file__", None))
+    return Path(found).parent if found else None
+
+
+def _file_of(name: str, base: Path) -> Path | None:
+    stem = base.joinpath(*name.split("."))
+    return next((p for p in (stem / "__init__.py", stem.with_suffix(".py")) if p.is_file()), None)
+
+
+def _imports(tree: ast.AST, package: str) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            with suppress(ImportError):  # a relative import that the code itself must guard
+                module = resolve_name("." * node.level + (node.module or ""), package)
+                yield from (module, *(f"{module}.{alias.name}" for alias in node.names))

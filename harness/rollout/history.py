@@ -1,0 +1,24 @@
+"""A session's messages as an arm is sent them."""
+
+from collections.abc import Sequence
+
+from harness.core.messages import Message, message
+from harness.models.chat import arguments_object
+
+
+def prompt(messages: Sequence[Message], system_prompt: str | None) -> list[Message]:
+    """The history as the arm gets it: under its own system prompt, and valid to send."""
+    sent = [_sendable(each) if "tool_calls" in each else each for each in messages]
+    if system_prompt is None:
+        return sent
+    own = [message("system", system_prompt)] if system_prompt else []
+    return own + [each for each in sent if each["role"] != "system"]
+
+
+def _sendable(said: Message) -> Message:
+    """Empty any broken arguments, since servers refuse a history that has them."""
+    calls = list(said["tool_calls"])
+    for index, call in enumerate(calls):
+        if arguments_object(call["function"]["arguments"]) is None:
+            calls[index] = {**call, "function": {**call["function"], "arguments": "{}"}}
+    return {**said, "tool_calls": calls}
