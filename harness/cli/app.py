@@ -11,6 +11,7 @@ import typer
 from harness.cli import compare, curate, engagement, judge, online, run, sweep
 from harness.core.display import say
 from harness.core.errors import ExitCode, HarnessError
+from harness.core.process import run_as_process
 
 app = typer.Typer(
     help="Did this change to the assistant make conversations better, and how sure are we?",
@@ -41,9 +42,15 @@ def _options(
 
 
 def main() -> None:
+    """Run the command line as the whole of this process."""
     # A command's objects mostly live until it ends, so looking for garbage among them is wasted.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    run_as_process(run_command)
+
+
+def run_command() -> None:
+    """Run the command line, and turn every error into a message and an exit code."""
     try:
         app()
     except HarnessError as error:
@@ -53,6 +60,12 @@ def main() -> None:
         place = f"{error.filename}: " if error.filename else ""
         say(f"error: {place}{error.strerror or error}")
         sys.exit(ExitCode.BAD_INPUT if error.filename else ExitCode.NO_MEASUREMENT)
+    except SystemExit as leaving:
+        *_, (frame, line) = traceback.walk_tb(leaving.__traceback__)
+        if frame.f_globals.get("__name__", "").startswith(("typer.", "click.")):
+            raise
+        say(f"error: {frame.f_code.co_filename}:{line} ended the command early")
+        sys.exit(ExitCode.NO_MEASUREMENT)
     except Exception:  # a fault of the harness's own; Python's 1 would read as a failed gate
         traceback.print_exc()
         sys.exit(ExitCode.NO_MEASUREMENT)

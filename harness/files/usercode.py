@@ -1,23 +1,33 @@
-"""Users' own Python: importing it from the config's folder, calling it, and hashing its source."""
+"""Users' own Python: importing it from the config's folder, and calling it."""
 
 import asyncio
 import importlib
-import inspect
+import signal
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from contextvars import copy_context
 from dataclasses import dataclass, field
-from functools import cache, reduce
+from functools import partial, reduce
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from harness.core import jsonio
 from harness.core.errors import InputError
+from harness.files.running.call import Call, CallThread, Raised, current_call
+from harness.files.running.clock import the_clock
+from harness.files.running.exits import guard_exits
+from harness.files.running.resources import lack_behind
+from harness.files.running.starting import begin, call_sync
 from harness.store.redaction import environment_secrets, redact
+
+IMPORT_SECONDS = 300
+_LONGEST_DESCRIPTION = 1000
+_HERE = str(Path(__file__).parent)
 
 
 @dataclass
@@ -60,9 +70,9 @@ def load(reference: str, folder: Path) -> Any:
     _enter(folder)
     try:
         with redirect_stdout(sys.stderr):
-            module = importlib.import_module(module_name)
+            module = copy_context().run(_import_in_time, module_name)
         return reduce(getattr, filter(None, attributes.split(".")), module)
-    except (Exception, SystemExit) as error:
+    except (Exception, SystemExit, ImportTimeout) as error:
         raise InputError(f"cannot load {reference} from {folder}: {describe(error)}") from None
 
 
@@ -76,12 +86,58 @@ def _enter(folder: Path) -> None:
     importlib.invalidate_caches()
 
 
+def _import_in_time(name: str) -> ModuleType:
+    """Import a module, with `os._exit` an error and `IMPORT_SECONDS` to do it in."""
+    guard_exits()
+    importing = Call(f"the module {name}", IMPORT_SECONDS)
+    current_call.set(importing)
+    too_slow = f"not imported after {IMPORT_SECONDS:g} s; do slow work in the first call instead"
+    if threading.current_thread() is threading.main_thread() and sys.platform != "win32":
+        # It stays on this thread, since a module may set signal handlers as it is imported.
+        with _interrupted_after(IMPORT_SECONDS, ImportTimeout(too_slow)):
+            return importlib.import_module(name)
+    work = partial(call_sync, importing, partial(importlib.import_module, name))
+    thread = CallThread(importing, work)
+    thread.start()
+    try:
+        module: ModuleType | Raised = importing.outcome.result(IMPORT_SECONDS)
+    except TimeoutError:
+        thread.stop()
+        raise ImportTimeout(too_slow) from None
+    if isinstance(module, Raised):
+        raise module.error
+    return module
+
+
+class ImportTimeout(BaseException):
+    """Not an `Exception`, which a module that retries a connection for ever would catch."""
+
+
+@contextmanager
+def _interrupted_after(seconds: float, error: BaseException) -> Iterator[None]:
+    def interrupt(*_: object) -> None:
+        raise error
+
+    timer = threading.Timer(seconds, signal.pthread_kill, [threading.get_ident(), signal.SIGURG])
+    previous = signal.signal(signal.SIGURG, interrupt)  # a signal that is otherwise ignored
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        signal.signal(signal.SIGURG, previous)
+
+
 def describe(error: BaseException) -> str:
-    """What was raised and where, fit to store."""
+    """What was raised, and the innermost place outside the code that runs users' code."""
     frames = traceback.extract_tb(error.__traceback__)
-    inner = frames[-1] if frames and not frames[-1].filename.startswith("<") else None
-    place = f" ({Path(inner.filename).name}:{inner.lineno})" if inner else ""
-    return storable(f"{type(error).__name__}: {error}")[:1000] + place
+    inner = next((frame for frame in frames[::-1] if not frame.filename.startswith(_HERE)), None)
+    has_place = inner and not inner.filename.startswith("<")
+    place = f" ({Path(inner.filename).name}:{inner.lineno})" if inner and has_place else ""
+    text: str = jsonio.scrub(f"{type(error).__name__}: {error}")
+    if len(text) > _LONGEST_DESCRIPTION:  # at a space, since half a key would not be redacted
+        text = text[:_LONGEST_DESCRIPTION].rpartition(" ")[0] + " ..."
+    return text + place
 
 
 def storable(text: str) -> str:
@@ -89,12 +145,12 @@ def storable(text: str) -> str:
 
 
 def as_json(state: Any) -> Any:
-    """A copy of the state, or None if it holds a secret or JSON would not bring it back."""
+    """A copy of the state, or None if JSON would not bring it back."""
     try:
-        copy = jsonio.loads(storable(jsonio.dumps(state).decode()))
+        copy = jsonio.loads(jsonio.dumps(state))
     except (TypeError, ValueError, RecursionError):
         return None
-    return copy if copy == jsonio.scrub(state) else None
+    return copy if copy == state or copy == jsonio.scrub(state) else None
 
 
 class UserCodeError(Exception):
@@ -105,41 +161,25 @@ class UserCodeError(Exception):
         self.raised = raised
 
 
-async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Call a sync or async function away from the harness's own event loop."""
-    result = await asyncio.wrap_future(_in_thread(lambda: function(*args, **kwargs)))
-    if not inspect.isawaitable(result):
-        return result
+async def call(function: Callable[[], Any], *, owner: str, timeout: float) -> Any:
+    """Call a sync or async function away from the harness's own event loop.
 
-    async def guarded() -> Any:
-        try:
-            return await result
-        except BaseException as error:
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise  # the harness's own doing, at a timeout or a stop
-            raise UserCodeError(error) from None
-
-    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(guarded(), _users_loop()))
-
-
-def _in_thread(work: Callable[[], Any]) -> Future[Any]:
-    # A daemon thread and not a pool: one that hangs must hold up neither others nor the exit.
-    future: Future[Any] = Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(UserCodeError(error))
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
-
-
-@cache
-def _users_loop() -> asyncio.AbstractEventLoop:
-    """The loop for users' code: just one, since async clients bind to the first they meet."""
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, daemon=True).start()
-    return loop
+    It raises `UserCodeError` for what the function raised, `TimeoutError` once the function has
+    had `timeout` seconds of its own, and `MeasurementError` if files or threads ran out.
+    """
+    guard_exits()
+    clock, running = the_clock(), Call(owner, timeout)
+    returned = False
+    clock.start(running)
+    try:
+        begin(running, function)
+        result = await asyncio.wrap_future(running.outcome)
+        returned = True
+    finally:
+        clock.stop(running, returned=returned)
+        if not returned:
+            for thread in running.threads.copy():
+                thread.stop()
+    if isinstance(result, Raised):
+        raise lack_behind(result.error) or UserCodeError(result.error)
+    return result

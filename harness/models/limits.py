@@ -1,8 +1,37 @@
 """How many requests may be in flight, and how many may start in a minute."""
 
 import asyncio
+import sys
 import time
 from collections import deque
+from contextlib import suppress
+
+from harness.core.display import say
+
+_FILES_FOR_A_SLOT = 3
+"""A request's connection, an idle one to another server, and one for a tool or a check."""
+_OTHER_FILES = 128
+_MOST_FILES = (2**20, 10_240)
+"""What to ask for where there is no hard limit. macOS grants only the second."""
+
+
+def concurrency_within_file_limit(wanted: int) -> int:
+    """Raise the limit on open files as far as it goes, and return the concurrency that fits it."""
+    if sys.platform == "win32":
+        return wanted
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft == resource.RLIM_INFINITY:
+        return wanted
+    for higher in _MOST_FILES if hard == resource.RLIM_INFINITY else (hard,):
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, higher), hard))
+            soft = max(soft, higher)
+    fitting = max(1, (soft - _OTHER_FILES) // _FILES_FOR_A_SLOT)
+    if fitting < wanted:
+        say(f"Concurrency is {fitting:,} and not {wanted:,}, since only {soft:,} files may be open")
+    return min(wanted, fitting)
 
 
 class Slots:

@@ -14,7 +14,7 @@ from harness.core.errors import HarnessError, InputError
 from harness.models.chat import ChatModel, ModelInfo
 from harness.models.endpoint import Endpoint
 from harness.models.http import HttpModel
-from harness.models.limits import Slots
+from harness.models.limits import Slots, concurrency_within_file_limit
 from harness.models.protocols import PROTOCOLS
 from harness.models.recorded import RecordedModel
 from harness.store.cassette import Cassette
@@ -45,7 +45,7 @@ class Models:
         self._served = served
         self._share = share
         self._stack = stack
-        self._ceiling = max(1, int(config.concurrency * share))
+        self._ceiling = concurrency_within_file_limit(max(1, int(config.concurrency * share)))
         self.slots = Slots(self._ceiling)
         """Caps the requests in flight over all roles."""
         self._endpoints: dict[str, Endpoint] = {}

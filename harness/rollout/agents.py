@@ -4,12 +4,12 @@ Both take one step at a time. A step that ends in tool calls has them run, and i
 another, so a function uses the scenario's tools exactly as a model does.
 """
 
-import asyncio
 import copy
 import inspect
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 from harness.core.config.roles import AgentArm
@@ -97,15 +97,20 @@ class FunctionAgent:
         wanted = {name: value for name, value in offer.items() if name in self._wants}
         restorable = not self._is_class and "session_id" not in wanted
         try:
-            async with self.slots, asyncio.timeout(self.spec.timeout):
+            async with self.slots:  # the wait for a slot is on no arm's clock
                 if inspect.isclass(self.function):
-                    self.function = await usercode.call(self.function)
-                returned = await usercode.call(self.function, copy.deepcopy(messages), **wanted)
+                    self.function = await self._call()
+                returned = await self._call(copy.deepcopy(messages), **wanted)
             step = step_from(returned, messages)
-        except TimeoutError:
-            problem = f"no reply in {self.spec.timeout:g} s"
+        except TimeoutError as error:
+            problem = str(error) or f"no reply in {self.spec.timeout:g} s"
             return {"failure": EndReason.ARM_TIMEOUT, "error": problem}
         except (usercode.UserCodeError, ValueError) as error:
             return {"failure": EndReason.ARM_ERROR, "error": str(error)}
         state = usercode.as_json(self._offer["state"]) if restorable else None
         return step._asdict() | {"state": state}
+
+    async def _call(self, *args: Any, **kwargs: Any) -> Any:
+        work = partial(self.function, *args, **kwargs)
+        owner = f"the arm {self.calls.journal.key.arm}"
+        return await usercode.call(work, owner=owner, timeout=self.spec.timeout)

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, get_type_hints, overload
 
@@ -190,8 +190,8 @@ class FunctionTools:
 
 async def _invoke(called: Tool, arguments: dict[str, Any]) -> str:
     try:
-        async with asyncio.timeout(called.timeout):
-            result = await usercode.call(called.function, **arguments)
+        work, owner = partial(called.function, **arguments), f"the tool {called.name}"
+        result = await usercode.call(work, owner=owner, timeout=called.timeout)
         if not isinstance(result, str):
             result = to_json(jsonio.scrub(result), bytes_mode="base64", fallback=str).decode()
     except usercode.UserCodeError as error:

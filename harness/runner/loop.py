@@ -11,6 +11,7 @@ from contextlib import contextmanager, redirect_stdout, suppress
 from typing import Any, TypeVar
 
 from harness.core.errors import MeasurementError
+from harness.files.usercode import describe
 
 if sys.platform == "win32":
     from asyncio import new_event_loop
@@ -41,20 +42,23 @@ def run_async(work: Coroutine[Any, Any, T]) -> T:
             loop.call_soon_threadsafe(task.cancel)
 
     def run() -> T:
-        with _collecting_seldom(), asyncio.Runner(loop_factory=lambda: loop) as runner:
-            return runner.get_loop().run_until_complete(task)
+        try:
+            with _collecting_seldom(), asyncio.Runner(loop_factory=lambda: loop) as runner:
+                return runner.get_loop().run_until_complete(task)
+        except SystemExit as leaving:  # from users' code that is no call, such as a validator
+            raise MeasurementError(f"stopped by {describe(leaving)}") from None
 
     is_main = threading.current_thread() is threading.main_thread()
     previous = signal.signal(signal.SIGTERM, cancel) if is_main else None
     # Its own thread, since a notebook's already runs a loop. What agents print is no result.
     with redirect_stdout(sys.stderr), ThreadPoolExecutor(1, "harness") as thread:
-        running = thread.submit(run)
         try:
+            running = thread.submit(run)
             # Polars sets its signal handler so that a wait with no limit never sees Ctrl-C.
             while not running.done():
                 wait([running], timeout=0.2)
             return running.result()
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, SystemExit):
             cancel()
             raise
         except asyncio.CancelledError:

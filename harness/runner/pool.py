@@ -20,6 +20,7 @@ from harness.core.config.root import Config
 from harness.core.display import Progress
 from harness.core.errors import InputError, MeasurementError
 from harness.core.session import SessionKey
+from harness.models.limits import concurrency_within_file_limit
 from harness.models.serving.launch import Served, serve
 from harness.models.serving.plan import ServingPlan, Wave, plan_serving
 from harness.runner.worker import ItemT, SetupT, Worker, WorkerFactory, open_context
@@ -146,6 +147,8 @@ async def open_pool(
 ) -> AsyncIterator[WorkerPool[SetupT, ItemT]]:
     """Open one worker in this process, or several on the Ray cluster at this address."""
     if ray is None:
+        fitting = concurrency_within_file_limit(config.concurrency)
+        config = config.model_copy(update={"concurrency": fitting})
         async with open_context(config, journal, served) as context:
             yield WorkerPool(config, journal, [await factory(context)])
         return

@@ -45,7 +45,9 @@ async def open_scoring(context: WorkerContext, requirements: SuiteRequirements) 
         rubric = read_rubric(config)
         judge = await open_judge(context.models, config.judge, rubric_questions(rubric))
         scorers.append(RubricScorer(judge, rubric))
-    evaluator = RuleEvaluator(_functions(config, requirements), config.folder, judge)
+    evaluator = RuleEvaluator(
+        _functions(config, requirements), config.folder, judge, config.seconds_for_a_check
+    )
     part = _checks_part(config, requirements)
     if part or requirements.constraints:
         scorers.append(

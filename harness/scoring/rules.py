@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -77,9 +78,12 @@ class UndecidedError(Exception):
 class RuleEvaluator:
     """Applies rules, with the judge for `ask` and users' functions for `python`."""
 
-    def __init__(self, references: Iterable[str], folder: Path, judge: Judge | None) -> None:
+    def __init__(
+        self, references: Iterable[str], folder: Path, judge: Judge | None, timeout: float = 300
+    ) -> None:
         self._functions = {reference: usercode.load(reference, folder) for reference in references}
         self._judge = judge
+        self._timeout = timeout
 
     async def holds(self, rule: Rule, view: TurnView, label: str, calls: Calls) -> bool:
         """Whether the rule holds. `label` tells it from the turn's others in the journal."""
@@ -103,7 +107,11 @@ class RuleEvaluator:
 
     async def call(self, reference: str, view: TurnView) -> Any:
         try:
-            return await usercode.call(self._functions[reference], copy.deepcopy(view))
+            work = partial(self._functions[reference], copy.deepcopy(view))
+            return await usercode.call(work, owner=reference, timeout=self._timeout)
+        except TimeoutError:
+            problem = f"{reference} took over {self._timeout:g} s (`check_timeout`)"
+            raise UndecidedError("check_error", problem) from None
         except usercode.UserCodeError as error:
             raise UndecidedError("check_error", f"{reference} raised {error}") from None
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.cli.app import main
+from harness.cli.app import run_command
 from tests.docs.pages import PAGES, ROOT, samples, words
 from tests.docs.reader import PREPARE
 
@@ -26,7 +26,7 @@ def exit_code(arguments, monkeypatch):
     try:
         if arguments[0] == "harness":
             monkeypatch.setattr(sys, "argv", arguments)
-            main()
+            run_command()
         else:
             monkeypatch.setattr(sys, "argv", arguments[1:])
             runpy.run_path(str(ROOT / arguments[1]), run_name="__main__")

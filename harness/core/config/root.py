@@ -41,6 +41,8 @@ class Config(Frozen):
 
     judge: JudgeSpec | None = None
     checks: tuple[CheckSpec, ...] = ()
+    check_timeout: float | None = Field(None, gt=0)
+    """Seconds for one call to a check or a `python` rule."""
     engagement: EngagementSpec | None = None
 
     analysis: AnalysisSpec = AnalysisSpec()
@@ -51,6 +53,12 @@ class Config(Frozen):
 
     folder: Path = Field(default_factory=Path.cwd, exclude=True)
     """What paths and modules are relative to: the config file's folder."""
+
+    @property
+    def seconds_for_a_check(self) -> float:
+        """Unless it is set, as long as the slowest arm has for a reply, and at least ten."""
+        longest = max((arm.timeout for arm in self.arms.values()), default=300)
+        return self.check_timeout or max(longest, 10)
 
     def path(self, relative: Path | str) -> Path:
         return self.folder / Path(relative).expanduser()
