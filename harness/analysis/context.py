@@ -34,7 +34,10 @@ class AnalysisContext:
         baseline = self.compared.results.manifest.arms[paired.arms[0]]
         if self.reruns is None or self.reruns.arm_hash != baseline.hash:
             return None
-        return self.reruns.floor(paired.metric.name, paired.rows, turn)
+        floor = self.reruns.floor(paired.metric.name, paired.rows, turn)
+        # Reruns measure the noise of a plain mean, and correcting for early ends can add to it.
+        corrected, plain = paired.estimate.se, paired.by_unit.se
+        return floor * max(corrected / plain, 1) if floor and corrected and plain else floor
 
     def min_effect(self, metric: Metric) -> float:
         return self.policy.min_effect.get(metric.name, 0)
@@ -58,7 +61,8 @@ class AnalysisContext:
         self, paired: Paired, p_adjusted: float | None, floor: float | None = None
     ) -> dict[str, Any]:
         """The fields of `Tested`, for building any of its subclasses."""
-        verdict = self.verdict(paired.metric, paired.estimate.mean, p_adjusted, floor)
+        surest = min(paired.estimate.mean, paired.least_favourable().estimate.mean, key=abs)
+        verdict = self.verdict(paired.metric, surest, p_adjusted, floor)
         return delta_fields(paired.estimate) | {"p_adjusted": p_adjusted, "verdict": verdict}
 
 

@@ -6,13 +6,14 @@ which turns, slices and cases the difference lies.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from harness.analysis.accounting import account_for
 from harness.analysis.context import AnalysisContext, delta_fields
-from harness.analysis.endings import own_failures
+from harness.analysis.endings import ending_against
 from harness.analysis.pairs import ArmPair, Paired, pair, stability_intervals
 from harness.analysis.result import GAINS, Contrast, Delta, Discordance, LengthAdjusted, Resolution
 from harness.analysis.scans import start_of_loss, turn_deltas
@@ -27,7 +28,6 @@ from harness.core.instrument import Metric
 from harness.stats.distributions import ALPHA
 from harness.stats.estimates import intercept
 from harness.stats.multiple_testing import holm
-from harness.stats.sequential import widened
 
 
 def all_contrasts(context: AnalysisContext) -> list[Contrast]:
@@ -35,7 +35,7 @@ def all_contrasts(context: AnalysisContext) -> list[Contrast]:
     pairs = context.compared.pairs + context.compared.other_pairs
     if not pairs:
         return []
-    failing_arms = {arms: _arm_that_fails_more(context, arms) for arms in pairs}
+    objections = {arms: ending_against(context.grid, arms) for arms in pairs}
     declared = declared_slices(context)
     largest = largest_slices(context.grid)
     contrasts = []
@@ -43,8 +43,7 @@ def all_contrasts(context: AnalysisContext) -> list[Contrast]:
         drafts = list(_drafts(context, metric, pairs))
         adjusted = holm([1 if draft.p_value is None else draft.p_value for draft in drafts])
         for draft, p in zip(drafts, adjusted, strict=True):
-            failing_arm = failing_arms[draft.baseline, draft.candidate]
-            contrast = _with_verdict(context, draft, p, failing_arm)
+            contrast = _with_verdict(context, draft, p, objections[draft.baseline, draft.candidate])
             if contrast.against_baseline:
                 contrast = _with_details(context, contrast, declared, largest)
             contrasts.append(contrast)
@@ -64,6 +63,10 @@ def _drafts(context: AnalysisContext, metric: Metric, pairs: list[ArmPair]) -> I
             continue
         floor = context.noise_floor(paired)
         baseline_mean, candidate_mean = paired.means
+        worst = paired.least_favourable()
+        if bounds := stability.get(arms):
+            correction = paired.estimate.mean - paired.by_unit.mean
+            bounds = bounds[0] + correction, bounds[1] + correction
         yield Contrast(
             **context.tested(paired, None),
             **(_session_fields(paired) if paired.rows.per_session else _turn_fields(paired)),
@@ -79,7 +82,8 @@ def _drafts(context: AnalysisContext, metric: Metric, pairs: list[ArmPair]) -> I
             noise_floor=floor,
             min_effect=context.min_effect(metric),
             resolution=_resolution(context, paired, floor or 0, ALPHA / len(pairs)),
-            stability95=stability.get(arms),
+            stability95=bounds,
+            worst_case=None if worst is paired else Delta(**delta_fields(worst.estimate)),
             against_baseline=arms in context.compared.pairs,
         )
 
@@ -95,6 +99,7 @@ def _with_details(
         decided = {"p_adjusted": contrast.p_adjusted, "verdict": contrast.verdict}
         per_turn = [per_turn[0].model_copy(update=decided)]
     details = {
+        "account": account_for(context.grid, paired.arms, paired.metric),
         "per_turn": per_turn,
         "regression_starts": start_of_loss(every_turn, per_turn, contrast.verdict),
         "slices": slice_deltas(context, paired, declared, largest),
@@ -112,13 +117,14 @@ def _turn_fields(paired: Paired) -> dict[str, Any]:
     length_adjusted = None
     if at_equal_length := intercept(extra_chars, paired.unit_deltas):
         length_adjusted = LengthAdjusted(
-            **delta_fields(widened(at_equal_length, paired.widening)),
+            **delta_fields(paired.corrected_alike(at_equal_length)),
             chars_delta=extra_chars.mean(),
             extrapolated=bool(extra_chars.min() > 0 or extra_chars.max() < 0),
         )
     return {
         "paired_turns": len(rows),
         "pooled": Delta(**delta_fields(paired.pooled)),
+        "by_unit": Delta(**delta_fields(paired.by_unit)),
         "failed_turns": {arm: count for arm, count in forfeits.items() if count},
         "length_adjusted": length_adjusted,
     }
@@ -146,35 +152,30 @@ def _resolution(
         return None
     target = context.effect_that_matters(paired.metric)
     threshold = max(floor, context.min_effect(paired.metric))
-    both = paired.estimate, paired.pooled
-    units = max(2, *(each.units_needed(target, floor, alpha) for each in both))
+    units = max(2, paired.estimate.units_needed(target, floor, alpha))
     return Resolution(
-        detectable=max(each.detectable(threshold, alpha) for each in both),
+        detectable=paired.estimate.detectable(threshold, alpha),
         target=target,
         cases_needed=math.ceil(units * len(paired.rows.cases.keys) / paired.estimate.n),
     )
 
 
-def _arm_that_fails_more(context: AnalysisContext, arms: ArmPair) -> str | None:
-    if not context.grid.failed.any():
-        return None
-    failures = own_failures(context.grid, *arms)
-    if not failures or failures.p_value() >= ALPHA:
-        return None
-    baseline, candidate = arms
-    return candidate if failures.estimate.mean > 0 else baseline
+def _surest_delta(contrast: Contrast) -> float:
+    """The smaller of the delta and its worst case."""
+    return min(contrast.delta, (contrast.worst_case or contrast).delta, key=abs)
 
 
 def _with_verdict(
-    context: AnalysisContext, draft: Contrast, p_adjusted: float, failing_arm: str | None
+    context: AnalysisContext, draft: Contrast, p_adjusted: float, objections: Mapping[str, str]
 ) -> Contrast:
+    """`objections` says, by arm, what in how its sessions end keeps it from being the winner."""
     metric = context.grid.metric(draft.metric)
-    verdict = context.verdict(metric, draft.delta, p_adjusted, draft.noise_floor)
+    verdict = context.verdict(metric, _surest_delta(draft), p_adjusted, draft.noise_floor)
     winner = draft.candidate if verdict in GAINS else draft.baseline
     if verdict == "cannot_tell":
         reason = _why_no_verdict(context, draft, p_adjusted)
-    elif winner == failing_arm:
-        verdict, reason = "cannot_tell", f"{winner} leads, but fails by its own fault more often"
+    elif winner in objections:
+        verdict, reason = "cannot_tell", f"{winner} leads, but {objections[winner]}"
     else:
         reason = "the interval excludes zero"
         if draft.noise_floor is not None:
@@ -190,10 +191,12 @@ def _why_no_verdict(context: AnalysisContext, draft: Contrast, p_adjusted: float
         return "one unit gives no interval"
     if draft.ci95[0] <= 1e-12 and draft.ci95[1] >= -1e-12:
         return "the interval holds zero"
-    if draft.p_value >= ALPHA and draft.discordance:
+    if draft.discordance and draft.discordance.p_value >= ALPHA:
         return "too few pairs differ for the exact test"
-    if draft.p_value >= ALPHA:
-        return "the mean over cases and the mean over turns do not agree"
+    unexplained = abs(_surest_delta(draft)) > max(draft.min_effect, draft.noise_floor or 0)
+    matters = abs(draft.delta) > max(draft.min_effect, draft.noise_floor or 0)
+    if draft.worst_case and (draft.p_value >= ALPHA or (matters and not unexplained)):
+        return f"{'sessions' if draft.discordance else 'turns'} that are unknown could explain it"
     if p_adjusted >= ALPHA:
         return "it does not survive the correction for many arms"
     if abs(draft.delta) <= draft.min_effect:

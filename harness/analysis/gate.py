@@ -1,13 +1,17 @@
 """The gate. It fails if any check fails, passes if all of them pass, and else cannot tell."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 from harness.analysis.context import AnalysisContext
+from harness.analysis.ending_checks import check_endings
 from harness.analysis.guardrails import check_guardrails
+from harness.analysis.human_labels import contradiction
 from harness.analysis.result import (
     GAINS,
     LOSSES,
+    Calibration,
     Contrast,
     Gate,
     GateCheck,
@@ -20,6 +24,7 @@ from harness.analysis.slices import named_slices
 from harness.core.config.policy import GateSpec
 from harness.core.errors import ExitCode
 from harness.core.hashing import content_hash
+from harness.core.wording import plural
 
 _EXIT_CODES = {
     "pass": ExitCode.DONE,
@@ -43,8 +48,8 @@ def decide(
         for contrast in contrasts:
             if contrast.against_baseline and contrast.metric == spec.primary:
                 checks.append(_check_primary(context, contrast))
-        checks += check_guardrails(context, spec)
-        checks += map(_check_own_failures, sessions)
+        checks += check_guardrails(context, spec, contrasts)
+        checks += check_endings(context, sessions)
         outcome = outcome_of(checks)
     policy = [each.model_dump(exclude_defaults=True) for each in (spec, context.policy)]
     return Gate(
@@ -89,27 +94,48 @@ def gate_obstacles(
 def _too_little_agreement(
     context: AnalysisContext, spec: GateSpec, least: float, instrument: InstrumentReport
 ) -> Iterator[str]:
-    """A sentence for each criterion in the gate whose kappa is unknown or under `least`."""
+    """A sentence for each criterion in the gate whose kappa is not shown to be `least` or more."""
     judged = [metric.name for metric in context.grid.metrics if metric.scorer == "judge"]
-    known = {name: each.kappa for name, each in instrument.agreement.items()}
-    kappas = {f" on {name}": known.get(name) for name in spec.metrics if name in judged}
-    if not kappas:
-        kappas = {"": instrument.human_calibration_kappa}
-    for where, kappa in kappas.items():
-        if kappa is None or kappa < least:
-            found = "none is on record" if kappa is None else f"it is {kappa:.2f}"
-            yield f"The gate needs a judge with a kappa of {least:g}{where}, and {found}."
+    known = {name: each for name, each in instrument.agreement.items() if each.kappa is not None}
+    # A gate that names no criterion rests on the judge's answers to rules: every kappa counts.
+    criteria = [name for name in spec.metrics if name in judged] or list(known)
+    needs = f"The gate needs a judge with a kappa of {least:g}"
+    if not criteria:
+        yield f"{needs}, and none is on record."
+    for name in criteria:
+        found = known.get(name)
+        if found is None or found.kappa is None:
+            yield f"{needs} on {name}, and none is on record."
+        elif found.kappa < least:
+            yield f"{needs} on {name}, and it is {found.kappa:.2f}."
+        elif (lowest := _lowest_kappa(found)) < least:
+            yield (
+                f"{needs} on {name}. It is {found.kappa:.2f} on {plural(found.n, 'turn')}, "
+                f"which leaves room for {lowest:.2f}: label more turns."
+            )
+
+
+def _lowest_kappa(found: Calibration) -> float:
+    """The lower end of the interval, which is never nearer than three more misses would take it."""
+    if found.kappa is None or found.ci95 is None:
+        return -1
+    return max(min(found.ci95[0], found.kappa - 3 / found.n), -1)
 
 
 def _check_primary(context: AnalysisContext, contrast: Contrast) -> GateCheck:
     scale = Scale.of(context.grid.metric(contrast.metric))
     size = scale.delta_in_words(contrast.delta, contrast.ci95)
     against = f"than {contrast.baseline} on {contrast.metric}"
-    outcome: Outcome = "cannot_tell"
-    finding = f"not shown to be better {against} ({size}): {contrast.reason}"
-    if contrast.verdict in GAINS + LOSSES:
-        outcome = "pass" if contrast.verdict in GAINS else "fail"
-        finding = f"{contrast.verdict} {against} ({size})"
+    outcome: Outcome = "pass" if contrast.verdict in GAINS else "fail"
+    finding, cases = f"{contrast.verdict} {against} ({size})", None
+    if contrast.verdict not in GAINS + LOSSES:
+        outcome, finding = "cannot_tell", f"not shown to be better {against} ({size})"
+        finding += f": {contrast.reason}"
+        if needed := _cases_to_show(contrast):
+            cases, effect = needed
+            finding += f". About {cases:,} cases would show a gain of {scale.size(effect)}"
+    elif outcome == "pass" and (doubt := contradiction(contrast, contrast.min_effect, scale)):
+        outcome, finding = doubt[0], f"{finding} by the judge, but {doubt[1]}"
     return GateCheck(
         name=f"{contrast.metric} improves",
         kind="primary",
@@ -118,17 +144,21 @@ def _check_primary(context: AnalysisContext, contrast: Contrast) -> GateCheck:
         metric=contrast.metric,
         outcome=outcome,
         reason=f"{contrast.candidate} is {finding}.",
+        cases_needed=cases,
     )
 
 
-def _check_own_failures(sessions: SessionContrast) -> GateCheck:
-    failures = sessions.own_failures
-    return GateCheck(
-        name="no more failures of its own",
-        kind="own_failures",
-        baseline=sessions.baseline,
-        candidate=sessions.candidate,
-        outcome="fail" if failures.verdict == "worse" else "pass",
-        reason=f"{sessions.candidate} fails by its own fault in {failures.candidate_share} "
-        f"sessions, against {failures.baseline_share} for {sessions.baseline}.",
-    )
+def _cases_to_show(contrast: Contrast) -> tuple[int, float] | None:
+    """The cases that would show a gain, and that gain. None where more cases would not help.
+
+    The gain is the effect that matters or, if the suite can already see that, the one it found.
+    """
+    resolution = contrast.resolution
+    if resolution is None or (contrast.ci95 and contrast.ci95[0] > 0 and contrast.worst_case):
+        return None
+    if resolution.cases_needed > contrast.cases:
+        return resolution.cases_needed, resolution.target
+    if max(contrast.min_effect, 1e-9) < contrast.delta < resolution.detectable:
+        times_as_many = (resolution.detectable / contrast.delta) ** 2
+        return math.ceil(contrast.cases * times_as_many), contrast.delta
+    return None

@@ -43,6 +43,8 @@ class Grid:
         self.length = self._session_values(sessions["turns"].cast(pl.Int64).to_numpy(), 0)
         self.end_reasons: list[str] = sessions["end_reason"].unique().sort().to_list()
         self.end_reason = self._session_values(_codes(sessions["end_reason"], self.end_reasons), -1)
+        self.excluded = np.zeros_like(self.played)
+        self.excluded[self._places(results.outcomes.filter(outcome="excluded"))] = True
 
         completed = self._session_values(sessions["completed"].cast(pl.Float64).to_numpy(), np.nan)
         has_goal = np.isin(self.session_case, self.session_case[~np.isnan(completed).all(axis=0)])
@@ -57,6 +59,12 @@ class Grid:
         self.values = {
             metric.name: self.turn_values(scores.filter(metric=metric.name), "value")
             for metric in results.manifest.metrics
+        }
+        errors = results.scores.filter(pl.col("error").is_not_null()).with_columns(failed=1)
+        # The turns that were played, and that a metric's scorer failed on.
+        self.unread = {
+            name: self.turn_values(errors.filter(metric=name), "failed") == 1
+            for name in self.values
         }
         self.metrics = list(results.manifest.metrics)
         if has_goal.any():

@@ -1,35 +1,60 @@
 """Whether a candidate stays within a margin of its baseline: overall, by turn and by slice.
 
 A guardrail fails if a loss beyond the margin is shown, overall or at one turn, after correction
-for all the guardrails. It passes if the overall interval rules that loss out.
+for all the guardrails. It passes if that loss is ruled out: by the interval, for a failure too rare
+for the sample to hold, and whatever the turns that are unknown held.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
 
 from harness.analysis.context import FEWEST_UNITS, AnalysisContext
+from harness.analysis.human_labels import contradiction
 from harness.analysis.pairs import Paired, pair
-from harness.analysis.result import GateCheck, Outcome
+from harness.analysis.result import Contrast, GateCheck, Outcome
 from harness.analysis.scales import Scale
 from harness.analysis.scans import scan_turns
 from harness.analysis.slices import declared_slices
 from harness.core.config.policy import GateSpec
+from harness.core.wording import plural
 from harness.stats.distributions import ALPHA
 from harness.stats.multiple_testing import holm
+
+
+class _Finding(NamedTuple):
+    outcome: Outcome
+    words: str
+    cases_needed: int | None = None
 
 
 @dataclass(frozen=True)
 class _Guardrail:
     """One guardrail for one candidate, on the whole suite or on a slice."""
 
+    context: AnalysisContext
     margin: float
-    paired: Paired
-    turns: dict[int, Paired]
+    every_turn: Paired
     slice: str | None
+
+    @cached_property
+    def paired(self) -> Paired:
+        return self.context.turns_to_compare(self.every_turn)
+
+    @cached_property
+    def turns(self) -> dict[int, Paired]:
+        return self.every_turn.by_turn()
+
+    @property
+    def fewest_units(self) -> int:
+        return FEWEST_UNITS if self.slice else 2
 
     @property
     def testable(self) -> bool:
-        return len(self.paired.rows.units.keys) >= (FEWEST_UNITS if self.slice else 2)
+        return len(self.paired.rows.units.keys) >= self.fewest_units
 
     @property
     def p_below(self) -> float:
@@ -37,22 +62,31 @@ class _Guardrail:
         return self.paired.p_value(-self.margin) if below else 1
 
 
-def check_guardrails(context: AnalysisContext, spec: GateSpec) -> Iterator[GateCheck]:
+def check_guardrails(
+    context: AnalysisContext, spec: GateSpec, contrasts: Sequence[Contrast]
+) -> Iterator[GateCheck]:
     guardrails = list(_guardrails(context, spec))
     adjusted = holm([guardrail.p_below for guardrail in guardrails])
+    overall = {(each.baseline, each.candidate, each.metric): each for each in contrasts}
     for guardrail, p_below in zip(guardrails, adjusted, strict=True):
         metric = guardrail.paired.metric
+        scale = Scale.of(metric)
         baseline, candidate = guardrail.paired.arms
         where = f" on {guardrail.slice}" if guardrail.slice else ""
-        outcome, finding = _finding(guardrail, p_below, len(guardrails))
+        found = _finding(guardrail, p_below, len(guardrails))
+        if found.outcome == "pass" and not guardrail.slice:
+            contrast = overall[baseline, candidate, metric.name]
+            if doubt := contradiction(contrast, -guardrail.margin, scale):
+                found = _Finding(doubt[0], f"{found.words} by the judge, but {doubt[1]}")
         yield GateCheck(
-            name=f"{metric.name} within {Scale.of(metric).margin(guardrail.margin)}{where}",
+            name=f"{metric.name} within {scale.margin(guardrail.margin)}{where}",
             kind="slice" if guardrail.slice else "guardrail",
             baseline=baseline,
             candidate=candidate,
             metric=metric.name,
-            outcome=outcome,
-            reason=f"{metric.name} of {candidate}{where} {finding}.",
+            outcome=found.outcome,
+            reason=f"{metric.name} of {candidate}{where} {found.words}.",
+            cases_needed=found.cases_needed,
         )
 
 
@@ -61,24 +95,100 @@ def _guardrails(context: AnalysisContext, spec: GateSpec) -> Iterator[_Guardrail
     for arms in context.compared.pairs:
         for metric, margin in spec.margins.items():
             whole = pair(context.grid, *arms, metric)
-            parts = [(name, whole.only_cases(chosen)) for name, chosen in slices.items()]
-            for name, part in [(None, whole), *parts]:
-                yield _Guardrail(margin, context.turns_to_compare(part), part.by_turn(), name)
+            yield _Guardrail(context, margin, whole, None)
+            for name, chosen in slices.items():
+                yield _Guardrail(context, margin, whole.only_cases(chosen), name)
 
 
-def _finding(guardrail: _Guardrail, p_below: float, families: int) -> tuple[Outcome, str]:
+def _finding(guardrail: _Guardrail, p_below: float, families: int) -> _Finding:
     paired, margin = guardrail.paired, guardrail.margin
     scale = Scale.of(paired.metric)
     if not guardrail.testable:
-        return "cannot_tell", f"has too few cases to be tested ({len(paired.rows.cases.keys)})"
+        too_few = f"has too few cases to be tested ({len(paired.rows.cases.keys)})"
+        return _needing_cases(guardrail, too_few) if paired else _Finding("cannot_tell", too_few)
     size = scale.delta_in_words(paired.estimate.mean, paired.estimate.interval())
     beyond = f"more than {scale.margin(margin)} below {paired.arms[0]}"
     for turn, p in scan_turns(guardrail.turns, families, -margin).items():
         if p < ALPHA and (drop := guardrail.turns[turn].estimate.mean) < -margin:
             there = f"{scale.size(drop, signed=True)} there; overall {size}"
-            return "fail", f"is {beyond}, first shown at turn {turn} ({there})"
+            return _Finding("fail", f"is {beyond}, first shown at turn {turn} ({there})")
     if p_below < ALPHA:
-        return "fail", f"is {beyond} ({size})"
-    if paired.is_above(-margin):
-        return "pass", f"is not {beyond} ({size})"
-    return "cannot_tell", f"may be {beyond} ({size})"
+        return _Finding("fail", f"is {beyond} ({size})")
+
+    maybe = f"may be {beyond} ({size})"
+    if not _interval_is_above(paired, -margin):
+        return _needing_cases(guardrail, maybe)
+    if _after_a_rare_failure(paired) <= -margin:
+        units = paired.estimate.n
+        rare = f"a failure as common as 3 in {units}" if units > 3 else "even a common failure"
+        return _needing_cases(guardrail, f"{maybe}, since {rare} could have been missed")
+    if doubt := _doubt_from_lost_turns(guardrail):
+        return _Finding("cannot_tell", f"{maybe}: {doubt}")
+    return _Finding("pass", f"is not {beyond} ({size})")
+
+
+def _interval_is_above(paired: Paired, bound: float) -> bool:
+    return paired.estimate.mean > bound and paired.p_as_seen(bound) < ALPHA
+
+
+def _loss_from_rare_failures(paired: Paired) -> float:
+    """What three units at the scale's minimum would lose. A rate's interval allows for that."""
+    return 3 * (paired.means[0] - paired.metric.low) if paired.metric.kind == "graded" else 0
+
+
+def _after_a_rare_failure(paired: Paired) -> float:
+    """The delta if 3 units in n fail wholly: one sample in twenty would hold none of those."""
+    return paired.estimate.mean - _loss_from_rare_failures(paired) / paired.estimate.n
+
+
+def _doubt_from_lost_turns(guardrail: _Guardrail) -> str | None:
+    """Why a guardrail that holds on the turns that were seen may not hold on the others."""
+    seen, bound = guardrail.every_turn, -guardrail.margin
+    scale = Scale.of(seen.metric)
+    # The candidate's turns also count where the baseline's are unknown, against its usual score.
+    filled = seen.with_unknown_at(seen.means[0], seen.metric.low)
+    rows = "session" if seen.rows.per_session else "turn"
+    unknown = f"one arm has {plural(len(filled) - len(seen), f'more unknown {rows}')}"
+    if filled is not seen:
+        worst = guardrail.context.turns_to_compare(filled)
+        if not _interval_is_above(worst, bound) or _after_a_rare_failure(worst) <= bound:
+            size = scale.delta_in_words(worst.estimate.mean, worst.estimate.interval())
+            return f"{unknown} than the other, which could make it {size}"
+
+    # A turn at the minimum adds spread as well as loss, which could blur a drop that was there.
+    # So where turns were lost, a drop counts here without the correction for many looks.
+    for turn, each in filled.by_turn().items():
+        as_seen = guardrail.turns.get(turn)
+        added = as_seen is None or len(each) > len(as_seen)
+        if added or _has_forfeits(each):
+            for version in filter(None, (each, as_seen)):
+                drop = version.estimate.mean
+                testable = version.estimate.n >= FEWEST_UNITS
+                if testable and drop < bound and version.p_as_seen(bound) < ALPHA:
+                    lost = "unknown" if added else "lost to its own failures"
+                    size = scale.size(drop, signed=True)
+                    return f"with the turns that are {lost}, it could be {size} at turn {turn}"
+    return None
+
+
+def _has_forfeits(turn: Paired) -> bool:
+    """Whether the candidate is at the minimum on some of these rows because it had failed."""
+    grid, sessions = turn.rows.grid, turn.rows.sessions.keys
+    candidate = grid.arms.index(turn.arms[1])
+    ended = grid.length[candidate, sessions] <= turn.rows.turns
+    return bool(np.any(ended & grid.failed[candidate, sessions]))
+
+
+def _needing_cases(guardrail: _Guardrail, words: str) -> _Finding:
+    """The finding that the guardrail cannot tell, with the cases that it would take."""
+    paired = guardrail.paired
+    room = paired.estimate.mean + guardrail.margin
+    if abs(room) < 1e-9:
+        return _Finding("cannot_tell", f"{words}. Its delta is the margin itself")
+    units = max(guardrail.fewest_units, _loss_from_rare_failures(paired) // room + 1)
+    if paired.estimate.se is not None:
+        units = max(units, paired.estimate.units_needed(abs(room)))
+    cases = paired.cases_for(units)
+    return _Finding(
+        "cannot_tell", f"{words}. At this delta, about {cases:,} cases would tell", cases
+    )

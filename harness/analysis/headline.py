@@ -7,17 +7,36 @@ from harness.analysis.scales import Scale, scales
 from harness.core.wording import listed, number, plural
 
 _GATE = {"fail": "fails", "cannot_tell": "cannot tell", "invalid": "is invalid"}
+_MUCH = 0.2
 
 
 def headline(report: Report) -> str:
-    """The report's verdict, with a second sentence where people's labels overturn the judge."""
+    """The verdict, and whether people's labels overturn it or much was never compared."""
     overturned = []
     for each in report.contrasts:
         if (fixed := each.corrected) and fixed.verdict not in ("cannot_tell", each.verdict):
             size = number(fixed.delta, signed=True)
             overturned.append(f"{each.candidate} is {fixed.verdict} on {each.metric} ({size})")
     but = f" Corrected by people's labels, {listed(overturned)}." if overturned else ""
-    return _as_scored(report) + but
+    return _as_scored(report) + but + _never_compared(report)
+
+
+def _never_compared(report: Report) -> str:
+    """A sentence on the contrast that leaves out most of the conversation, if that is much."""
+    accounts = [
+        (each, each.account.never_compared)
+        for each in report.against_baseline()
+        if each.account and each.paired_turns is not None
+    ]
+    if not (report.valid and accounts):
+        return ""
+    contrast, lost = max(accounts, key=lambda each: each[1].rate or 0)
+    if (lost.rate or 0) <= _MUCH:
+        return ""
+    return (
+        f" Of the {lost.n:,} turns that {contrast.baseline} reached, {lost.count:,} were never "
+        f"compared with {contrast.candidate}."
+    )
 
 
 def _as_scored(report: Report) -> str:
@@ -99,11 +118,13 @@ def _one_candidate(report: Report, contrasts: Sequence[Contrast]) -> str:
     for verdict, subjects in found.items():
         than = "" if clauses else f" than {baseline}"
         clauses.append(f"is {verdict}{than} on {listed(subjects)}")
-    failures = next(c.own_failures for c in report.session_contrasts if c.candidate == candidate)
-    if failures.verdict != "cannot_tell":
-        often = "more" if failures.verdict == "worse" else "less"
-        counts = f"{failures.candidate_share} sessions against {failures.baseline_share.count:,}"
-        clauses.append(f"fails by its own fault {often} often ({counts})")
+    sessions = next(each for each in report.session_contrasts if each.candidate == candidate)
+    endings = {"fails by its own fault": sessions.own_failures, "is given up on": sessions.gave_up}
+    for words, ending in endings.items():
+        if ending and ending.verdict != "cannot_tell":
+            often = "more" if ending.verdict == "worse" else "less"
+            counts = f"{ending.candidate_share} sessions against {ending.baseline_share.count:,}"
+            clauses.append(f"{words} {often} often ({counts})")
     unresolved = [
         f"{each.metric} over all turns" if each.turns_lost else each.metric
         for each in contrasts
@@ -127,6 +148,8 @@ def _many_candidates(report: Report, contrasts: Sequence[Contrast]) -> str:
     for sessions in report.session_contrasts:
         if sessions.own_failures.verdict == "worse":
             found.setdefault("more often at fault", []).append(sessions.candidate)
+        if sessions.gave_up and sessions.gave_up.verdict == "worse":
+            found.setdefault("more often given up on", []).append(sessions.candidate)
     clauses = [
         f"{listed(arms, most=3)} {'is' if len(arms) == 1 else 'are'} {finding}"
         for finding, arms in found.items()

@@ -15,7 +15,15 @@ from harness.analysis.compared_arms import ComparedArms
 from harness.analysis.context import delta_fields
 from harness.analysis.grid import Grid
 from harness.analysis.pairs import Paired, pair
-from harness.analysis.result import Calibration, Contrast, CorrectedDelta, InstrumentReport, Verdict
+from harness.analysis.result import (
+    Calibration,
+    Contrast,
+    CorrectedDelta,
+    InstrumentReport,
+    Outcome,
+    Verdict,
+)
+from harness.analysis.scales import Scale
 from harness.core.config.policy import AnalysisSpec
 from harness.core.errors import InputError
 from harness.core.frozen import Versioned
@@ -24,7 +32,6 @@ from harness.core.instrument import Instrument
 from harness.core.manifest import Manifest
 from harness.stats.distributions import ALPHA, Floats
 from harness.stats.estimates import prediction_powered
-from harness.stats.sequential import widened
 from harness.store.records import read_records, write_record
 from harness.store.results import SESSION_KEY
 
@@ -158,9 +165,25 @@ def corrected_delta(paired: Paired, labels: Floats) -> CorrectedDelta | None:
         part.rows.unit_means((people[1] - people[0])[seen]),
         part.unit_deltas,
     )
-    estimate = widened(estimate, paired.widening)
+    estimate = paired.corrected_alike(estimate)
     candidates = len(grid.arms) - 1
     verdict: Verdict = "cannot_tell"
-    if estimate.p_value() * candidates < ALPHA:
+    # People cannot label a turn that is unknown, so those count as they do for the judge.
+    worst = paired.against_a_gain if estimate.mean > 0 else paired.against_a_loss
+    explained = paired.estimate.mean - worst.estimate.mean
+    explained = explained if explained * estimate.mean > 0 else 0
+    if abs(explained) < abs(estimate.mean) and estimate.p_value(explained) * candidates < ALPHA:
         verdict = "better" if estimate.mean > 0 else "worse"
     return CorrectedDelta(**delta_fields(estimate), verdict=verdict, judge_weight=weight)
+
+
+def contradiction(contrast: Contrast, bound: float, scale: Scale) -> tuple[Outcome, str] | None:
+    """What becomes of a check that the delta is above `bound`, if people's labels contradict it.
+
+    They do where their delta is not above the bound, and their interval leaves out the judge's.
+    """
+    people = contrast.corrected
+    if not (people and people.ci95) or people.delta > bound or people.ci95[1] >= contrast.delta:
+        return None
+    words = f"people's labels make it {scale.delta_in_words(people.delta, people.ci95)}"
+    return "fail" if people.ci95[1] < bound else "cannot_tell", words

@@ -24,6 +24,7 @@ def notes_on(report: Report, context: AnalysisContext) -> Iterator[str]:
     yield from _sample(report, context)
     yield from _pairing(report, context)
     yield from _lost_work(report, context)
+    yield from _lost_turns(report)
 
 
 def notes_on_judge(report: Report) -> Iterator[str]:
@@ -136,7 +137,7 @@ def _pairing(report: Report, context: AnalysisContext) -> Iterator[str]:
     if uneven:
         yield (
             f"Sessions of {listed(uneven)} differ in length from the baseline's. Deltas use the "
-            "turns that both reached, and a late turn describes only the sessions that got there."
+            "turns that both reached, corrected for which sessions were still going."
         )
 
 
@@ -156,10 +157,29 @@ def _lost_work(report: Report, context: AnalysisContext) -> Iterator[str]:
         yield f"Replies were cut off at the token limit: {listed(cut_off)}."
     if empty := by_arm(lambda arm: arm.empty_turns):
         yield f"Replies were empty, and were scored as they are: {listed(empty)}."
-    truncated, overflowed = context.compared.results.scores.select(
-        pl.sum("truncated"), pl.col("error").eq("context_overflow").sum()
+    truncated, overflowed, blocked = context.compared.results.scores.select(
+        pl.sum("truncated"),
+        overflowed=pl.col("error").eq("context_overflow").sum(),
+        blocked=pl.col("error").eq("blocked").sum(),
     ).row(0)
     if truncated:
         yield f"The oldest context was dropped to fit the scorer for {plural(truncated, 'score')}."
     if overflowed:
         yield f"Transcripts outgrew the judge's context, which cost {plural(overflowed, 'score')}."
+    if blocked:
+        yield f"The judge's server blocked transcripts, which cost {plural(blocked, 'score')}."
+
+
+def _lost_turns(report: Report) -> Iterator[str]:
+    accounts = [(c, c.account) for c in report.against_baseline() if c.account]
+    if any(account.gave_up for _, account in accounts):
+        yield (
+            "The turns after a user gave up are in no delta. How often users give up is compared "
+            "by itself, and an arm that is shown to lose more of them cannot win or pass."
+        )
+    if any(account.unknown or account.unknown_in_baseline for _, account in accounts):
+        yield (
+            "Some turns are unknown: the session was excluded or stalled, the simulated user "
+            "failed, or the judge could not read the turn. They are in no delta. An arm wins or "
+            "passes only if it still would with its excess of them at the scale's minimum."
+        )

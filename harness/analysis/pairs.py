@@ -2,30 +2,35 @@
 
     pair(Grid(results), "old", "new", "quality").estimate.interval()
 
-The difference is estimated twice: `estimate` weighs each unit alike, and `pooled` each turn. When
-users leave after bad turns, either alone can be far off, so a test needs both to agree.
+`accounting` decides what becomes of the turns that one arm lacks, and `stats.attrition` corrects
+the delta for the pairs that ended early. `least_favourable` tries the unknown turns at their worst.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from harness.analysis.accounting import ArmPair, UnknownRows, line_up
 from harness.analysis.grid import Grid, Rows
 from harness.core.frozen import Interval
 from harness.core.instrument import Metric
+from harness.stats.attrition import JACKKNIFE_GROUPS, Attrition, Jackknifed
 from harness.stats.bootstrap import bootstrap_intervals
 from harness.stats.distributions import ALPHA, Flags, Floats, Ints
-from harness.stats.estimates import Estimate, mean_of, rate_difference
+from harness.stats.estimates import Estimate, mean_of, rate_difference, with_allowance
 from harness.stats.rates import sign_flip_p
 from harness.stats.sequential import widened, widened_p
 
-ArmPair = tuple[str, str]
-"""A baseline and a candidate."""
+__all__ = ["ArmPair", "Paired", "pair", "pair_sessions", "stability_intervals"]
+
+_BIAS_LEFT = 0.25
+"""Users react to more than the judge sees, so this share of the correction may still be missing."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Paired:
     """The values of both arms on each row. Without rows there is no estimate."""
 
@@ -36,28 +41,34 @@ class Paired:
     candidate: Floats
     widening: float = 1
     """Above 1 after early stopping, which every interval and p then allows for."""
+    unknown: UnknownRows | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def take(self, which: Ints | Flags) -> "Paired":
+        """Some rows, as if there were no others."""
         baseline, candidate = self.baseline[which], self.candidate[which]
-        return replace(self, rows=self.rows.take(which), baseline=baseline, candidate=candidate)
+        rows = self.rows.take(which)
+        return Paired(self.arms, self.metric, rows, baseline, candidate, self.widening)
 
     def select(self, values: Floats) -> Floats:
         """From one of the grid's arrays, the values of these two arms on these rows."""
         return np.array([values[self.rows.grid.arms.index(a), self.rows.index] for a in self.arms])
 
     def by_turn(self) -> dict[int, "Paired"]:
-        return {turn: self.take(rows) for turn, rows in self.rows.by_turn().items()}
+        return {turn: _OneTurn.of(self, rows) for turn, rows in self.rows.by_turn().items()}
 
     def final_turns(self) -> "Paired":
-        return self.take(self.rows.sessions.starts + self.rows.sessions.sizes - 1)
+        if self.rows.per_session:
+            return self
+        return _FinalTurns.of(self, self.rows.sessions.starts + self.rows.sessions.sizes - 1)
 
     def only_cases(self, chosen: Flags) -> "Paired":
         """The rows of some cases. `chosen` has a flag for each case of the suite."""
         by_session = chosen[self.rows.grid.session_case[self.rows.sessions.keys]]
-        return self.take(np.repeat(by_session, self.rows.sessions.sizes))
+        part = self.take(np.repeat(by_session, self.rows.sessions.sizes))
+        return replace(part, unknown=self.unknown.only_cases(chosen)) if self.unknown else part
 
     @cached_property
     def deltas(self) -> Floats:
@@ -75,68 +86,258 @@ class Paired:
         deltas[self.rows.units.keys] = self.unit_deltas
         return deltas
 
-    @property
-    def means(self) -> tuple[float, float]:
-        baseline = float(self.rows.unit_means(self.baseline).mean())
-        return baseline, baseline + self.estimate.mean
+    def cases_for(self, units: float) -> int:
+        """The cases in which a suite like this has so many units: always more than it has now."""
+        cases = len(self.rows.cases.keys)
+        return max(math.ceil(units * cases / len(self.rows.units.keys)), cases + 1)
+
+    # The estimates.
 
     @cached_property
-    def estimate(self) -> Estimate:
-        """The mean of the units' mean differences."""
-        return self._estimate(self.unit_deltas, None)
+    def by_unit(self) -> Estimate:
+        """The plain mean of the units' mean differences."""
+        return widened(self._plain(self.unit_deltas), self.widening)
 
     @cached_property
     def pooled(self) -> Estimate:
-        """The mean over all paired turns, with its error clustered by unit."""
-        if self.rows.per_session or len(self.rows) == self.estimate.n:
-            return self.estimate
+        """The plain mean over all paired turns, with its error clustered by unit."""
+        if self.rows.per_session or len(self.rows) == self.by_unit.n:
+            return self.by_unit
         sizes = self.rows.unit_sizes
-        return self._estimate(self.rows.unit_sums(self.deltas) / sizes, sizes)
+        return widened(self._plain(self.rows.unit_sums(self.deltas) / sizes, sizes), self.widening)
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        """The delta, corrected for the pairs that ended early. Without any, it is `by_unit`."""
+        if self._corrected is None:
+            return self.by_unit
+        found, sizes = self._corrected, self.rows.unit_means(self._session_lengths)
+        sums = self.rows.unit_means(self.deltas * self._session_lengths)
+        moved = self._plain(sums / sizes, sizes).moved_to(found.delta, found.se)
+        return with_allowance(widened(moved, self.widening), *self.allowance)
+
+    @cached_property
+    def allowance(self) -> tuple[float, float]:
+        """How much further the interval reaches, below and above, for bias that may be left."""
+        if self._corrected is None:
+            return 0, 0
+        gap = max(abs(self._corrected.delta - each.mean) for each in (self.by_unit, self.pooled))
+        return _BIAS_LEFT * gap, _BIAS_LEFT * gap
+
+    @property
+    def means(self) -> tuple[float, float]:
+        """Each arm's mean, corrected like the delta."""
+        found = self._corrected
+        return (found.baseline, found.baseline + found.delta) if found else self.plain_means
+
+    @property
+    def plain_means(self) -> tuple[float, float]:
+        baseline = float(self.rows.unit_means(self.baseline).mean())
+        return baseline, baseline + self.by_unit.mean
+
+    def corrected_alike(self, plain: Estimate) -> Estimate:
+        """Another plain mean over these units, with the delta's correction and its uncertainty."""
+        if self.estimate is self.by_unit:
+            return widened(plain, self.widening)
+        more_variance = max((self.estimate.se or 0) ** 2 - (self.by_unit.se or 0) ** 2, 0)
+        moved = plain.moved_to(
+            plain.mean + self.estimate.mean - self.by_unit.mean,
+            float(np.sqrt((plain.se or 0) ** 2 + more_variance)),
+        )
+        return with_allowance(widened(moved, self.widening), *self.allowance)
+
+    def unit_contributions(self) -> Floats:
+        """A value for each unit, such that the mean of any sample of them is that sample's delta.
+
+        They are the jackknife's pseudo-values, so that holds to first order.
+        """
+        units = self.by_unit.n
+        if self._corrected is None or units < 2:
+            return self.unit_deltas
+        found = self._fit(units).mean_over(slice(None))
+        return found.delta + (units - 1) * (found.replicates.mean() - found.replicates)
+
+    def _plain(self, deltas: Floats, sizes: Ints | Floats | None = None) -> Estimate:
+        return (rate_difference if self.metric.kind == "rate" else mean_of)(deltas, sizes)
+
+    @property
+    def _session_lengths(self) -> Floats:
+        """For each row, the rows of its session."""
+        sizes = self.rows.sessions.sizes
+        return np.repeat(sizes.astype(float), sizes)
+
+    @cached_property
+    def _attrition(self) -> Attrition | None:
+        """None where there is nothing to correct: no pair ended early, or all deltas are alike."""
+        if not self or np.ptp(self.rows.sessions.sizes) == 0 or np.ptp(self.deltas) < 1e-12:
+            return None
+        return self._fit(JACKKNIFE_GROUPS)
+
+    def _fit(self, groups: int) -> Attrition:
+        cases, units = self.rows.cases, self.rows.units
+        case_weights = np.repeat(1 / units.sizes, units.sizes)
+        case_units = np.repeat(np.arange(len(units.keys)), units.sizes)
+        return Attrition.fit(
+            np.array([self.baseline, self.candidate]),
+            lengths=self.rows.sessions.sizes,
+            weights=np.repeat(case_weights / cases.sizes, cases.sizes),
+            units=np.repeat(case_units, cases.sizes),
+            scale=(self.metric.low, self.metric.high),
+            groups=groups,
+        )
+
+    @cached_property
+    def _corrected(self) -> Jackknifed | None:
+        return self._attrition.mean_over(slice(None)) if self._attrition else None
+
+    # The turns that are unknown.
+
+    def with_unknown_at(self, baseline: float | None, candidate: float | None) -> "Paired":
+        """The pairs, and each arm's excess of unknown turns at the value that is given for it.
+
+        It is `self` where that adds nothing.
+        """
+        if self.unknown is None:
+            return self
+        indices, values = [self.rows.index], [np.array([self.baseline, self.candidate])]
+        for arm, value in enumerate((baseline, candidate)):
+            if value is not None:
+                rows = self.unknown.excess(arm, others_best=value == self.metric.low)
+                indices.append(self.unknown.index[rows])
+                values.append(np.nan_to_num(self.unknown.values[:, rows], nan=value))
+        index = np.concatenate(indices)
+        if len(index) == len(self):
+            return self
+        order = np.argsort(index, kind="stable")
+        old, new = np.hstack(values)[:, order]
+        filled = replace(self.rows, index=index[order])
+        return Paired(self.arms, self.metric, filled, old, new, self.widening)
+
+    @cached_property
+    def against_a_gain(self) -> "Paired":
+        """With the candidate's excess of unknown turns at their worst, the baseline's at best."""
+        return self.with_unknown_at(self.metric.high, self.metric.low)
+
+    @cached_property
+    def against_a_loss(self) -> "Paired":
+        """With the baseline's excess at their worst. Losing a turn never helps the candidate."""
+        return self.with_unknown_at(self.metric.low, None)
+
+    def least_favourable(self, null: float = 0) -> "Paired":
+        """The unknown turns as they tell most against the delta being on its side of `null`."""
+        return self.against_a_gain if self.estimate.mean > null else self.against_a_loss
+
+    # The tests.
 
     def p_value(self, null: float = 0) -> float:
-        """The p of the less certain estimate, or 1 if the two lie on different sides of `null`.
+        """The two-sided p of a difference from `null` that the unknown turns cannot explain."""
+        worst = self.least_favourable(null)
+        if worst is self:
+            return self.p_as_seen(null)
+        if (self.estimate.mean - null) * (worst.estimate.mean - null) <= 0:
+            return 1.0
+        return max(self.p_as_seen(null), worst.p_as_seen(null))
 
-        A rate of sessions, such as completion, must also pass the exact test.
-        """
+    def p_as_seen(self, null: float = 0) -> float:
+        """The p of these rows alone. A rate of sessions must also pass the exact test."""
         if self.rows.per_session and self.metric.kind == "rate" and null == 0:
             return max(self.estimate.p_value(), self.exact_p)
-        if self.pooled is self.estimate:
-            return self.estimate.p_value(null)
-        if (self.estimate.mean - null) * (self.pooled.mean - null) <= 0:
-            return 1.0
-        return max(self.estimate.p_value(null), self.pooled.p_value(null))
+        return self.estimate.p_value(null)
 
     @cached_property
     def exact_p(self) -> float:
         return widened_p(sign_flip_p(self.unit_deltas), self.widening)
 
     def is_above(self, bound: float) -> bool:
-        """Whether the 95% intervals of both estimates lie above `bound`."""
+        """Whether the 95% interval lies above `bound`, whatever the unknown turns held."""
         return self.estimate.mean > bound and self.p_value(bound) < ALPHA
 
-    def _estimate(self, deltas: Floats, sizes: Ints | None) -> Estimate:
-        plain = (rate_difference if self.metric.kind == "rate" else mean_of)(deltas, sizes)
-        return widened(plain, self.widening)
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Part(Paired):
+    """At most one row of each session. Its correction needs the `whole` sessions."""
+
+    whole: Paired
+    which: Ints
+
+    @classmethod
+    def of(cls, whole: Paired, which: Ints) -> Paired:
+        values = whole.baseline[which], whole.candidate[which]
+        rows = whole.rows.take(which)
+        return cls(
+            whole.arms, whole.metric, rows, *values, whole.widening, whole=whole, which=which
+        )
+
+    @cached_property
+    def against_a_gain(self) -> Paired:
+        return self._same_part_of(self.whole.against_a_gain)
+
+    @cached_property
+    def against_a_loss(self) -> Paired:
+        return self._same_part_of(self.whole.against_a_loss)
+
+    def _same_part_of(self, other: Paired) -> Paired:
+        return self if other is self.whole else self.of(other, self._rows_in(other))
+
+    def _rows_in(self, other: Paired) -> Ints:
+        raise NotImplementedError
+
+
+class _OneTurn(_Part):
+    def _rows_in(self, other: Paired) -> Ints:
+        return np.flatnonzero(other.rows.turns == self.rows.turns[0])
+
+    @cached_property
+    def _corrected(self) -> Jackknifed | None:
+        attrition = self.whole._attrition
+        if attrition is None or len(self) == len(self.whole.rows.sessions.keys):
+            return None
+        return attrition.mean_over(self.which)
+
+
+class _FinalTurns(_Part):
+    """The last turn of each pair. Its delta is the plain one, since that is what was asked for.
+
+    A user who leaves after a bad turn makes it the last, though, which counts against an uneven
+    arm. So the interval also covers the corrected means of the turns at which the pairs ended.
+    """
+
+    def _rows_in(self, other: Paired) -> Ints:
+        return other.rows.sessions.starts + other.rows.sessions.sizes - 1
+
+    def only_cases(self, chosen: Flags) -> Paired:
+        return self.whole.only_cases(chosen).final_turns()
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        return with_allowance(self.by_unit, *self.allowance)
+
+    @cached_property
+    def allowance(self) -> tuple[float, float]:
+        attrition, plain = self.whole._attrition, self.by_unit.interval()
+        if attrition is None or plain is None or not self._users_left:
+            return 0, 0
+        found = attrition.mean_at_the_steps_of(self.which)
+        corrected = widened(Estimate(found.delta, found.se, self.by_unit.n), self.widening)
+        low, high = corrected.interval() or plain
+        bias = _BIAS_LEFT * abs(found.delta - self.by_unit.mean)
+        return max(plain[0] - low + bias, 0), max(high - plain[1] + bias, 0)
+
+    @property
+    def _users_left(self) -> bool:
+        """Whether the arms' sessions ever differ in length. Scripts alone end both alike."""
+        grid = self.rows.grid
+        old, new = (grid.length[grid.arms.index(a), self.rows.sessions.keys] for a in self.arms)
+        return bool(np.any(old != new))
 
 
 def pair(grid: Grid, baseline: str, candidate: str, metric: str, *, final: bool = False) -> Paired:
-    """Pair two arms' values of a metric. With `final`, only on the last turn that both reached.
-
-    An arm's failed turn, and each later one that the other arm reached, takes the scale's minimum.
-    """
-    definition = grid.metric(metric)
-    if metric not in grid.values:  # completion
-        return pair_sessions(grid, baseline, candidate, definition, grid.completed)
-    arms = [grid.arms.index(baseline), grid.arms.index(candidate)]
-    values = grid.values[metric][arms]
-    if grid.failed[arms].any():
-        past_the_end = grid.turn_number - grid.length[arms][:, grid.turn_session]
-        forfeited = grid.failed[arms][:, grid.turn_session] & (past_the_end >= 0)
-        counted = ~np.isnan(values).all(axis=0)
-        if definition.kind != "rate":  # a rate has values only where a rule is in force
-            counted |= (forfeited & (past_the_end == 0)).any(axis=0)
-        values[forfeited & counted] = definition.low
-    paired = _where_both(grid, (baseline, candidate), definition, values, per_session=False)
+    """Pair two arms' values of a metric. With `final`, only on the last turn that both reached."""
+    arms, definition = (baseline, candidate), grid.metric(metric)
+    per_session = metric not in grid.values  # completion
+    lined_up = line_up(grid, arms, definition)
+    unknown = UnknownRows.of(grid, lined_up, per_session=per_session)
+    paired = _where_both(grid, arms, definition, lined_up.values, per_session, unknown)
     return paired.final_turns() if final else paired
 
 
@@ -150,17 +351,23 @@ def pair_sessions(
 
 
 def _where_both(
-    grid: Grid, arms: ArmPair, metric: Metric, values: Floats, per_session: bool
+    grid: Grid,
+    arms: ArmPair,
+    metric: Metric,
+    values: Floats,
+    per_session: bool,
+    unknown: UnknownRows | None = None,
 ) -> Paired:
     index = np.flatnonzero(~np.isnan(values[0] + values[1]))
     rows = Rows(grid, index, per_session)
-    return Paired(arms, metric, rows, values[0][index], values[1][index], grid.widening(arms))
+    baseline, candidate = values[0][index], values[1][index]
+    return Paired(arms, metric, rows, baseline, candidate, grid.widening(arms), unknown)
 
 
 def stability_intervals(
     grid: Grid, pairs: Sequence[ArmPair], metric: str, *, final: bool = False
 ) -> dict[ArmPair, Interval]:
-    """The case bootstrap's 95% interval of each delta, from the same draws for every pair.
+    """The case bootstrap's 95% interval of each plain mean over units, from the same draws.
 
     A pair of arms with fewer than two units in common has none.
     """

@@ -216,8 +216,32 @@ class MovedCase(Frozen):
     candidate_mean: float
 
 
+class TurnAccount(Frozen):
+    """What became of the turns that the baseline reached. For completion, of its sessions."""
+
+    reached: int
+    """The sum of the next six."""
+    compared: int
+    failed: int
+    """The candidate had failed by its own fault, so these are compared at the scale's minimum."""
+    finished: int
+    gave_up: int
+    unknown: int
+    no_score: int
+    """The candidate reached them, and no rule or check applied."""
+    unknown_in_baseline: int
+    """The other way round: the candidate has a value, and the baseline's is unknown."""
+
+    @property
+    def never_compared(self) -> Share:
+        return Share.of(self.finished + self.gave_up + self.unknown, self.reached)
+
+
 class Contrast(Tested):
-    """Two arms on one metric. `delta` is the mean over units, of the turns that both reached."""
+    """Two arms on one metric, over the turns that both reached.
+
+    `delta` and the two means are corrected for the pairs that ended early.
+    """
 
     baseline: str
     candidate: str
@@ -232,7 +256,11 @@ class Contrast(Tested):
     """Pairs of sessions."""
     paired_turns: int | None
     pooled: Delta | None
-    """The mean over all paired turns. A verdict needs it to agree."""
+    """The plain mean over all paired turns. It decides nothing."""
+    by_unit: Delta | None = None
+    """The plain mean of the units' means. It decides nothing."""
+    worst_case: Delta | None = None
+    """With an arm's excess of unknown turns as it tells most against the delta's direction."""
     failed_turns: dict[str, int]
     """By arm, the turns that took the scale's minimum because the arm had failed."""
     noise_floor: float | None
@@ -248,6 +276,7 @@ class Contrast(Tested):
 
     against_baseline: bool
     """False between two candidates, where the fields below are left empty."""
+    account: TurnAccount | None = None
     per_turn: list[TurnDelta] = []
     regression_starts: int | None = None
     """Where a loss starts, if one is shown, overall or at a turn, and can be placed."""
@@ -279,6 +308,8 @@ class SessionContrast(Frozen):
     turns: Tested
     own_failures: ShareContrast
     """`worse` when the candidate is shown to fail by its own fault more often."""
+    gave_up: ShareContrast | None = None
+    """`worse` when its users are shown to give up more often. A stall counts as giving up."""
     end_reasons: dict[str, ShareContrast]
 
 
@@ -385,12 +416,14 @@ class NoiseFloor(Frozen):
 class GateCheck(Frozen):
     name: str
     """Such as `quality within 0.2 on language=de`. With the candidate, it is unique in its gate."""
-    kind: Literal["primary", "guardrail", "slice", "own_failures"]
+    kind: Literal["primary", "guardrail", "slice", "own_failures", "gave_up"]
     baseline: str
     candidate: str
     metric: str | None = None
     outcome: Outcome
     reason: str
+    cases_needed: int | None = None
+    """Where it cannot tell and more cases would help, about how many it takes."""
 
 
 class Gate(Frozen):

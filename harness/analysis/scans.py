@@ -1,6 +1,6 @@
 """The scan over turns: at which ones the arms differ, and where a loss starts."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -14,35 +14,12 @@ from harness.stats.sequential import widened
 
 
 def scan_turns(turns: Mapping[int, Paired], families: int = 1, null: float = 0) -> dict[int, float]:
-    """The p of each turn with enough units, corrected over turns and over `families` such scans.
-
-    When users leave after bad turns, the sessions that remain flatter the less even arm. So a
-    turn's delta has to be significant without that survivor bias, too.
-    """
+    """The p of each turn with enough units, corrected over turns and over `families` such scans."""
     testable = {turn: each for turn, each in turns.items() if each.estimate.n >= FEWEST_UNITS}
     max_t = MaxT(len(testable), (each.all_unit_deltas for each in testable.values()))
-    p_values = {}
-    for turn, bias in _survivor_biases(turns):
-        if each := testable.get(turn):
-            # The bias can explain a delta away, and never add to it.
-            least, most = sorted((0, each.estimate.mean - null))
-            explained = min(max(bias, least), most)
-            p_values[turn] = min(max_t.adjust(each.p_value(null + explained)) * families, 1)
-    return p_values
-
-
-def _survivor_biases(turns: Mapping[int, Paired]) -> Iterator[tuple[int, float]]:
-    """For each turn, the earlier delta of the pairs that reach it, less that of all pairs."""
-    sessions = max((len(each.rows.grid.session_case) for each in turns.values()), default=0)
-    sums, counts = np.zeros(sessions), np.zeros(sessions)
-    for turn, each in turns.items():
-        reached = each.rows.sessions.keys
-        so_far = sums / np.maximum(counts, 1)
-        seen = counts > 0
-        survivors = so_far[reached][seen[reached]]
-        yield turn, float(survivors.mean() - so_far[seen].mean()) if survivors.size else 0
-        sums[reached] += each.deltas
-        counts[reached] += 1
+    return {
+        turn: min(max_t.adjust(each.p_value(null)) * families, 1) for turn, each in testable.items()
+    }
 
 
 def turn_deltas(context: AnalysisContext, paired: Paired) -> list[TurnDelta]:

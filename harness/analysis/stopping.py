@@ -43,7 +43,7 @@ def _is_shown(contrast: Contrast, candidates: int) -> bool:
 
 
 def _is_too_small_to_matter(contrast: Contrast) -> bool:
-    intervals = [each.ci95 for each in (contrast, contrast.pooled) if each]
+    intervals = [each.ci95 for each in (contrast, contrast.worst_case) if each]
     return all(each and max(map(abs, each)) < contrast.min_effect for each in intervals)
 
 

@@ -9,7 +9,11 @@ from harness.analysis.result import ArmReport
 from harness.analysis.slices import named_slices
 from harness.core.config.policy import AnalysisSpec, GateSpec
 from harness.core.errors import InputError
+from harness.core.session import SIMULATOR_FAULTS
 from harness.store.results import SESSION_KEY, Results
+
+MOST_SIMULATOR_FAULTS = 0.2
+"""The share of an arm's sessions that may end because the simulated user failed."""
 
 
 def invalid_reasons(
@@ -26,6 +30,7 @@ def invalid_reasons(
         account = arm.accounting
         attempted = account.planned - account.skipped
         expected = run.cases.height * run.manifest.repeats
+        faults = {r: n for r, n in arm.session_end_reason.items() if r in SIMULATOR_FAULTS}
         if run.manifest.kind in ("run", "noise") and account.planned < expected:
             shortfalls.append(f"{name} has only {account.planned:,} of its {expected:,} sessions.")
         elif attempted and account.excluded / attempted > policy.max_excluded:
@@ -36,6 +41,12 @@ def invalid_reasons(
             )
         elif not account.scored + account.failed:
             shortfalls.append(f"{name} has no session to measure.")
+        elif sum(faults.values()) / attempted > MOST_SIMULATOR_FAULTS:
+            causes = ", ".join(f"{n:,} {cause}" for cause, n in faults.items())
+            shortfalls.append(
+                f"The simulated user failed in {sum(faults.values()):,} of {attempted:,} sessions "
+                f"of {name} ({causes}), and {MOST_SIMULATOR_FAULTS:.0%} are allowed."
+            )
     return shortfalls + reasons + list(_broken_metrics(compared.results))
 
 
@@ -45,6 +56,11 @@ def _broken_metrics(results: Results) -> Iterator[str]:
     for arm, metric, count in counts.iter_rows():
         yield f"{metric} is not a finite number on {count:,} of the turns of {arm}."
     scored = results.outcomes.filter(outcome="scored").select(SESSION_KEY)
+    if results.scores["error"].eq("blocked").any():
+        by_metric = results.scores.group_by("arm", "metric", maintain_order=True)
+        blocked = by_metric.agg(pl.col("error").eq_missing("blocked").all()).filter("error")
+        for arm, name, _ in blocked.iter_rows():
+            yield f"The judge's server blocked every turn of {arm}, so it has no {name}."
     for metric in results.manifest.metrics:
         if metric.kind == "rate" or metric.scorer == "checks":
             continue  # a rule need not apply to every session

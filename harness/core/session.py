@@ -45,7 +45,22 @@ class EndReason(StrEnum):
 
 
 ARM_FAULTS = frozenset(
-    {EndReason.ARM_ERROR, EndReason.ARM_TIMEOUT, EndReason.TOOL_LOOP, EndReason.ARM_OUTPUT_REFUSED}
+    {
+        EndReason.ARM_ERROR,
+        EndReason.ARM_TIMEOUT,
+        EndReason.TOOL_LOOP,
+        EndReason.ARM_CONTEXT_OVERFLOW,
+        EndReason.ARM_OUTPUT_REFUSED,
+    }
+)
+SIMULATOR_FAULTS = frozenset(
+    {
+        EndReason.USER_BLANK,
+        EndReason.USER_REPEATED,
+        EndReason.USER_WROTE_BOTH_SIDES,
+        EndReason.USER_CONTEXT_OVERFLOW,
+        EndReason.USER_BLOCKED,
+    }
 )
 EXCLUSIONS = frozenset({EndReason.SERVER_ERROR, EndReason.CASSETTE_MISS, EndReason.CHECK_ERROR})
 

@@ -161,15 +161,15 @@ def contrasts(
                 f"run {manifest.id}: {' and '.join(arms)} share fewer than two scored cases"
             )
         engagement = pair(grid, *arms, _METRIC)
-        marks, chars = (pair(grid, *arms, name).means for name in ("marks", "chars"))
+        marks, chars = (pair(grid, *arms, name).plain_means for name in ("marks", "chars"))
         before, after = (1000 * m / c if c else 0 for m, c in zip(marks, chars, strict=True))
-        tokens = pair(grid, *arms, "tokens").estimate.mean if set(arms) <= counted else None
+        tokens = pair(grid, *arms, "tokens").by_unit.mean if set(arms) <= counted else None
         found.append(
             ExportedContrast(
                 experiment=experiment,
                 control=arms[0],
                 treatment=arms[1],
-                offline_delta=engagement.estimate.mean,
+                offline_delta=engagement.by_unit.mean,
                 offline_low=intervals[arms][0],
                 offline_high=intervals[arms][1],
                 tier_direction=_tier_direction(*(manifest.arms[arm] for arm in arms)),

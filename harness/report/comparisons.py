@@ -101,6 +101,7 @@ def evidence(report: Report) -> Listing:
                 _arm_cell(report, each.candidate),
                 each.metric,
                 p_value(each.p_adjusted),
+                scale.delta(each.by_unit) if each.by_unit else MISSING,
                 scale.delta(each.pooled) if each.pooled else MISSING,
                 scale.delta(each.length_adjusted) if each.length_adjusted else MISSING,
                 scale.size(each.noise_floor),
@@ -110,9 +111,41 @@ def evidence(report: Report) -> Listing:
                 each.reason,
             ]
         )
-    headers = ["Arm", "Metric", "Adjusted p", "Over all paired turns", "At equal length"]
-    headers += ["Noise floor", "Effect of interest", "Detects", "Cases needed", "Why"]
+    headers = ["Arm", "Metric", "Adjusted p", "Plain, by case", "Plain, by turn"]
+    headers += [
+        "At equal length",
+        "Noise floor",
+        "Effect of interest",
+        "Detects",
+        "Cases needed",
+        "Why",
+    ]
     return Listing(headers, rows).without_empty_columns()
+
+
+def turn_accounts(report: Report) -> Listing:
+    """What became of the baseline's turns, for each contrast that did not compare them all."""
+    rows: list[list[Cell]] = []
+    for each in report.against_baseline():
+        account = each.account
+        if account and (account.compared < account.reached or each.worst_case):
+            name = each.metric if each.paired_turns is not None else f"{each.metric} (sessions)"
+            lost = account.finished, account.gave_up, account.failed, account.unknown
+            worst = each.worst_case.delta if each.worst_case else None
+            rows.append(
+                [
+                    _arm_cell(report, each.candidate),
+                    name,
+                    count_of(account.compared, account.reached),
+                    *(count or "" for count in (*lost, account.no_score)),
+                    account.unknown_in_baseline or "",
+                    scales(report)[each.metric].size(worst, signed=True),
+                ]
+            )
+    headers = ["Arm", "Metric", "Compared", "Had finished", "User gave up", "Failed: minimum"]
+    headers += ["Unknown", "No rule applied", "Unknown in baseline", "Delta at worst"]
+    title = f"What became of the turns that {baseline_name(report)} reached"
+    return Listing(headers, rows, title).without_empty_columns()
 
 
 def other_pairs(report: Report) -> Listing:
@@ -208,8 +241,9 @@ def session_differences(report: Report) -> Listing:
         turns = pair.turns
         length = estimate(turns.delta, turns.ci95, signed=True)
         rows.append([arm, "turns a session", "", "", length, verdict(turns.verdict)])
-        for name, each in {"own failures": pair.own_failures, **pair.end_reasons}.items():
-            if each.verdict != "cannot_tell" or (not arm and each.delta):
+        endings = {"own failures": pair.own_failures, "gave up or stalled": pair.gave_up}
+        for name, each in (endings | pair.end_reasons).items():
+            if each and (each.verdict != "cannot_tell" or (not arm and each.delta)):
                 shares = str(each.baseline_share), str(each.candidate_share)
                 rows.append([arm, name, *shares, RATE.delta(each), verdict(each.verdict)])
     headers = ["Arm", "What", "Baseline", "Candidate", _DELTA, "Verdict"]

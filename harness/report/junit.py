@@ -1,9 +1,11 @@
 """A report as JUnit XML. It is green exactly when the command exits with 0."""
 
+from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from harness.analysis.result import Report
-from harness.report.text import plain
+from harness.report.comparisons import turn_accounts
+from harness.report.text import cell_text, plain
 
 # A check that cannot tell is an error: CI would show a skipped one as safe.
 _PROBLEMS = {"fail": "failure", "cannot_tell": "error", "invalid": "error"}
@@ -26,13 +28,21 @@ def render_junit(report: Report) -> bytes:
     _add_case(suite, "harness", "valid measurement", outcome, " ".join(invalid) or report.headline)
     for check in gate.checks if gate else ():
         _add_case(suite, f"gate.{check.candidate}", check.name, check.outcome, check.reason)
-    SubElement(suite, "system-out").text = plain("\n".join([report.headline, *report.notes]))
+    lines = [report.headline, *report.notes, *_turn_account_lines(report)]
+    SubElement(suite, "system-out").text = plain("\n".join(lines))
 
     for total, tag in {"tests": "testcase", "failures": "failure", "errors": "error"}.items():
         for element in (root, suite):
             element.set(total, str(len(suite.findall(f".//{tag}"))))
     indent(root)
     return bytes(tostring(root, encoding="utf-8", xml_declaration=True)) + b"\n"
+
+
+def _turn_account_lines(report: Report) -> Iterator[str]:
+    headers, rows, title = turn_accounts(report)
+    for row in rows:
+        cells = [f"{name}: {cell_text(c)}" for name, c in zip(headers, row, strict=True) if c]
+        yield f"{title}. {'; '.join(cells)}."
 
 
 def _add_case(suite: Element, group: str, name: str, outcome: str, reason: str) -> None:

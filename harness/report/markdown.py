@@ -40,6 +40,7 @@ def render_markdown(report: Report) -> str:
         _folded(
             "Sessions",
             _table(arms.accounting(report)),
+            _table(comparisons.turn_accounts(report)),
             _table(arms.exclusions(report, _MOST_LISTED)),
             _table(arms.end_reasons(report)),
             _table(arms.tokens(report)),

@@ -102,6 +102,11 @@ def findings(report: Report) -> list[str]:
                 f"{pair.candidate} fails by its own fault more often: {failures.candidate_share}"
                 f" sessions, against {failures.baseline_share}."
             )
+        if pair.gave_up and pair.gave_up.verdict == "worse":
+            found.append(
+                f"Users give up on {pair.candidate} more often: {pair.gave_up.candidate_share}"
+                f" sessions, against {pair.gave_up.baseline_share}."
+            )
         if pair.turns.verdict != "cannot_tell":
             way = "longer" if pair.turns.delta > 0 else "shorter"
             turns = estimate(pair.turns.delta, pair.turns.ci95, signed=True)

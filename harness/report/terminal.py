@@ -45,6 +45,7 @@ def render_comparison(report: Report, folder: Path | None) -> RenderableType:
             *(by_turn(report, metric) for metric in metrics),
             comparisons.slices(report, _MOST_LISTED, brief=True),
             arms.accounting(report),
+            comparisons.turn_accounts(report),
             arms.exclusions(report, _MOST_LISTED),
             arms.end_reasons(report),
             arms.tokens(report),

@@ -1,7 +1,7 @@
 """Means of independent units, with their intervals, tests and power."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -50,6 +50,10 @@ class Estimate:
         if_normal = self.n * ((max(critical * se, floor) + _POWER_80 * se) / effect) ** 2
         return if_normal + critical**2 / 2  # Guenther's allowance for a t test
 
+    def moved_to(self, mean: float, se: float) -> "Estimate":
+        """The estimate of the same units after a correction. An `se` of NaN keeps the old one."""
+        return replace(self, mean=mean, se=self.se if self.se is None or math.isnan(se) else se)
+
 
 @dataclass(frozen=True)
 class RateEstimate(Estimate):
@@ -87,6 +91,16 @@ class RateEstimate(Estimate):
     def p_value(self, null: float = 0) -> float:
         return 1.0 if self.se is None else normal_tails(self._z(min(max(null, -1), 1)))
 
+    def moved_to(self, mean: float, se: float) -> Estimate:
+        """As many pairs differ as before, and they are worth less if the error has grown."""
+        mean = min(max(mean, -1), 1)
+        differing = max(2 * self.losses + self.mean, abs(mean))
+        growth = se / self.se if self.se and se > self.se else 1
+        new_se = super().moved_to(mean, se).se
+        return RateEstimate(
+            mean, new_se, self.n, (differing - mean) / 2, self.effective_n / growth**2
+        )
+
     # An effect needs at least as many discordant pairs as itself, even if the sample has none.
 
     def detectable(self, threshold: float = 0, alpha: float = ALPHA) -> float:
@@ -98,7 +112,39 @@ class RateEstimate(Estimate):
         return max(super().units_needed(effect, floor, alpha), self.n * all_one_way / effect)
 
 
-def mean_of(values: Floats, sizes: Ints | None = None) -> Estimate:
+def with_allowance(estimate: Estimate, below: float, above: float) -> Estimate:
+    """The estimate with an interval that reaches so much further, for a bias that it may have."""
+    if not (below or above):
+        return estimate
+    return _WithAllowance(estimate.mean, estimate.se, estimate.n, estimate, below, above)
+
+
+@dataclass(frozen=True)
+class _WithAllowance(Estimate):
+    unbiased: Estimate
+    below: float
+    above: float
+
+    def interval(self, alpha: float = ALPHA) -> tuple[float, float] | None:
+        bounds = self.unbiased.interval(alpha)
+        return (bounds[0] - self.below, bounds[1] + self.above) if bounds else None
+
+    def p_value(self, null: float = 0) -> float:
+        if null < self.mean:
+            return self.unbiased.p_value(min(null + self.below, self.mean))
+        return self.unbiased.p_value(max(null - self.above, self.mean))
+
+    def detectable(self, threshold: float = 0, alpha: float = ALPHA) -> float:
+        allowance = max(self.below, self.above)
+        return self.unbiased.detectable(threshold - allowance, alpha) + allowance
+
+    def units_needed(self, effect: float, floor: float = 0, alpha: float = ALPHA) -> float:
+        """Most of an allowance is chance, which shrinks with the units as a floor does."""
+        reach = normal_critical(alpha) * (self.se or 0) + max(self.below, self.above)
+        return self.unbiased.units_needed(effect, max(floor, reach), alpha)
+
+
+def mean_of(values: Floats, sizes: Ints | Floats | None = None) -> Estimate:
     """The mean of independent values. With `sizes`, the pooled mean of clusters of those sizes."""
     n = len(values)
     weights = _weights(n, sizes)
@@ -110,7 +156,7 @@ def mean_of(values: Floats, sizes: Ints | None = None) -> Estimate:
     return Estimate(mean, math.sqrt(np.sum((weights * (values - mean)) ** 2 / (1 - weights))), n)
 
 
-def rate_difference(deltas: Floats, sizes: Ints | None = None) -> RateEstimate:
+def rate_difference(deltas: Floats, sizes: Ints | Floats | None = None) -> RateEstimate:
     """The paired difference of two rates, from each unit's delta of -1, 0 or 1.
 
     A unit that averages turns or repeats may lie between, and is worth more than one pair, by as
@@ -143,7 +189,7 @@ def intercept(x: Floats, y: Floats) -> Estimate | None:
     return Estimate(float(weights @ y), math.sqrt(np.sum((weights * errors) ** 2)), n)
 
 
-def _weights(n: int, sizes: Ints | None) -> Floats:
+def _weights(n: int, sizes: Ints | Floats | None) -> Floats:
     return np.full(n, 1 / n) if sizes is None else sizes / sizes.sum()
 
 

@@ -38,10 +38,12 @@ class Results:
     def outcomes(self) -> pl.DataFrame:
         """`sessions`, with the number of `turns`, the `outcome` and the `exclusion`'s cause.
 
-        A scorer's overflow excludes nothing while earlier turns have their scores.
+        A turn that a scorer was not allowed to read excludes nothing, nor does its overflow while
+        earlier turns have their scores. No failed score hides that the arm itself failed.
         """
         lengths = self.turns.group_by(SESSION_KEY).agg(turns=pl.len())
-        voids = pl.col("error").ne("context_overflow") | pl.col("turn").eq(0)
+        error = pl.col("error")
+        voids = error.ne("blocked") & (error.ne("context_overflow") | pl.col("turn").eq(0))
         failed_scores = (
             self.scores.filter(pl.col("error").is_not_null() & voids)
             .group_by(SESSION_KEY)
@@ -58,7 +60,8 @@ class Results:
             .with_columns(
                 exclusion=pl.when(reason.is_in([str(each) for each in EXCLUSIONS]) | unplayed)
                 .then(reason)
-                .otherwise("score_error")
+                .when(~own_fault)
+                .then("score_error")
             )
             .with_columns(
                 outcome=pl.when(skipped)

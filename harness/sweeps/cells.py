@@ -7,6 +7,7 @@ buys the first cases of that cut. Then a depth is picked for each budget.
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +16,10 @@ import polars as pl
 from harness.analysis.context import delta_fields
 from harness.analysis.grid import COMPLETION, Grid
 from harness.analysis.pairs import Paired, pair
+from harness.analysis.validity import MOST_SIMULATOR_FAULTS
 from harness.core.errors import InputError, MeasurementError
 from harness.core.instrument import Metric
+from harness.core.session import SIMULATOR_FAULTS
 from harness.core.wording import listed, plural
 from harness.stats.bootstrap import bootstrap_counts
 from harness.store.results import Results
@@ -46,6 +49,8 @@ class Cost:
     tokens_by_role: dict[str, int]
     excluded: float
     """The largest share of any arm's sessions."""
+    simulator_faults: float
+    """Likewise."""
 
 
 def only_metric(results: Results, metric: Metric) -> Results:
@@ -74,7 +79,6 @@ class RunsAtDepth:
         self._metric = metric
         # Single precision halves the memory. Deltas that are fitted to online results need double.
         self._precision = np.float64 if compared.history else np.float32
-        self._widest: dict[bool, Moments] = {}
 
     def paired(self, run_pair: RunPair, size: int) -> Paired:
         """Pair two arms on the first `size` cases."""
@@ -83,42 +87,36 @@ class RunsAtDepth:
         cases = len(grid.case_ids)
         return paired if size == cases else paired.only_cases(np.arange(cases) < size)
 
-    def moments(self, size: int, *, final: bool = False) -> Moments:
-        """Give the moments of the first `size` cases, sliced from a wider cell's if possible."""
-        if any(grid.units < len(grid.case_ids) for grid in self._grids.values()):
-            return self._measure(size, final)
-        if len(self._widest.get(final, ())) < size:
-            self._widest[final] = self._measure(size, final)
-        return self._widest[final][:size]
+    def moments(self, size: int) -> tuple[Moments, Moments]:
+        """Give the moments of the first `size` cases, over all turns and on the final ones.
 
-    def _measure(self, size: int, final: bool) -> Moments:
-        """Compute the moments. Units are numbered as they come, so the first cases' are first."""
+        Units are numbered as they come, so those of the first cases are first.
+        """
         units = max(int(grid.case_unit[:size].max()) + 1 for grid in self._grids.values())
-        moments = np.zeros((units, len(self._pairs), MOMENTS), self._precision)
-        scale = self._metric.high - self._metric.low
+        average, final = np.zeros((2, units, len(self._pairs), MOMENTS), self._precision)
         for place, run_pair in enumerate(self._pairs):
-            paired = self.paired(run_pair, size)
-            paired = paired.final_turns() if final else paired
-            if rows := paired.rows:
-                means, sums = paired.unit_deltas / scale, rows.unit_sums(paired.deltas) / scale
-                moments[rows.units.keys, place] = unit_moments(means, sums, rows.unit_sizes)
-        return moments
+            if paired := self.paired(run_pair, size):
+                average[paired.rows.units.keys, place] = unit_moments(paired)
+                final[paired.rows.units.keys, place] = unit_moments(paired.final_turns())
+        return average, final
 
     def cost(self, size: int) -> Cost:
         arms = sum(len(results.manifest.arms) for results in self._runs)
-        turns, excluded = 0, 0.0
+        turns, excluded, faults = 0, 0.0, 0.0
         tokens: Counter[str] = Counter()
         for results in self._runs:
             inside = pl.col("case_id").is_in(results.cases["case_id"].head(size).implode())
             sessions = results.outcomes.filter(inside)
             lost = pl.col("outcome").eq("excluded")
+            faulty = pl.col("end_reason").is_in([str(each) for each in SIMULATOR_FAULTS])
             turns += sessions.filter(~lost).select(pl.sum("turns")).item()
-            shares = sessions.group_by("arm").agg(lost.mean())
+            shares = sessions.group_by("arm").agg(lost.mean(), faulty.mean())
+            faults = max(faults, *shares["end_reason"])
             excluded = max(excluded, *shares["outcome"])
             used = results.usage.lazy().filter(inside).group_by("role").agg(TOKENS_USED.sum())
             tokens.update(dict(used.collect().rows()))
         by_role = {role: round(tokens[role] / arms) for role in sorted(tokens)}
-        return Cost(round(turns / arms), by_role, excluded)
+        return Cost(round(turns / arms), by_role, excluded, faults)
 
 
 def sweep_of(
@@ -141,10 +139,11 @@ def sweep_of(
 
     def cells_at(depth: int) -> Iterator[tuple[Cell, CellMoments]]:
         at_depth = RunsAtDepth(narrowed, compared, metric, depth)
-        pool = at_depth.moments(at_depth.width)
-        for budget in reversed(request.budgets):  # the widest cell holds the others
+        moments_of = cache(at_depth.moments)
+        pool, _ = moments_of(at_depth.width)
+        for budget in request.budgets:
             size = min(wanted[budget, depth], at_depth.width)
-            average, final = at_depth.moments(size), at_depth.moments(size, final=True)
+            average, final = moments_of(size)
             if len(average) < FEWEST_CASES:
                 raise InputError(
                     f"the cell of {budget:,} {request.unit} at depth {depth} has "
@@ -164,7 +163,8 @@ def sweep_of(
                 scored_turns=cost.scored_turns,
                 tokens=sum(cost.tokens_by_role.values()),
                 tokens_by_role=cost.tokens_by_role,
-                valid=cost.excluded <= max_excluded,
+                valid=cost.excluded <= max_excluded
+                and cost.simulator_faults <= MOST_SIMULATOR_FAULTS,
                 final_turn=quality_of(final, draws, metric, compared.history),
                 random_k=random_k,
                 contrasts=[
@@ -185,7 +185,10 @@ def sweep_of(
     if not any(cell.contrasts for cell in cells):
         raise MeasurementError(f"no cell has a pair of sessions with {metric.name}")
     if not any(valid_cells.values()):
-        raise MeasurementError("every cell has more excluded sessions than `max_excluded` allows")
+        raise MeasurementError(
+            "every cell has more excluded sessions than `max_excluded` allows, "
+            "or too many in which the simulated user failed"
+        )
     chooser = CellChooser(compared, draws)
     picks = [chooser.recommend(b, request.unit, each) for b, each in valid_cells.items() if each]
     steps = staircase((cell.depth, cell.top_k) for cell in cells)
@@ -243,7 +246,10 @@ def _notes(
             f"up to {most:,}), so they cost less than their rivals and look worse for it."
         )
     if invalid := sum(not cell.valid for cell in cells):
-        yield f"Too many sessions were excluded in {plural(invalid, 'cell')}: none is picked."
+        yield (
+            f"Too many sessions were excluded in {plural(invalid, 'cell')}, or ended because the "
+            "simulated user failed: none is picked."
+        )
     if all(each.held_out_ci95[0] <= 0 for each in picks):
         yield (
             "On the held-out part, no pick is shown to do better than zero, so these arms say "

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.analysis.pairs import Paired
 from harness.core.instrument import Metric
 from harness.online.decisions import Tally, fit_scale, h90, mean_absolute_error
 from harness.online.history import History
@@ -21,7 +22,7 @@ Weights = NDArray[np.floating[Any] | np.bool_]
 Moments = NDArray[np.floating[Any]]
 """(units, contrasts, MOMENTS), and zero where a unit has no pair."""
 
-MOMENTS = 8
+MOMENTS = 5
 _LEAST_SPREAD = 0.01  # of the scale, so that identical deltas give a large z and not an endless one
 _FEWEST_FOR_A_FIT = 3
 _RANDOM_SAMPLES = 20
@@ -40,36 +41,35 @@ class Signals(NamedTuple):
         return calls
 
 
-def unit_moments(means: Floats, sums: Floats, sizes: Ints) -> Floats:
-    """(units, MOMENTS), from each unit's mean delta, and the sum and number of its turns' deltas.
+def unit_moments(paired: Paired) -> Floats:
+    """(units, MOMENTS), in shares of the metric's scale.
 
-    Deltas are in shares of their scale.
+    They are 1, the unit's contribution to the delta, its square, and how much of a gain and of a
+    loss the verdict would put down to early ends and unknown turns.
     """
-    by_unit = (np.ones_like(means), means, means**2)
-    return np.stack([*by_unit, sizes, sums, sums**2, sums * sizes, sizes**2], axis=1)
+    scale = paired.metric.high - paired.metric.low
+    values = paired.unit_contributions() / scale
+    delta, (below, above) = paired.estimate.mean, paired.allowance
+    below += max(delta - paired.against_a_gain.estimate.mean, 0)
+    above += max(paired.against_a_loss.estimate.mean - delta, 0)
+    ones = np.ones_like(values)
+    return np.stack([ones, values, values**2, ones * below / scale, ones * above / scale], axis=1)
 
 
 def signals(moments: Moments, weights: Weights) -> Signals:
-    """Compute deltas and z. As in a verdict, z is the smaller of those over units and turns."""
+    """Compute deltas and z. As in a verdict, z counts only what bias cannot explain."""
     units, contrasts, _ = moments.shape
     totals = weights[:, :units].astype(moments.dtype, copy=False) @ moments.reshape(units, -1)
-    n, total, squares, turns, turn_total, turn_squares, products, size_squares = np.moveaxis(
+    n, total, squares, below, above = np.moveaxis(
         totals.astype(float).reshape(-1, contrasts, MOMENTS), 2, 0
     )
     enough = n > 1
-    n, turns = np.maximum(n, 1), np.maximum(turns, 1)
-    mean, pooled = total / n, turn_total / turns
-
-    def z_of(delta: Floats, scatter: Floats) -> Floats:
-        variance = np.maximum(scatter / np.maximum(n - 1, 1), _LEAST_SPREAD**2)
-        return np.asarray(delta / np.sqrt(variance / n))
-
-    first = z_of(mean, squares - n * mean**2)
-    residuals = turn_squares - 2 * pooled * products + pooled**2 * size_squares
-    second = z_of(pooled, residuals * (n / turns) ** 2)
-    agreed = np.sign(first) * np.minimum(np.abs(first), np.abs(second)) * (first * second > 0)
+    n = np.maximum(n, 1)
+    mean = total / n
+    variance = np.maximum((squares - n * mean**2) / np.maximum(n - 1, 1), _LEAST_SPREAD**2)
+    z = (mean - np.clip(mean, -above / n, below / n)) / np.sqrt(variance / n)
     critical = [t_critical(max(round(each) - 1, 1)) for each in n.mean(axis=0)]
-    return Signals(mean, agreed * enough * normal_critical() / np.array(critical))
+    return Signals(mean, z * enough * normal_critical() / np.array(critical))
 
 
 def halves(units: int) -> NDArray[np.bool_]:

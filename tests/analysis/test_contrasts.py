@@ -20,9 +20,10 @@ def contrast(baseline, candidate, metric="quality", policy=None, **more):
 
 def test_the_delta_is_over_the_turns_that_both_reached():
     found = contrast([[1, 1, 1], [2, 4, 4]], [[2, 2, 2], [0, NAN, NAN]])
-    assert (found.delta, found.pooled.delta) == pytest.approx((-0.5, 0.25))
+    assert (found.by_unit.delta, found.pooled.delta) == pytest.approx((-0.5, 0.25))
+    assert found.delta == pytest.approx(0.25)  # two pairs are too few to correct anything by
     assert (found.n, found.pairs, found.paired_turns) == (2, 2, 4)
-    assert (found.baseline_mean, found.candidate_mean) == (1.5, 1)
+    assert (found.baseline_mean, found.candidate_mean) == pytest.approx((1.25, 1.5))
     assert [(turn.pairs, turn.delta) for turn in found.per_turn] == [(2, -0.5), (1, 1), (1, 1)]
 
 
@@ -69,12 +70,12 @@ def test_a_verdict_needs_the_smallest_effect_of_interest(rng):
     assert "smallest effect" in found.reason
 
 
-def test_a_verdict_needs_both_means_to_agree():
+def test_a_good_opening_does_not_outweigh_the_long_sessions_that_go_badly():
     baseline = np.full((40, 9), 2.0)
     candidate = np.where(np.arange(40)[:, None] < 30, [3] + [NAN] * 8, 1.5)
     found = contrast(baseline, candidate)
-    assert found.ci95[0] > 0 > found.pooled.delta
-    assert (found.verdict, "do not agree" in found.reason) == ("cannot_tell", True)
+    assert found.by_unit.ci95[0] > 0 > found.pooled.delta
+    assert (found.delta < 0, found.verdict) == (True, "cannot_tell")
 
 
 def test_the_reference_completion():
@@ -110,7 +111,8 @@ def test_an_arms_own_failure_takes_the_minimum_where_its_pair_went_on():
     candidate = [[4, NAN, NAN, NAN], [NAN] * 4, [4, NAN, NAN, NAN]]
     reasons = {"a": ["", "", "arm_timeout"], "b": ["arm_error", "tool_loop", "arm_error"]}
     found = contrast(baseline, candidate, end_reasons=reasons)
-    assert found.delta == pytest.approx(np.mean([-8 / 4, -3, 1 / 2]))
+    assert found.by_unit.delta == pytest.approx(np.mean([-8 / 4, -3, 1 / 2]))
+    assert found.delta == pytest.approx((-8 - 6 + 1) / 8)
     assert found.failed_turns == {"a": 1, "b": 6}
 
 

@@ -72,7 +72,7 @@ def test_users_leave_after_bad_turns_and_the_arms_differ_in_spread(cases, spread
     name = f"{cases}, spread in {spread}"
     assert share(f"{name}: false verdicts", (run.p_value() < 0.05 for run in runs)) <= 0.06
     assert share(f"{name}: false alarms of the scan", map(scan_alarm, runs[::2])) <= 0.06
-    alone = (run.estimate if spread == "turns" else run.pooled for run in runs)
+    alone = (run.by_unit if spread == "turns" else run.pooled for run in runs)
     assert share(f"{name}: one estimate alone", (each.p_value() < 0.05 for each in alone)) > 0.06
 
 

@@ -65,7 +65,11 @@ def test_an_outage_is_neither_zeros_nor_a_silent_drop():
     assert (account.planned, account.scored, account.excluded) == (20, 14, 6)
     assert (report.valid, report.exit_code) == (False, 4)
     assert report.headline.startswith("No valid measurement: 6 of 20 sessions of b")
-    assert analyse(results, AnalysisSpec(max_excluded=0.3)).contrast("quality").verdict == "better"
+    allowed = analyse(results, AnalysisSpec(max_excluded=0.3))
+    assert (allowed.valid, allowed.contrast("quality").reason) == (
+        True,
+        "turns that are unknown could explain it",
+    )
 
 
 def test_skipped_sessions_are_counted_and_cost_no_validity():

@@ -121,17 +121,17 @@ def test_common_compares_the_identical_cases_at_the_smaller_depth(run):
 
 
 def test_nightlies_are_gated_against_the_pin_and_not_last_night(run, tmp_path):
-    first = run("0", scores(), {"gate": GATE})
+    first = run("0", scores(shape=(100, 3)), {"gate": GATE})
     assert "harness pin" in harness.load_report(first).headline
     assert command("pin", first).exit_code == 0
-    nights = [run(str(n), scores(-0.12 * n, seed=n), {"gate": GATE}) for n in (1, 3)]
+    nights = [run(str(n), scores(-0.12 * n, (100, 3), seed=n), {"gate": GATE}) for n in (1, 3)]
     assert [harness.load_report(night).exit_code for night in nights] == [0, 1]
     assert list(harness.load_report(nights[1]).arms) == ["pinned/bot", "bot"]
     harness.pin(nights[1])
-    assert harness.load_report(run("4", scores(-0.4), {"gate": GATE})).exit_code == 0
+    assert harness.load_report(run("4", scores(-0.4, (100, 3)), {"gate": GATE})).exit_code == 0
 
     moved = Config(folder=tmp_path, store=(tmp_path / "runs").rename(tmp_path / "moved"), gate=GATE)
-    after = write_run(tmp_path / "later", make_results({"bot": scores(-0.4)}), moved)
+    after = write_run(tmp_path / "later", make_results({"bot": scores(-0.4, (100, 3))}), moved)
     assert harness.load_report(after).exit_code == 0
 
 

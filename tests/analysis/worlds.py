@@ -1,5 +1,8 @@
 """Simulated scores, as arrays of (cases, turns) with NaN after a session's end."""
 
+from dataclasses import dataclass
+from functools import cache
+
 import numpy as np
 
 from harness.analysis.compared_arms import ComparedArms
@@ -44,3 +47,70 @@ def context_of(results):
     return AnalysisContext(
         ComparedArms.of(results), Grid(results), AnalysisSpec(), None, None, valid=True
     )
+
+
+@dataclass(frozen=True)
+class World:
+    """Two arms with equal means, and users who react to each turn. Any verdict in it is false."""
+
+    spreads: tuple[tuple[float, float], tuple[float, float]]
+    """For each arm, the standard deviations between sessions and between turns."""
+    chance: float = 0.7
+    """That the user leaves after a turn beyond the `threshold`: under it if that is under 2.5."""
+    threshold: float = 2.2
+    at_random: float = 0
+    noise: float = 0
+    """The judge's, which users do not see."""
+
+    @classmethod
+    def random(cls, rng):
+        spreads = tuple((rng.uniform(0.1, 0.9), rng.uniform(0.3, 1)) for _ in "ab")
+        threshold = rng.uniform(1.8, 2.4) if rng.random() < 0.75 else rng.uniform(2.6, 3.2)
+        return cls(spreads, rng.uniform(0.1, 0.8), threshold, *rng.uniform(0, [0.15, 0.5]))
+
+    def arms(self, rng, cases, repeats=1, group=1, effect=0, kind="graded"):
+        """Each arm's scores. A case's repeats, and then a group's cases, are consecutive rows."""
+        shared = repeats * group
+        difficulty = np.repeat(rng.normal(0, 0.3, cases // group), shared)
+        played = []
+        for spread, gain in zip(self.spreads, (0, effect), strict=True):
+            felt = talk(rng, difficulty + gain, 9, *spread)
+            beyond = felt < self.threshold if self.threshold < 2.5 else felt > self.threshold
+            leaves = rng.random(felt.shape) < self.at_random + self.chance * beyond
+            scores = felt + rng.normal(0, self.noise, felt.shape)
+            if kind == "whole":  # centred on the scale, so that clipping keeps the means equal
+                scores = np.clip(np.rint(scores - 0.5), 0, 4)
+            elif kind == "rate":  # 84% of each arm's turns
+                scores = scores > 2.5 - np.linalg.norm([0.3, *spread, self.noise])
+            played.append(ended(scores, leaves))
+        return played
+
+    def suites(self, rng, count, cases, repeats=1, group=1, effect=0, kind="graded"):
+        metric = "adherence" if kind == "rate" else "quality"
+        grid = full_grid(metric, cases, repeats, group)
+        for _ in range(count):
+            arms = self.arms(rng, cases, repeats, group, effect, kind)
+            grid.values[metric] = np.array([arm.ravel() for arm in arms])
+            grid.length = np.array([np.isfinite(arm).sum(axis=1) for arm in arms])
+            yield pair(grid, "a", "b", metric)
+
+
+@cache
+def full_grid(metric, cases, repeats, group):
+    full = {metric: np.zeros((cases, repeats, 9))}
+    return Grid(make_results({"a": full, "b": full}, groups=np.arange(cases) // group))
+
+
+def random_worlds(count):
+    rng = np.random.default_rng(0)
+    return [World.random(rng) for _ in range(count)]
+
+
+UNEVEN = (0.1, 1.0), (0.9, 0.3)
+HARD_WORLDS = [
+    World(UNEVEN),
+    World(UNEVEN, noise=0.4),
+    World(UNEVEN, threshold=2.9, noise=0.4),
+    World(((0.3, 0.7), (0.5, 0.4)), chance=0.5, at_random=0.05, noise=0.3),
+    World(((0.2, 0.3), (0.9, 0.3)), noise=0.4),
+]

@@ -8,7 +8,8 @@ from harness.analysis.result import Calibration
 
 
 def trust_of(kappa, n, metric="quality"):
-    kappas = {"kappa": kappa, "weighted_kappa": kappa, "ci95": None, "weighted_ci95": None}
+    bounds = kappa - 0.05, kappa + 0.05
+    kappas = {"kappa": kappa, "weighted_kappa": kappa, "ci95": bounds, "weighted_ci95": bounds}
     return HumanLabels(
         {metric: Calibration(**kappas, n=n, metric=metric, sessions=n, run_id="labelled")}
     )

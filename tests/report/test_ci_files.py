@@ -43,8 +43,8 @@ def test_markdown_fits_a_comment(many_arms):
     ],
 )
 def test_junit_is_green_only_with_exit_code_0(shift, spread, exit_code, problem):
-    old = np.full((20, 2), 2.0)
-    new = old + shift + spread * np.resize([1, -1], (20, 1))
+    old = np.full((40, 2), 2.0)
+    new = old + shift + spread * np.resize([1, -1], (40, 1))
     gate = GateSpec(guardrails=[{"metric": "quality", "margin": 0.2}])
     report = analyse(make_results({"old": old, "new": new}), gate=gate)
     root = ElementTree.fromstring(render_junit(report))

@@ -107,7 +107,7 @@ def test_overflow_names_the_role_and_earlier_turns_are_scored(project, server, m
     server.respond = respond
     report = project.run()
 
-    assert report.valid
+    assert report.valid is (model == "arm")  # a simulator that always fails measures nothing
     assert project.session()["end_reason"] == f"{model}_context_overflow"
     assert len(server.calls(model)) == 2
     assert project.table("scores")["value"].count() == (1 if model == "arm" else 2)

@@ -72,7 +72,7 @@ def test_users_who_leave_after_bad_turns_do_not_make_depth_look_good():
     scores = {"a": even, "b": leaving_after_bad_turns(rng, uneven)}
     cell = swept(scores, [27000], [8]).cells[0]
 
-    assert abs(cell.contrasts[0].delta / cell.contrasts[0].se) > 10
+    assert abs(cell.contrasts[0].delta / cell.contrasts[0].se) < 2.5
     assert cell.separation < 2.5
     assert cell.scored_turns < cell.nominal_turns == 27000
 
