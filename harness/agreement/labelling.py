@@ -23,6 +23,7 @@ from harness.core.errors import InputError
 from harness.core.hashing import content_hash
 from harness.core.instrument import Metric
 from harness.core.messages import reply_text
+from harness.core.redaction import redact
 from harness.core.session import ScoredSession
 from harness.core.wording import listed
 from harness.files import values
@@ -220,7 +221,7 @@ def write_sheet(path: Path, rows: Iterable[SheetRow], criteria: Sequence[str], g
         writer = csv.writer(file)
         writer.writerow([TURN_ID, *_TEXTS, *map(guarded, criteria), "comment"])
         for turn_id, *texts in rows:
-            cells = (guarded(_fitted(text.strip())) for text in (*texts, guide))
+            cells = (guarded(_fitted(redact(text).strip())) for text in (*texts, guide))
             writer.writerow([turn_id, *cells, *[""] * len(criteria), ""])
 
 

@@ -67,5 +67,5 @@ def run_command() -> None:
         say(f"error: {frame.f_code.co_filename}:{line} ended the command early")
         sys.exit(ExitCode.NO_MEASUREMENT)
     except Exception:  # a fault of the harness's own; Python's 1 would read as a failed gate
-        traceback.print_exc()
+        say(traceback.format_exc().rstrip())
         sys.exit(ExitCode.NO_MEASUREMENT)

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from harness.core.redaction import redact
+
 if TYPE_CHECKING:
     from pydantic import BaseModel
     from rich.console import RenderableType
@@ -25,12 +27,15 @@ Ray = Annotated[
 def show(result: "BaseModel", render: Callable[[], "RenderableType"], as_json: bool) -> None:
     """Print a command's result on standard output."""
     if as_json:
-        sys.stdout.write(result.model_dump_json(indent=2) + "\n")
+        sys.stdout.write(redact(result.model_dump_json(indent=2)) + "\n")
         return
     from rich.console import Console
 
     # Without markup, `[bold]` in a name or a transcript stays text.
-    Console(markup=False, emoji=False, highlight=False).print(render())
+    console = Console(markup=False, emoji=False, highlight=False)
+    with console.capture() as printed:
+        console.print(render())
+    sys.stdout.write(redact(printed.get()))
 
 
 def show_report(report: "Report", as_json: bool) -> None:

@@ -13,6 +13,8 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Self
 
+from harness.core.redaction import redact
+
 _SECONDS_BETWEEN_LOG_LINES = 30
 _SAMPLE_SECONDS = 0.5
 _LONGEST_WINDOW = 900
@@ -21,6 +23,7 @@ _ERASE_LINE = "\r\x1b[K"
 
 def say(message: str) -> None:
     """Print a message for the person who runs the command."""
+    message = redact(message)
     print(f"{_ERASE_LINE if sys.stderr.isatty() else ''}{message}", file=sys.stderr, flush=True)
 
 

@@ -7,6 +7,8 @@ session or voids one score, and the run goes on.
 from enum import IntEnum
 from typing import ClassVar, Literal
 
+from harness.core.redaction import redact
+
 CallFailure = Literal["server_error", "context_overflow", "cassette_miss"]
 
 
@@ -22,6 +24,9 @@ class HarnessError(Exception):
     """Something that the user can mend. The message names the place and the cause."""
 
     exit_code: ClassVar[ExitCode]
+
+    def __str__(self) -> str:
+        return redact(super().__str__())
 
 
 class InputError(HarnessError):

@@ -13,6 +13,7 @@ from typing import Any
 
 from harness.core import jsonio
 from harness.core.messages import Message, ToolCall
+from harness.core.redaction import redacted_for_good
 from harness.models.reasoning import without_reasoning
 
 _MOST_REMEMBERED = 100
@@ -100,7 +101,7 @@ _DETECTORS = [
 
 def for_models(messages: Sequence[Message], mask: bool) -> list[Message]:
     """The messages without the logged assistant's reasoning, and without personal data."""
-    visible = [without_reasoning(each) for each in messages]
+    visible: list[Message] = redacted_for_good([without_reasoning(each) for each in messages])
     return Masker().messages(visible) if mask else visible
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from harness.core.config.root import Config
 from harness.core.errors import InputError
+from harness.core.secrets import declare_secrets_of
 from harness.files.documents import read_document, validate
 from harness.files.opening import StrPath
 
@@ -25,5 +26,6 @@ def load_config(source: StrPath | Config, **overrides: Any) -> Config:
             advice = "name it in a config, as `judge: {model: ..., rubric: ...}`"
             raise InputError(f"{path} is a rubric: {advice}") from None
         config = config.model_copy(update={"folder": path.absolute().parent})
+    declare_secrets_of(config)
     given = {key: value for key, value in overrides.items() if value is not None}
     return validate(Config, dict(config) | given, "option") if given else config

@@ -23,7 +23,6 @@ from harness.files.running.clock import the_clock
 from harness.files.running.exits import guard_exits
 from harness.files.running.resources import lack_behind
 from harness.files.running.starting import begin, call_sync
-from harness.store.redaction import environment_secrets, redact
 
 IMPORT_SECONDS = 300
 _LONGEST_DESCRIPTION = 1000
@@ -141,7 +140,7 @@ def describe(error: BaseException) -> str:
 
 
 def storable(text: str) -> str:
-    return redact(jsonio.scrub(text), environment_secrets())
+    return str(jsonio.scrub(text))
 
 
 def as_json(state: Any) -> Any:

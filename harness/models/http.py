@@ -18,11 +18,11 @@ from harness.core.config.model import ModelSpec
 from harness.core.errors import CallError, InputError, MeasurementError, RequestRefusedError
 from harness.core.hashing import derive_seed
 from harness.core.messages import Message, message
+from harness.core.redaction import redact
 from harness.models.chat import ModelInfo, Reply, Request, alternating
 from harness.models.endpoint import Endpoint, Response
 from harness.models.limits import RateLimiter
 from harness.models.protocols.base import AccessError, RoleOrderError, TransientError, WireProtocol
-from harness.store.redaction import redact
 
 OUTAGE_SECONDS = 900
 OUTAGE_FAILURES = 50

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 from pydantic import AwareDatetime
 
 from harness.core.errors import InputError
@@ -19,6 +18,7 @@ from harness.online.agreement import agreement
 from harness.online.history import ENGAGEMENT, History, folded
 from harness.online.result import LedgerAudit, RecordedForecast
 from harness.store.files import parse_versioned
+from harness.store.locks import locked
 
 LEDGER = "forecasts.jsonl"
 _SIGNS = {"higher": 1, "lower": -1, "abstain": 0}
@@ -41,7 +41,7 @@ def record(store: Path, made: Forecast, experiment: str | None = None) -> None:
     entries = (LedgerEntry(arm=arm, **common) for arm in made.arms)
     lines = b"".join(entry.model_dump_json().encode() + b"\n" for entry in entries)
     store.mkdir(parents=True, exist_ok=True)
-    with FileLock(store / f".{LEDGER}.lock"), (store / LEDGER).open("a+b") as file:
+    with locked(store / f".{LEDGER}.lock"), (store / LEDGER).open("a+b") as file:
         file.seek(max(file.tell() - 1, 0))
         if file.read(1) not in (b"", b"\n"):  # a crash tore the last line
             file.write(b"\n")

@@ -29,6 +29,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from harness.core import wording
+from harness.core.redaction import redact
 from harness.report import text
 from harness.store.files import replacing
 
@@ -63,7 +64,7 @@ def write_page(path: Path, template: str, /, title: str, script: str = "", **con
     # The two large parts stay out of the template, which would scan and copy them.
     head, middle, tail = frame.split("<!-- part -->")
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        file.writelines([head, body, middle, library, tail])
+        file.writelines([redact(head), redact(body), middle, library, tail])
 
 
 @cache

@@ -30,7 +30,7 @@ from harness.runner.sealing import (
     stored_report,
 )
 from harness.store.journal import Journal
-from harness.store.run_folder import RunFolder, refuse_changes
+from harness.store.run_folder import RunFolder
 from harness.store.sealed import verify
 
 _OF_THE_NEW_CONFIG = ("judge", "checks", "engagement", "analysis", "gate")
@@ -65,7 +65,7 @@ class Rescoring:
             if new.is_sealed:
                 return stored_report(out, inputs, None if alone else config)
             new.begin({"command": "rescore"})
-            refuse_changes(out, new.state.inputs, inputs)
+            new.check_inputs(inputs)
             source = Source(folder, manifest, sample, config.seed)
             setup = await self._score(source, config, new, inputs)
             new.write_tables(source.suite, _merged(source, setup, new.journal))

@@ -58,7 +58,8 @@ class Source:
         return read_sessions(self.folder, self._case_ids)
 
     def scorable(self) -> Iterator[Session]:
-        return (each.session for each in self.sessions() if each.session.is_scorable)
+        stored = read_sessions(self.folder, self._case_ids, exact=True)
+        return (each.session for each in stored if each.session.is_scorable)
 
     def unfinished(self, journal: Journal) -> Iterator[RescoreItem]:
         """Give what is left to score, the arms of a case together."""

@@ -166,9 +166,7 @@ class FunctionTools:
             if called.stateful:
                 done["state"] = usercode.as_json(self.state)
                 if done["state"] is None:
-                    raise InputError(
-                        f"the tool {called.name} left state that is not plain JSON, or has a secret"
-                    )
+                    raise InputError(f"the tool {called.name} left state that is not plain JSON")
             self.journal.record(key, done)
         elif called.stateful:
             self.state = copy.deepcopy(done["state"])

@@ -65,6 +65,9 @@ class _WorkerActor(Generic[SetupT, ItemT]):
     async def catch_up(self) -> None:
         (await self._opened())[1].refresh()
 
+    async def publish(self) -> None:
+        (await self._opened())[1].publish()
+
     async def close(self) -> None:
         await self._stack.aclose()
 
@@ -118,6 +121,10 @@ class RemoteWorker(Generic[SetupT, ItemT]):
     async def catch_up(self) -> None:
         """Read the others' calls, before being dealt items that they began."""
         await _answer(self.actor.catch_up.remote())
+
+    async def publish(self) -> None:
+        """Make the worker's results visible to other hosts."""
+        await _answer(self.actor.publish.remote())
 
 
 @asynccontextmanager

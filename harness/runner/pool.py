@@ -90,6 +90,7 @@ class WorkerPool(Generic[SetupT, ItemT]):
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         if self.remote:
+            await asyncio.gather(*(worker.publish() for worker in self.remote))
             self.journal.refresh()
         return [key for key in dealt if not self.journal.is_finished(key)]
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from harness.core.config.root import Config
+from harness.core.secrets import declare_secrets_of
 from harness.core.session import SessionKey
 from harness.models.calls import Calls
 from harness.models.pool import Models, open_models
@@ -72,5 +73,6 @@ async def open_context(
     remote_classifier: Callable[[], Awaitable[Scorer]] | None = None,
 ) -> AsyncIterator[WorkerContext]:
     """Open the models for one worker, which gets this `share` of the config's caps."""
+    declare_secrets_of(config)  # a Ray actor is given a config that it did not load
     async with open_models(config, served, share) as models, AsyncExitStack() as stack:
         yield WorkerContext(config, models, journal, stack, remote_classifier)

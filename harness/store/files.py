@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from harness.core import jsonio
 from harness.core.errors import HarnessError, InputError
 from harness.core.frozen import Versioned
+from harness.core.redaction import concealed_json, redact, revealed_json, search_again
 
 DRAFT_SUFFIX = ".draft"
 
@@ -38,8 +38,12 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_atomically(path: Path, data: bytes | str) -> None:
+    """Write a whole file. JSON and other text is written without its secrets."""
+    if path.suffix == ".json":
+        search_again()
+        data = concealed_json(data.encode() if isinstance(data, str) else data, indent=True)
     with replacing(path) as draft:
-        draft.write_bytes(data.encode() if isinstance(data, str) else data)
+        draft.write_bytes(redact(data).encode() if isinstance(data, str) else data)
 
 
 def file_hash(path: Path) -> str:
@@ -71,7 +75,8 @@ def parse_versioned(
 
     A field that was added later takes its default. `upgrade` is for changes that need more.
     """
-    content = jsonio.loads(text)
+    search_again()
+    content = revealed_json(text.encode() if isinstance(text, str) else text)
     version = content.get("format_version", 1) if isinstance(content, dict) else None
     if not isinstance(version, int):
         raise ValueError("not an object with a format version")

@@ -3,32 +3,36 @@
 Each writer appends lines to a segment of its own, so it needs neither a database nor locks that a
 shared file system may lack. A session records its calls, and ends with a result. Memory holds
 only where things are, never the text.
+
+A damaged line is passed over. A session's later calls may depend on it, so each call names the one
+before, and counts only if that one does. What does not count is made again.
 """
 
+import os
 import secrets
 import time
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Self
 
-from harness.core import jsonio
+from harness.core.errors import MeasurementError
+from harness.core.redaction import search_again
 from harness.core.session import SessionKey
+from harness.store import journal_lines
+from harness.store.journal_lines import PROVISIONAL, RESTART, RESULT, CallKey, Entry
 
-_RESULT, _PROVISIONAL, _RESTART = "result", "provisional", "restart"
-
-
-class CallKey(NamedTuple):
-    turn: int
-    role: str
-    step: int | str = 0
-    attempt: int = 0
-    """Counts resamples, never transport retries."""
+__all__ = ["CallKey", "Journal", "SessionJournal"]
 
 
 class _Place(NamedTuple):
     segment: str
     offset: int
+
+
+class _Call(NamedTuple):
+    key: CallKey
+    checksum: str
+    place: _Place
 
 
 class Journal:
@@ -37,14 +41,18 @@ class Journal:
         self.folder = folder
         self._files: dict[str, BinaryIO] = {}
         self._read_up_to: dict[str, int] = {}
-        self._calls: dict[SessionKey, dict[CallKey, _Place]] = {}
+        self._calls: dict[SessionKey, list[_Call]] = {}
         self._results: dict[SessionKey, _Place] = {}
         self._provisional: dict[SessionKey, _Place] = {}
         self._own: BinaryIO | None = None
         self._own_name = ""
+        self._latest_stamp = 0
         self.tokens = 0
         """Spent on all the calls on record."""
-        self.refresh()
+        self.damaged = 0
+        """How many lines were passed over."""
+        search_again()
+        self._read_segments(past_damage=True)
 
     def __enter__(self) -> Self:
         return self
@@ -57,14 +65,24 @@ class Journal:
     def refresh(self) -> None:
         """Catch up with what other writers have appended."""
         self._end_segment()
-        for path in sorted(self.folder.glob("*.jsonl")):
-            self._read_segment(path.name)
+        # Another host's latest writes can show with holes, which a later look finds filled.
+        self._read_segments(past_damage=False)
+
+    def publish(self) -> None:
+        """Make this writer's lines visible to other hosts, which on NFS a flush does not do."""
+        if self._own is not None:
+            os.fsync(self._own.fileno())
+        self._end_segment()
 
     def of_session(self, key: SessionKey) -> "SessionJournal":
-        places = self._calls.get(key, {})
-        return SessionJournal(
-            self, key, {call: self._value_at(place) for call, place in places.items()}
-        )
+        earlier, latest = {}, ""
+        for call in self._calls.get(key, ()):
+            missing: set[str] = set()
+            value = self._value_at(call.place, missing)
+            if missing:
+                break  # it held a secret that is no longer set, so it cannot be given back whole
+            earlier[call.key], latest = value, call.checksum
+        return SessionJournal(self, key, earlier, latest)
 
     def is_finished(self, key: SessionKey) -> bool:
         return key in self._results
@@ -89,87 +107,114 @@ class Journal:
     def calls_under_way(self) -> Counter[str]:
         """Count the calls of unfinished sessions by role, without resamples and tool steps."""
         return Counter(
-            call.role
+            call.key.role
             for key, calls in self._calls.items()
             if key not in self._provisional
             for call in calls
-            if not call.attempt and not (call.role == "arm" and call.step)
+            if not call.key.attempt and not (call.key.role == "arm" and call.key.step)
         )
 
     def finish(self, key: SessionKey, result: Any, *, provisional: bool = False) -> None:
-        self.append(key, _PROVISIONAL if provisional else _RESULT, result)
+        self.append(key, PROVISIONAL if provisional else RESULT, result)
 
-    def append(self, key: SessionKey, entry: CallKey | str, value: Any, tokens: int = 0) -> None:
+    def append(
+        self, key: SessionKey, label: CallKey | str, value: Any, tokens: int = 0, follows: str = ""
+    ) -> str:
+        """Write one line, and return its checksum."""
         if self._own is None:
-            # Names sort by age, so that a later attempt is read after the one it replaces.
-            self._own_name = f"{time.time_ns():020}-{secrets.token_hex(4)}.jsonl"
+            # Names sort by age, so that a later attempt is read after the one it replaces, even
+            # where the clocks of two hosts disagree.
+            self._latest_stamp = max(time.time_ns(), self._latest_stamp + 1)
+            self._own_name = f"{self._latest_stamp:020}-{secrets.token_hex(4)}.jsonl"
             self._own = (self.folder / self._own_name).open("xb")
         place = _Place(self._own_name, self._read_up_to.get(self._own_name, 0))
-        label = entry if isinstance(entry, str) else tuple(entry)
-        size = self._own.write(jsonio.dumps((tuple(key), label, value, tokens)) + b"\n")
+        entry, line = journal_lines.encode(key, label, value, tokens, follows)
+        self._own.write(line)
         self._own.flush()
-        self._read_up_to[self._own_name] = place.offset + size
-        self.tokens += tokens
-        self._index(key, entry, place)
+        self._read_up_to[self._own_name] = place.offset + len(line)
+        self._index(entry, place)
+        return entry.checksum
 
     def _end_segment(self) -> None:
         if self._own is not None:
             own, self._own = self._own, None
             own.close()
 
-    def _index(self, key: SessionKey, entry: CallKey | str, place: _Place) -> None:
+    def _index(self, entry: Entry, place: _Place) -> None:
+        self.tokens += entry.tokens
+        key = entry.key
         if key in self._results:
             return
-        if isinstance(entry, CallKey):
-            self._calls.setdefault(key, {})[entry] = place
-        elif entry == _PROVISIONAL:
+        if isinstance(entry.label, CallKey):
+            calls = self._calls.setdefault(key, [])
+            if (kept := self._calls_before(entry, calls)) is not None:
+                calls[kept:] = [_Call(entry.label, entry.checksum, place)]
+        elif entry.label == PROVISIONAL:
             self._provisional[key] = place
         else:
             self._calls.pop(key, None)
-            if entry == _RESULT:
+            if entry.label == RESULT:
                 self._results[key] = place
                 self._provisional.pop(key, None)
 
-    def _read_segment(self, name: str) -> None:
-        for offset, (key, label, _, tokens) in self._new_lines(name):
-            self.tokens += tokens
-            entry = label if isinstance(label, str) else CallKey(*label)
-            self._index(SessionKey(*key), entry, _Place(name, offset))
+    def _calls_before(self, entry: Entry, calls: list[_Call]) -> int | None:
+        """Count the session's calls that led up to this one, or give None if one was lost."""
+        if entry.follows is None:  # format 1, in which any damaged line may be this session's
+            return None if self.damaged else len(calls)
+        if not entry.follows:
+            return 0
+        counts = range(len(calls), 0, -1)
+        return next((n for n in counts if calls[n - 1].checksum == entry.follows), None)
 
-    def _new_lines(self, name: str) -> Iterator[tuple[int, Any]]:
+    def _read_segments(self, *, past_damage: bool) -> None:
+        for path in sorted(self.folder.glob(f"{'[0-9]' * 20}-*.jsonl")):
+            self._latest_stamp = max(self._latest_stamp, int(path.name[:20]))
+            self._read_segment(path.name, past_damage)
+
+    def _read_segment(self, name: str, past_damage: bool) -> None:
         # Opened afresh, since that is when a network file system shows another host's writes.
         with (self.folder / name).open("rb") as file:
             offset = file.seek(self._read_up_to.get(name, 0))
             for line in file:
                 if not line.endswith(b"\n"):
                     return  # still being written, or torn by a crash
-                try:
-                    yield offset, jsonio.loads(line)
-                except ValueError:
-                    return  # lost in a power cut; what follows may depend on it
+                if entry := journal_lines.decode(line):
+                    self._index(entry, _Place(name, offset))
+                elif past_damage:
+                    self.damaged += 1
+                else:
+                    return
                 offset = self._read_up_to[name] = offset + len(line)
 
-    def _value_at(self, place: _Place) -> Any:
+    def _value_at(self, place: _Place, missing: set[str] | None = None) -> Any:
         if place.segment not in self._files:
             self._files[place.segment] = (self.folder / place.segment).open("rb")
         file = self._files[place.segment]
         file.seek(place.offset)
-        return jsonio.loads(file.readline())[2]
+        try:
+            return journal_lines.value_in(file.readline(), missing)
+        except ValueError:
+            raise MeasurementError(
+                f"{file.name} was damaged during the run; the same --out makes that entry again"
+            ) from None
 
 
 class SessionJournal:
     """One session's part of the journal."""
 
-    def __init__(self, journal: Journal, key: SessionKey, earlier: dict[CallKey, Any]) -> None:
+    def __init__(
+        self, journal: Journal, key: SessionKey, earlier: dict[CallKey, Any], latest: str
+    ) -> None:
         self.key = key
         self.earlier = earlier
         """What earlier attempts at the session recorded."""
         self._journal = journal
+        self._latest = latest
 
     def record(self, call: CallKey, value: Any, tokens: int = 0) -> None:
-        self._journal.append(self.key, call, value, tokens)
+        self._latest = self._journal.append(self.key, call, value, tokens, self._latest)
 
     def restart(self) -> None:
         """Forget every call, for a session that cannot go on from where it was."""
-        self.earlier = {}
-        self._journal.append(self.key, _RESTART, None)
+        self.earlier, self._latest = {}, ""
+        self._journal.append(self.key, RESTART, None)

@@ -3,10 +3,9 @@
 from datetime import datetime
 from pathlib import Path
 
-from filelock import FileLock
-
 from harness.core.frozen import Frozen, Versioned
 from harness.store.files import read_versioned, write_atomically
+from harness.store.locks import locked
 
 PINS = "pins.json"
 
@@ -41,7 +40,7 @@ def current_pin(store: Path, instrument: str) -> Pin | None:
 
 def add_pin(pin: Pin) -> None:
     pin.store.mkdir(parents=True, exist_ok=True)
-    with FileLock(pin.store / f".{PINS}.lock"):
+    with locked(pin.store / f".{PINS}.lock"):
         stored = _StoredPins(pins=[_movable(each) for each in (*read_pins(pin.store), pin)])
         content = stored.model_dump_json(indent=2, exclude={"pins": {"__all__": {"store"}}})
         write_atomically(pin.store / PINS, content)

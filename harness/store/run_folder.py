@@ -12,9 +12,7 @@ rename, of the manifest, seals the run. The working files are then removed.
         folder.seal(manifest)
 """
 
-import os
 import shutil
-import socket
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -22,35 +20,27 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-import filelock
-from pydantic import JsonValue
-
 from harness.core import jsonio
+from harness.core.display import say
 from harness.core.errors import InputError
-from harness.core.frozen import Versioned
-from harness.core.manifest import RUN_FORMAT, Manifest, Setup
+from harness.core.manifest import Manifest, Setup
 from harness.core.session import ScoredSession
-from harness.store.files import DRAFT_SUFFIX, file_hash, read_versioned, write_atomically
-from harness.store.format_1 import upgrade_state
+from harness.core.wording import plural
+from harness.store.files import DRAFT_SUFFIX, file_hash, write_atomically
 from harness.store.journal import Journal
+from harness.store.locks import claiming, remove_lock
+from harness.store.run_state import RunState, read_state, state_files, write_state
 from harness.store.sealed import MANIFEST, UNFINISHED, is_sealed, read_manifest
 from harness.store.suite import Suite
 from harness.store.tables import Row, read_sessions, write_tables
 
 SERVER_LOGS = "logs"
-_JOURNAL, _LOCK, _HOLDER = "journal", ".lock", ".holder"
-
-
-class RunState(Versioned):
-    """What `unfinished.json` holds."""
-
-    format_version: int = RUN_FORMAT
-    inputs: dict[str, JsonValue] = {}
-    """All that is known with no model up, and that a resume may not change."""
-    setup: Setup | None = None
-    """What the start-up checks found, so that sealing needs no model to be up."""
-    looks: dict[int, dict[str, bool]] = {}
-    """For early stopping: by look and arm, whether the arm stopped there."""
+_JOURNAL = "journal"
+_UNDO = "name a new --out, or undo the change"
+_UPGRADE_STEP = (
+    "an earlier release of harness began this work, and the prompts and the masking have changed "
+    "since. Unless the change is your own, finish it with that release, or name a new --out"
+)
 
 
 class RunFolder:
@@ -60,30 +50,23 @@ class RunFolder:
         self.path = path
         self.server_logs = path / SERVER_LOGS
         self.state = RunState()
+        self._is_from_earlier_release = False
         self._open_files = ExitStack()
 
     @classmethod
     @contextmanager
     def claim(cls, path: Path) -> Iterator[Self]:
-        """Keep every other process out. The system frees the lock if this one dies."""
+        """Keep every other process out, until this one is done or dead."""
         _refuse_unless_ours(path)
-        lock, holder = filelock.FileLock(path / _LOCK, blocking=False), path / _HOLDER
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            who = holder.read_text() if holder.exists() else "another process"
-            raise InputError(f"{path} is in use by {who}") from None
         folder = cls(path)
-        try:
-            holder.write_text(f"process {os.getpid()} on {socket.gethostname()}")
-            folder._read_state()
-            with folder._open_files:
-                yield folder
-        finally:
-            holder.unlink(missing_ok=True)
-            if folder.is_sealed:
-                folder._remove_working_files()
-            lock.release()
+        with claiming(path):
+            try:
+                folder._read_state()
+                with folder._open_files:
+                    yield folder
+            finally:
+                if folder.is_sealed:
+                    folder._remove_working_files()
 
     @classmethod
     @contextmanager
@@ -98,18 +81,27 @@ class RunFolder:
 
     @cached_property
     def journal(self) -> Journal:
-        return self._open_files.enter_context(Journal(self.path / _JOURNAL))
+        journal = self._open_files.enter_context(Journal(self.path / _JOURNAL))
+        if journal.damaged:
+            lines = plural(journal.damaged, "damaged line")
+            say(f"{journal.folder} has {lines}. What is still needed of them is made again.")
+        return journal
 
     def begin(self, inputs: Mapping[str, Any]) -> None:
         """Note what the work is, or refuse to resume it with other inputs."""
-        refuse_changes(self.path, self.state.inputs, inputs)
+        self.check_inputs(inputs)
         self._note(inputs=self.state.inputs | _as_json(inputs))
+
+    def check_inputs(self, inputs: Mapping[str, Any]) -> None:
+        """Refuse to resume the work with other inputs, and note nothing."""
+        self._refuse_changes(self.state.inputs, inputs)
 
     def note_setup(self, setup: Setup) -> None:
         """Note what the start-up checks found, or refuse to resume with a model that changed."""
         if before := self.state.setup:
-            refuse_changes(self.path, _by_config_key(before), _by_config_key(setup))
+            self._refuse_changes(_by_config_key(before), _by_config_key(setup))
             setup = setup.model_copy(update={"arms": before.arms | setup.arms})
+        self._is_from_earlier_release = False
         self._note(setup=setup)
 
     def note_look(self, look: int, stopped: Mapping[str, bool]) -> None:
@@ -144,22 +136,24 @@ class RunFolder:
     def _read_state(self) -> None:
         journal = self.path / _JOURNAL
         # If no call was made, there is nothing to keep, and so anything may change.
-        made_no_call = journal.is_dir() and not any(journal.iterdir())
-        if (self.path / UNFINISHED).exists() and not (made_no_call or self.is_sealed):
-            advice = "name a new --out"
-            self.state = read_versioned(
-                self.path / UNFINISHED, RunState, advice, upgrade=upgrade_state
-            )
+        if journal.is_dir() and any(journal.iterdir()) and not self.is_sealed:
+            self.state, self._is_from_earlier_release = read_state(self.path)
+
+    def _refuse_changes(self, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+        advice = _UPGRADE_STEP if self._is_from_earlier_release else _UNDO
+        refuse_changes(self.path, before, now, advice)
 
     def _note(self, **fields: object) -> None:
         self.state = self.state.model_copy(update=fields)
-        write_atomically(self.path / UNFINISHED, self.state.model_dump_json(indent=2))
+        # Until the start-up checks pass, the release that began the work must be able to end it.
+        if not self._is_from_earlier_release:
+            write_state(self.path, self.state)
 
     def _remove_working_files(self) -> None:
         shutil.rmtree(self.path / _JOURNAL, ignore_errors=True)
-        drafts = self.path.glob(f".*{DRAFT_SUFFIX}")
-        for path in (self.path / UNFINISHED, self.path / _LOCK, *drafts):
+        for path in (*state_files(self.path), *self.path.glob(f".*{DRAFT_SUFFIX}")):
             path.unlink(missing_ok=True)
+        remove_lock(self.path)
 
 
 def _refuse_unless_ours(path: Path) -> None:
@@ -168,19 +162,18 @@ def _refuse_unless_ours(path: Path) -> None:
     path.mkdir(parents=True, exist_ok=True)
     if is_sealed(path):
         read_manifest(path)  # another program's must not be tidied up as ours
-    elif not (path / UNFINISHED).exists() and any(path.glob("[!.]*")):
+    elif not any(map(Path.exists, state_files(path))) and any(path.glob("[!.]*")):
         raise InputError(f"{path} holds other files: name a new or empty folder")
 
 
-def refuse_changes(folder: Path, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+def refuse_changes(
+    folder: Path, before: Mapping[str, Any], now: Mapping[str, Any], advice: str = _UNDO
+) -> None:
     """Raise an error that names each key which both have, with different values."""
     now = _as_json(now)
     shared = [key for key in now if key in before]
     if changed := [name for key in shared for name in _changes(key, before[key], now[key])]:
-        raise InputError(
-            f"{folder} was started with a different {', '.join(changed)}: "
-            "name a new --out, or undo the change"
-        )
+        raise InputError(f"{folder} was started with a different {', '.join(changed)}: {advice}")
 
 
 def _changes(name: str, before: Any, now: Any) -> Iterator[str]:

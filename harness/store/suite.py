@@ -5,9 +5,13 @@ from typing import NamedTuple
 
 from harness.core import jsonio
 from harness.core.case import Case, suite_hash
+from harness.core.errors import InputError
 from harness.core.hashing import content_hash
 from harness.core.instrument import Part
 from harness.store.spool import Spool
+
+LARGEST_CASE_BYTES = 250_000_000
+"""Half of what a session may have, so that no arm fails by the case's size alone."""
 
 
 class CaseEntry(NamedTuple):
@@ -31,7 +35,13 @@ class Suite:
         self._spool = Spool[bytes]()
         for case in cases:
             content = case.to_json()
-            self._offsets.append(self._spool.add(jsonio.dumps(content) + b"\n"))
+            line = jsonio.dumps(content) + b"\n"
+            if len(line) > LARGEST_CASE_BYTES:
+                raise InputError(
+                    f"{name}: case {case.id} has {len(line) / 1e6:,.0f} MB, "
+                    f"and a case may have {LARGEST_CASE_BYTES / 1e6:,.0f} MB"
+                )
+            self._offsets.append(self._spool.add(line))
             self.entries.append(
                 CaseEntry(
                     case_id=case.id,

@@ -5,7 +5,9 @@ one pass puts a session together again.
 """
 
 import dataclasses
+import os
 import re
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain, groupby
@@ -19,7 +21,10 @@ import pyarrow.parquet as pq
 
 from harness.core import jsonio
 from harness.core.case import Case
+from harness.core.display import say
+from harness.core.errors import InputError
 from harness.core.messages import reply_text, tool_calls_in
+from harness.core.redaction import Redactor, recent_redactor, revealed, search_again
 from harness.core.session import EndReason, Score, ScoredSession, Session, SessionKey, Turn, Usage
 from harness.store.columns import SESSION_KEY, TABLES, TurnFigures, schema
 from harness.store.files import replacing
@@ -27,6 +32,12 @@ from harness.store.suite import Suite
 
 Row = dict[str, Any]
 
+LARGEST_SESSION_BYTES = 500_000_000
+"""As JSON. A value in Parquet ends at 2 GB, and sealing takes several times a session's size."""
+
+_LONGEST_JSON_ROW = 500_000  # from version 27 on, pyarrow reads no row of over 1 MB from JSON
+_FREE_TEXT = {"error"} | {n for table in TABLES.values() for n, c in table.items() if c.is_bulky}
+"""The other columns hold figures, and the names that tables are joined and filtered by."""
 _ROW_GROUP_BYTES = 2**20  # by size and not by count, so that long histories take no more memory
 # Headings, list items, quotes, table rows and fences at the start of a line.
 _BLOCK_MARK = re.compile(r"\n[ \t]*(?:#{1,6} |[-*+>] |\d+[.)] |\||```)")
@@ -38,34 +49,57 @@ def table_path(folder: Path, name: str) -> Path:
 
 def write_tables(folder: Path, suite: Suite, sessions: Iterable[ScoredSession | Row]) -> None:
     """Write the tables, from sessions as they are or as the JSON that the journal keeps."""
+    search_again()
     with ExitStack() as stack:
         writers = {}
         for name in TABLES:
             draft = stack.enter_context(replacing(table_path(folder, name)))
-            writer = pq.ParquetWriter(draft, schema(name), compression="zstd")
-            writers[name] = stack.enter_context(writer)
-        pending = {name: bytearray() for name in TABLES}
-
-        def flush(name: str) -> None:
-            writers[name].write_table(_table(name, pending[name]))
-            pending[name] = bytearray()
-
-        for name, row in chain(_case_rows(suite), chain.from_iterable(map(_rows_of, sessions))):
-            pending[name] += jsonio.dumps(row) + b"\n"
-            if len(pending[name]) >= _ROW_GROUP_BYTES:
-                flush(name)
-        for name in filter(pending.get, TABLES):
-            flush(name)
+            parquet = pq.ParquetWriter(draft, schema(name), compression="zstd")
+            writers[name] = _TableWriter(name, stack.enter_context(parquet))
+        for rows in chain(([row] for row in _case_rows(suite)), map(_rows_within_limit, sessions)):
+            current = recent_redactor()
+            for name, row in rows:
+                writers[name].add(row, current)
+        for writer in writers.values():
+            writer.flush()
     pa.default_memory_pool().release_unused()
 
 
-def _table(name: str, lines: bytearray) -> pa.Table:
-    # By way of JSON, since `pa.array` imports pandas, which costs 40 MB.
-    return pyarrow.json.read_json(
-        pa.BufferReader(lines),
-        pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines) + 1),
-        pyarrow.json.ParseOptions(schema(name), unexpected_field_behavior="ignore"),
-    )
+class _TableWriter:
+    """Gathers rows into row groups, with placeholders for the secrets in their text."""
+
+    def __init__(self, name: str, parquet: pq.ParquetWriter) -> None:
+        self._parquet = parquet
+        self._columns = TABLES[name]
+        self._defaults = {n: c.default for n, c in self._columns.items() if c.default is not None}
+        self._lines = bytearray()
+
+    def add(self, row: Row, current: Redactor) -> None:
+        row = self._defaults | row  # a journal may be older than a column
+        line = jsonio.dumps(row)
+        if current.must_conceal(line):
+            row |= {n: current.conceal(row[n]) for n in _FREE_TEXT.intersection(row)}
+            line = jsonio.dumps(row)
+        if len(line) > _LONGEST_JSON_ROW:
+            del line
+            self.flush()
+            self._parquet.write_table(pa.Table.from_pylist([row], self._parquet.schema))
+            return
+        self._lines += line + b"\n"
+        if len(self._lines) >= _ROW_GROUP_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._lines:
+            return
+        lines, self._lines = self._lines, bytearray()
+        # By way of JSON, which is four times as fast as `from_pylist` and does not import pandas.
+        table = pyarrow.json.read_json(
+            pa.BufferReader(lines),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines) + 1),
+            pyarrow.json.ParseOptions(self._parquet.schema, unexpected_field_behavior="ignore"),
+        )
+        self._parquet.write_table(table)
 
 
 def _case_rows(suite: Suite) -> Iterator[tuple[str, Row]]:
@@ -75,11 +109,27 @@ def _case_rows(suite: Suite) -> Iterator[tuple[str, Row]]:
         yield "cases", entry._asdict() | {"tags": tags, "case": case}
 
 
-def _rows_of(given: ScoredSession | Row) -> Iterator[tuple[str, Row]]:
-    scored = given if isinstance(given, dict) else jsonio.loads(jsonio.dumps(given))
+def _rows_within_limit(given: ScoredSession | Row) -> Iterator[tuple[str, Row]]:
+    """A session's rows. One that is too large to store is kept as a failure of its arm."""
+    serialised = jsonio.dumps(given)
+    scored = given if isinstance(given, dict) else jsonio.loads(serialised)
+    if len(serialised) <= LARGEST_SESSION_BYTES:
+        return _rows_of(scored)
+    session = scored["session"]
+    problem = (
+        f"the session has {len(serialised) / 1e6:,.0f} MB, "
+        f"and the most that can be stored is {LARGEST_SESSION_BYTES / 1e6:,.0f} MB"
+    )
+    say(f"{session['arm']} on case {session['case_id']} counts as failed: {problem}")
+    completed = None if session["completed"] is None else False
+    failed = Session(*_key_of(session), [], 0, [], EndReason.ARM_ERROR, 0, completed, problem)
+    return _rows_of(scored | {"session": jsonio.loads(jsonio.dumps(failed)), "scores": []})
+
+
+def _rows_of(scored: Row) -> Iterator[tuple[str, Row]]:
     session = scored["session"]
     key = {column: session[column] for column in SESSION_KEY}
-    yield "sessions", session
+    yield "sessions", session | {"turns": None}
     for name in ("scores", "usage"):
         yield from ((name, key | row) for row in scored[name])
     for number, turn in enumerate(session["turns"]):
@@ -95,16 +145,24 @@ def _rows_of(given: ScoredSession | Row) -> Iterator[tuple[str, Row]]:
 
 
 def read_cases(folder: Path, case_ids: Collection[str] | None = None) -> Iterator[Case]:
-    for row in _rows(folder, "cases", case_ids):
+    for row in _revealed_rows(folder, "cases", case_ids):
         yield Case.model_validate(jsonio.loads(row["case"]))
 
 
-def read_sessions(folder: Path, case_ids: Collection[str] | None = None) -> Iterator[ScoredSession]:
-    """Whole sessions in their stored order, which keeps those of one case together."""
-    turns = _RowsBySession(_rows(folder, "turns", case_ids), Turn)
-    scores = _RowsBySession(_rows(folder, "scores", case_ids), Score)
-    usage = _RowsBySession(_rows(folder, "usage", case_ids), Usage)
-    for row in _rows(folder, "sessions", case_ids):
+def read_sessions(
+    folder: Path, case_ids: Collection[str] | None = None, *, exact: bool = False
+) -> Iterator[ScoredSession]:
+    """Whole sessions in their stored order, which keeps those of one case together.
+
+    The secrets that this process holds are put back. With `exact`, which is for scoring, it is an
+    error if the sessions or their cases held any other.
+    """
+    if exact:
+        deque(_revealed_rows(folder, "cases", case_ids, exact), maxlen=0)
+    turns = _RowsBySession(_revealed_rows(folder, "turns", case_ids, exact), Turn)
+    scores = _RowsBySession(_revealed_rows(folder, "scores", case_ids), Score)
+    usage = _RowsBySession(read_rows(folder, "usage", case_ids), Usage)
+    for row in _revealed_rows(folder, "sessions", case_ids, exact):
         key = SessionKey(*_key_of(row))
         row["messages"] = [{k: v for k, v in m.items() if v is not None} for m in row["messages"]]
         row["end_reason"] = EndReason(row["end_reason"])
@@ -131,8 +189,26 @@ class _RowsBySession:
         return items
 
 
-def _rows(folder: Path, name: str, case_ids: Collection[str] | None) -> Iterator[Row]:
-    """Read a table's rows, with the default of each column that it was stored without."""
+def _revealed_rows(
+    folder: Path, name: str, case_ids: Collection[str] | None, exact: bool = False
+) -> Iterator[Row]:
+    search_again()
+    for row in read_rows(folder, name, case_ids):
+        missing: set[str] = set()
+        for column in _FREE_TEXT.intersection(row):
+            # No scorer reads an error, which often quotes a key that was refused.
+            row[column] = revealed(row[column], None if column == "error" else missing)
+        if exact and (unset := [each for each in sorted(missing) if each not in os.environ]):
+            raise InputError(
+                f"{folder}: case {row['case_id']} held the secret {unset[0]}, which was not "
+                "stored. Set that variable to score the text as it was, or set it to nothing to "
+                "score it with a placeholder"
+            )
+        yield row
+
+
+def read_rows(folder: Path, name: str, case_ids: Collection[str] | None) -> Iterator[Row]:
+    """Read a table's rows as they are stored, with the default of each column that it lacks."""
     wanted = None if case_ids is None else set(case_ids)
     with pq.ParquetFile(table_path(folder, name)) as file:
         lacking = TABLES[name].keys() - file.schema_arrow.names

@@ -8,6 +8,7 @@ from pathlib import Path
 from harness.core import jsonio
 from harness.core.config.engagement import EngagementSpec, Precision
 from harness.core.errors import InputError
+from harness.core.redaction import redacted_for_good
 from harness.files import values
 from harness.files.documents import validate
 from harness.files.opening import StrPath
@@ -49,7 +50,9 @@ def label_engagement(
     if path is None:
         return labeller.label(second_pass, lambda _: None)
     with replacing(path) as draft, draft.open("wb") as file:
-        counts = labeller.label(second_pass, lambda each: file.write(jsonio.dumps(each) + b"\n"))
+        counts = labeller.label(
+            second_pass, lambda each: file.write(jsonio.dumps(redacted_for_good(each)) + b"\n")
+        )
     return counts.model_copy(update={"out": path})
 
 

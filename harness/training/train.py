@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import torch
-from filelock import FileLock, Timeout
 
 from harness.core.config.engagement import RECIPE_FILE, EngagementSpec
 from harness.core.errors import InputError
@@ -17,6 +16,7 @@ from harness.models.sources import locate
 from harness.scoring.engagement.classifier import Classifier
 from harness.scoring.engagement.recipe import WORK_FOLDER
 from harness.store.files import read_versioned, write_atomically
+from harness.store.locks import claiming
 from harness.training.evaluation import evaluate
 from harness.training.examples import LabelledData, hold_out
 from harness.training.finetune import fine_tune
@@ -95,11 +95,7 @@ def _work_folder(out: Path, inputs: _TrainingInputs) -> Iterator[Path]:
     if out.exists() and not work.is_dir() and any(out.iterdir()):
         raise InputError(f"{out}: is not empty; choose another --out, or remove it")
     work.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(work / "lock").acquire(blocking=False)
-    except Timeout:
-        raise InputError(f"{out}: another process is training there") from None
-    with lock:
+    with claiming(work):
         record = work / "job.json"
         begun = any(path.suffix in (".npy", ".pt") for path in work.iterdir())
         if begun and record.exists():

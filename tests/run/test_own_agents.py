@@ -105,12 +105,13 @@ def test_a_failure_costs_only_its_own_session(project, name, end_reason, error):
     assert error in project.session(case_id="c1")["error"]
 
 
-def test_a_key_in_a_reply_reaches_no_file_or_model(project, server, monkeypatch):
+def test_a_key_in_a_reply_reaches_no_file(project, server, monkeypatch):
     monkeypatch.setenv("SHOP_API_KEY", "sk-very-secret-value")
     run_with(project, "careless")
 
-    assert "key=[redacted] failed" in project.session()["messages"][1]["content"]
-    assert "very-secret" not in project.stored_text() + str(server.requests)
+    assert "key=[redacted:SHOP_API_KEY] failed" in project.session()["messages"][1]["content"]
+    assert "very-secret" not in project.stored_text()
+    assert "very-secret" in str(server.calls("judge"))  # it rates what the user saw
 
 
 def test_a_missing_agent_stops_the_run_before_it_starts(project, server):

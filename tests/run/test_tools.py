@@ -115,7 +115,7 @@ def test_parallel_calls_give_results_in_order_though_one_raises(project, server,
 
     assert [(m["tool_call_id"], m["content"]) for m in server.calls("arm")[1]["messages"][2:]] == [
         ("id0", "x"),
-        ("id1", '{"error":"ValueError: no luck [redacted]"}'),
+        ("id1", '{"error":"ValueError: no luck sk-very-secret-value"}'),
         ("id2", "y"),
     ]
     assert "very-secret" not in project.stored_text()

@@ -1,6 +1,7 @@
 """Brings planned servers up for the length of a block."""
 
 import asyncio
+import json
 import os
 import re
 import secrets
@@ -16,6 +17,7 @@ from pathlib import Path
 import aiohttp
 
 from harness.core.errors import InputError
+from harness.core.redaction import redactor
 from harness.models.serving.plan import Replica, Server
 from harness.models.sources import revision
 
@@ -122,6 +124,7 @@ class ServerProcess:
 
     def _environment(self) -> dict[str, str]:
         environment = os.environ | _PRIVATE | {"VLLM_API_KEY": self._key}
+        environment["HARNESS_SECRETS"] = json.dumps(redactor().short_spellings())  # for the log
         # vLLM builds kernels with tools from its own environment, which may not be activated.
         tools = str(Path(self.server.executable).parent)
         environment["PATH"] = os.pathsep.join([tools, *os.get_exec_path()])

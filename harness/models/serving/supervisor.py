@@ -7,6 +7,7 @@ outlives it. It uses the standard library alone.
 """
 
 import ctypes
+import json
 import os
 import signal
 import subprocess
@@ -27,8 +28,10 @@ def supervise(harness: int, command: list[str]) -> None:
     signal.signal(signal.SIGTERM, lambda number, _: stop.append(number))
     if sys.platform == "linux":  # orphans come to us, even those that left the group
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    secrets = json.loads(os.environ.pop("HARNESS_SECRETS", "{}"))
+    secrets[os.environ["VLLM_API_KEY"]] = "<key>"
     server = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-    log = threading.Thread(target=_copy_without_key, args=(server.stdout,), daemon=True)
+    log = threading.Thread(target=_copy_redacted, args=(server.stdout, secrets), daemon=True)
     log.start()
     try:
         while not stop and os.getppid() == harness and server.poll() is None:
@@ -45,11 +48,12 @@ def supervise(harness: int, command: list[str]) -> None:
         os.killpg(os.getpid(), signal.SIGKILL)
 
 
-def _copy_without_key(output: IO[bytes]) -> None:
-    key = os.environb[b"VLLM_API_KEY"]
+def _copy_redacted(output: IO[bytes], placeholders: dict[str, str]) -> None:
     for line in output:
+        for secret, placeholder in placeholders.items():
+            line = line.replace(secret.encode(), placeholder.encode())
         with suppress(OSError):  # a full disk must not block the server
-            os.write(1, line.replace(key, b"<key>"))
+            os.write(1, line)
 
 
 def _end_orphans() -> None:
