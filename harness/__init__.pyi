@@ -24,7 +24,7 @@ from .online.api import online_predict as online_predict
 from .rescoring.api import rescore as rescore
 from .rescoring.api import rescore_many as rescore_many
 from .rollout.tools import tool as tool
-from .scoring.rules import TurnView as TurnView
+from .scoring.turn_view import TurnView as TurnView
 from .sweeps.api import dry_sweep as dry_sweep
 from .sweeps.api import sweep as sweep
 from .training.api import evaluate_engagement as evaluate_engagement

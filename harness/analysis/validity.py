@@ -7,6 +7,7 @@ import polars as pl
 from harness.analysis.compared_arms import ComparedArms
 from harness.analysis.result import ArmReport
 from harness.analysis.slices import named_slices
+from harness.analysis.unmet_rules import unmet_rules
 from harness.core.config.policy import AnalysisSpec, GateSpec
 from harness.core.errors import InputError
 from harness.core.session import SIMULATOR_FAULTS
@@ -47,6 +48,7 @@ def invalid_reasons(
                 f"The simulated user failed in {sum(faults.values()):,} of {attempted:,} sessions "
                 f"of {name} ({causes}), and {MOST_SIMULATOR_FAULTS:.0%} are allowed."
             )
+    reasons += unmet_rules(compared.runs)
     return shortfalls + reasons + list(_broken_metrics(compared.results))
 
 

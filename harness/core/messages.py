@@ -1,9 +1,11 @@
 """Chat messages, as plain dicts in the OpenAI shape: they go to servers and agents unconverted."""
 
 from collections.abc import Iterable
-from typing import Literal, NotRequired
+from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
+
+from harness.core import jsonio
 
 Role = Literal["system", "user", "assistant", "tool"]
 
@@ -33,6 +35,23 @@ def message(role: Role, content: str) -> Message:
 
 def tool_calls_in(messages: Iterable[Message]) -> list[ToolCall]:
     return [call for each in messages for call in each.get("tool_calls", ())]
+
+
+def arguments_of(call: ToolCall) -> dict[str, Any] | None:
+    """A call's arguments, or None if they are no JSON object. Servers write none as "" or null."""
+    try:
+        arguments = jsonio.loads(call["function"]["arguments"].strip() or "null")
+    except ValueError:
+        return None
+    if arguments is None:
+        return {}
+    return arguments if isinstance(arguments, dict) else None
+
+
+def reports_failure(fields: dict[str, Any]) -> bool:
+    """Whether a tool's result, or the message around it, says that the call failed."""
+    flagged = any(fields.get(name) for name in ("error", "is_error", "isError"))
+    return flagged or str(fields.get("status")).lower() == "error"
 
 
 def spoken(messages: Iterable[Message]) -> list[Message]:

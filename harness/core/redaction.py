@@ -153,6 +153,11 @@ def redact(text: str, also: Iterable[str] = ()) -> str:
     return redactor().redact(text)
 
 
+def excerpt(value: Any) -> str:
+    """The start of a value, for a message. It is redacted first, since half a key would not be."""
+    return str(jsonio.scrub(redact(repr(value))[:80]))
+
+
 def redacted_for_good(value: Any) -> Any:
     """A JSON value with `[redacted]` for each secret, for data that is the same for any reader."""
     current, serialised = recent_redactor(), jsonio.dumps(value)

@@ -1,9 +1,9 @@
 """Rules that scenarios state goals and constraints in. `harness.scoring.rules` applies them."""
 
 import re
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, JsonValue, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
 from harness.core.frozen import Frozen
 
@@ -26,7 +26,7 @@ class Rule(Frozen):
     contains: JsonValue = None
     at_least: float | str | None = None
     at_most: float | str | None = None
-    """Text compares with text, which puts ISO dates and times in order."""
+    """Text that spells a number, an ISO date or a time of day is compared as that."""
 
     says: re.Pattern[str] | None = None
     never_says: re.Pattern[str] | None = None
@@ -45,6 +45,10 @@ class Rule(Frozen):
         if self.arguments and not (self.called or self.never_called):
             raise ValueError("`arguments` goes with `called` or `never_called`")
         return self
+
+    @property
+    def tool(self) -> str | None:
+        return self.never_called if self.called is None else self.called
 
 
 class Constraint(Rule):
@@ -68,3 +72,13 @@ class Constraint(Rule):
 def as_list(value: Any) -> Any:
     """Lets a file give one item where a list is expected."""
     return [value] if isinstance(value, dict | str) else value
+
+
+def _names_as_keys(value: Any) -> Any:
+    names = [value] if isinstance(value, str) else value
+    is_names = isinstance(names, list) and all(isinstance(name, str) for name in names)
+    return dict.fromkeys(names) if is_names else value
+
+
+AgentTools = Annotated[dict[str, list[str] | None], BeforeValidator(_names_as_keys)]
+"""The tools that agents run by themselves: their names, or each name with its arguments."""

@@ -91,9 +91,13 @@ class Turn:
     """Whether the user's message corrected the arm."""
     reasoning: Annotated[str | None, BULKY] = None
     state: Annotated[str | None, BULKY] = None
-    """The tools' state afterwards, as JSON."""
+    """The tools' state afterwards, as JSON, unless it is large."""
     metadata: Annotated[str | None, BULKY] = None
     """The other fields of an imported reply, such as a person's rating, as JSON."""
+    state_changes: Annotated[str | None, BULKY] = None
+    """For a large state, the JSON Patch from the state before the turn."""
+    tool_arguments: Annotated[str | None, BULKY] = None
+    """By call id, as JSON, the arguments that a tool ran with, if they are not those sent."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,6 +116,8 @@ class Session:
     """The turn in which the end reason arose: the last one, or the one that did not finish."""
     completed: bool | None = None
     error: str | None = None
+    rule_targets: str | None = None
+    """Which tools, arguments and paths the session had, and its rules looked for in vain."""
 
     @property
     def key(self) -> SessionKey:

@@ -139,10 +139,6 @@ def describe(error: BaseException) -> str:
     return text + place
 
 
-def storable(text: str) -> str:
-    return str(jsonio.scrub(text))
-
-
 def as_json(state: Any) -> Any:
     """A copy of the state, or None if JSON would not bring it back."""
     try:

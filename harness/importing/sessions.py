@@ -6,10 +6,9 @@ from typing import Any
 
 from harness.core import jsonio
 from harness.core.conversation import Conversation, replies, user_turns
-from harness.core.messages import Message, tool_calls_in
+from harness.core.messages import Message, arguments_of, tool_calls_in
 from harness.core.session import EndReason, Session, Turn
 from harness.logs.fields import plain_fields
-from harness.models.chat import arguments_object
 from harness.models.reasoning import split_reasoning
 
 
@@ -53,7 +52,7 @@ def _turn(conversation: Conversation, messages: list[Message], span: range) -> T
         start=span.start,
         end=span.stop,
         completed=None if conversation.completed is None else False,
-        bad_tool_calls=sum(arguments_object(c["function"]["arguments"]) is None for c in calls),
+        bad_tool_calls=sum(arguments_of(call) is None for call in calls),
         reasoning="\n".join(str(each) for each in thoughts if each) or None,
         metadata=_json(fields),
     )

@@ -24,7 +24,7 @@ def read_suite(path: Path) -> Iterator[Case]:
     if not path.exists():
         raise InputError(f"{path}: no such suite")
     places: dict[str, str] = {}
-    for file in filter(_holds_cases, visible_files(path)) if path.is_dir() else [path]:
+    for file in _files_of(path):
         for place, case in _cases_in(file):
             if case.id in places:
                 raise InputError(f"{place}: the id {case.id!r} is taken, at {places[case.id]}")
@@ -32,6 +32,16 @@ def read_suite(path: Path) -> Iterator[Case]:
             yield case
     if not places:
         raise InputError(f"{path}: the suite has no cases")
+
+
+def place_of(case_id: str, suite: Path) -> str:
+    """The file and line of a case, for a message."""
+    cases = (each for file in _files_of(suite) for each in _cases_in(file))
+    return next(place for place, case in cases if case.id == case_id)
+
+
+def _files_of(suite: Path) -> list[Path]:
+    return list(filter(_holds_cases, visible_files(suite))) if suite.is_dir() else [suite]
 
 
 def _holds_cases(path: Path) -> bool:

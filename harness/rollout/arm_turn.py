@@ -1,15 +1,18 @@
 """One turn of an arm: its steps, and the tools that it calls on the way to its reply."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain, count
+from typing import Any
 
 from harness.core import jsonio
 from harness.core.case import Case
 from harness.core.config.roles import Arm
 from harness.core.messages import Message, ToolCall, message, tool_calls_in
 from harness.core.session import EndReason, Turn
+from harness.core.state import State
 from harness.rollout.agents import Agent, SessionEnded
 from harness.rollout.history import prompt
-from harness.rollout.tools import ToolSet
+from harness.rollout.tools import ToolResult, ToolSet
 from harness.store.journal import CallKey
 
 
@@ -21,39 +24,53 @@ class ArmPlayer:
     arm: Arm
     agent: Agent
     tools: ToolSet
+    state: State = field(init=False)
+    """The tools' state after the last finished turn."""
 
     async def take_turn(self, messages: list[Message], number: int, correction: bool) -> Turn:
         """Add the arm's messages to `messages`, up to its reply, or raise `SessionEnded`."""
         start = len(messages)
-        bad_calls = 0
+        results: dict[str, ToolResult] = {}
         thoughts = []
-        for count in range(self.arm.max_steps):
+        for index in range(self.arm.max_steps):
             history = prompt(messages, self.arm.system_prompt)
-            step = await self.agent.step(history, CallKey(number, "arm", count))
+            step = await self.agent.step(history, CallKey(number, "arm", index))
             messages += step.messages
             thoughts.append(step.reasoning)
             if "tool_calls" not in messages[-1]:
-                has_state = self.tools.state or self.case.state
+                self.state = self.tools.state.snapshot
+                state, state_changes = self.tools.state.end_turn()
                 return Turn(
                     start=start,
                     end=len(messages),
-                    bad_tool_calls=bad_calls,
+                    bad_tool_calls=sum(result.bad_call for result in results.values()),
                     correction=correction,
                     reasoning="\n".join(filter(None, thoughts)) or None,
-                    state=jsonio.dumps(self.tools.state).decode() if has_state else None,
+                    state=state,
+                    state_changes=state_changes,
+                    tool_arguments=_tool_arguments(results),
                 )
-            bad_calls += await self._run_tools(messages, number, count)
+            results |= await self._run_tools(messages, number, index)
         problem = f"still calling tools after {self.arm.max_steps} steps"
         raise SessionEnded(EndReason.TOOL_LOOP, problem)
 
-    async def _run_tools(self, messages: list[Message], number: int, step: int) -> int:
-        """Answer the last message's calls, and say how many were malformed."""
+    async def _run_tools(
+        self, messages: list[Message], number: int, step: int
+    ) -> dict[str, ToolResult]:
+        """Answer the last message's calls, and give the results by call id."""
         calls = _with_ids(messages)
         messages[-1] = {**messages[-1], "tool_calls": calls}
         results = await self.tools.run(calls, number, step)
         for call, result in zip(calls, results, strict=True):
             messages.append({**message("tool", result.content), "tool_call_id": call["id"]})
-        return sum(result.bad_call for result in results)
+        return {call["id"]: result for call, result in zip(calls, results, strict=True)}
+
+
+def _tool_arguments(results: dict[str, ToolResult]) -> str | None:
+    by_id: dict[str, Any] = {
+        call_id: each.arguments for call_id, each in results.items() if each.arguments is not None
+    }
+    return jsonio.dumps(by_id).decode() if by_id else None
 
 
 def _with_ids(messages: list[Message]) -> list[ToolCall]:
@@ -62,7 +79,8 @@ def _with_ids(messages: list[Message]) -> list[ToolCall]:
     calls: list[ToolCall] = []
     for call in messages[-1]["tool_calls"]:
         # Nine letters and digits, which is the strictest form that a template asks for.
-        call_id = call["id"] if call["id"] and call["id"] not in taken else f"call{len(taken):05}"
+        fresh = (f"call{number:05}" for number in count(len(taken)))
+        call_id = next(each for each in chain([call["id"]], fresh) if each and each not in taken)
         taken.add(call_id)
         calls.append({**call, "id": call_id})
     return calls

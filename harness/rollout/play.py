@@ -10,7 +10,8 @@ from harness.models.calls import Calls
 from harness.rollout.agents import SessionEnded
 from harness.rollout.arm_turn import ArmPlayer
 from harness.rollout.users import BriefedUser, Utterance
-from harness.scoring.rules import RuleEvaluator, TurnView, UndecidedError
+from harness.scoring.rules import RuleEvaluator, UndecidedError
+from harness.scoring.turn_view import TurnView
 
 STALL_TURNS = 3
 _UNDECIDED = {
@@ -69,7 +70,7 @@ class Play:
 
     async def _apply_scenario(self, number: int) -> None:
         case, turn = self.case, self.turns[-1]
-        view = TurnView.of(case, self.messages, number, turn, since=len(case.messages))
+        view = TurnView.of(case, self.messages, self.turns, self.arm.state, len(case.messages))
         completed = await self._goal_holds(view) if case.goal else None
         self.turns[-1] = replace(turn, completed=completed)
         # A script that goes on may yet undo the goal, so it is heard out.

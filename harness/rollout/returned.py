@@ -1,14 +1,23 @@
-"""Reads what a user's agent returned, as messages."""
+"""Reads what a user's agent returned, as messages, through the same code that reads logs.
 
-from collections.abc import Sequence
+The text stays as the agent gave it, think tags included, since that is what its user would see.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import pydantic
 
 from harness.core import jsonio
-from harness.core.messages import Message, message
-from harness.files import usercode
-from harness.models.protocols.chat_completions import parse_message
+from harness.core.messages import Message, message, reports_failure
+from harness.core.redaction import excerpt
+from harness.logs.messages import ParsedMessages
+from harness.models.chat import arguments_object
+
+Fields = dict[str, Any]
+
+_BLOCKS = ("text", "tool_use", "tool_result", "thinking", "redacted_thinking")
 
 
 class AgentStep(NamedTuple):
@@ -17,28 +26,100 @@ class AgentStep(NamedTuple):
 
 
 def step_from(returned: Any, history: Sequence[Message]) -> AgentStep:
+    """Read text, a message or a list of them, or raise a `ValueError`."""
+    if isinstance(returned, str):  # the usual reply, so kept quick
+        return AgentStep([message("assistant", jsonio.scrub(returned))])
     items = returned if isinstance(returned, list | tuple) else [returned]
     if list(items[: len(history)]) == list(history):
         items = items[len(history) :]  # the whole conversation, with the new messages at its end
     try:
-        pairs = [_message_from(item) for item in items or [None]]
-    except (LookupError, TypeError, AttributeError):
-        raise ValueError(f"the agent returned {returned!r:.80}, not text or messages") from None
-    reasoning = "\n".join(thought for _, thought in pairs if thought)
-    return AgentStep([said for said, _ in pairs], reasoning or None)
+        return _read(jsonio.loads(jsonio.dumps(_without_models(items))))
+    except (ValueError, TypeError, RecursionError) as error:
+        shown = excerpt(returned)
+        raise ValueError(f"the agent returned {shown}, not text or messages: {error}") from None
 
 
-def _message_from(item: Any) -> tuple[Message, str | None]:
-    if isinstance(item, pydantic.BaseModel):
-        item = item.model_dump()
-    given = {"content": item} if item is None or isinstance(item, str) else item
-    fields = jsonio.loads(usercode.storable(jsonio.dumps(given).decode()))
-    content, role = fields.get("content"), fields.get("role", "assistant")
-    if role == "tool":
-        text = content if isinstance(content, str) else jsonio.dumps(content).decode()
-        return {**message("tool", text), "tool_call_id": str(fields["tool_call_id"])}, None
-    if role != "assistant" or not fields.keys() & {"content", "tool_calls"}:
-        raise TypeError
-    text, reasoning, tool_calls = parse_message(fields)
-    said = message("assistant", text)
-    return ({**said, "tool_calls": tool_calls} if tool_calls else said), reasoning
+def _without_models(value: Any) -> Any:
+    """Turn the objects of providers' libraries into dicts."""
+    if isinstance(value, pydantic.BaseModel):
+        value = value.model_dump(mode="json")
+    if isinstance(value, dict):
+        return {key: _without_models(item) for key, item in value.items()}
+    return list(map(_without_models, value)) if isinstance(value, list | tuple) else value
+
+
+def _read(items: list[Any]) -> AgentStep:
+    parsed = ParsedMessages()
+    for fields in _as_messages(items):
+        before = len(parsed.messages)
+        parsed.add(dict(fields))
+        for each in parsed.messages[before:]:
+            if each["role"] not in ("assistant", "tool"):
+                raise ValueError(f"it has a new {each['role']} message")
+            if each["role"] == "tool" and _is_flagged(fields, each["tool_call_id"]):
+                each["content"] = _as_failure(each["content"])
+    if not parsed.messages:
+        raise ValueError("it has no new message")
+    names = ("reasoning", "reasoning_content")
+    thoughts = (fields.get(name) for fields in parsed.fields.values() for name in names)
+    reasoning = "\n".join(map(str, filter(None, thoughts)))
+    return AgentStep(_with_parallel_calls_joined(parsed.messages), reasoning or None)
+
+
+def _as_messages(items: list[Any]) -> Iterator[Fields]:
+    """Fill in what an agent may leave out: the role, or the whole message around its content."""
+    for role, group in groupby(items, _role_of_block):
+        if role:
+            yield {"role": role, "content": list(group)}
+        else:
+            yield from map(_as_message, group)
+
+
+def _role_of_block(item: Any) -> str | None:
+    if isinstance(item, dict) and "role" not in item and item.get("type") in _BLOCKS:
+        return "user" if item["type"] == "tool_result" else "assistant"
+    return None
+
+
+def _as_message(item: Any) -> Fields:
+    if isinstance(item, str):
+        return {"role": "assistant", "content": item}
+    if not isinstance(item, dict):
+        raise ValueError("a message is text, or has a role and content")
+    if not item.keys() & {"role", "type"} and item.keys() & {"content", "tool_calls"}:
+        return {"role": "assistant", "content": None, **item}
+    if item.get("role") == "tool" and _is_data(content := item.get("content", "")):
+        return item | {"content": jsonio.dumps(content).decode()}
+    return item
+
+
+def _is_data(content: Any) -> bool:
+    """Whether a tool's result is a value, such as a list of names, and not content blocks."""
+    if isinstance(content, list) and content:
+        return not all(isinstance(each, dict) and "type" in each for each in content)
+    return not isinstance(content, str)
+
+
+def _is_flagged(fields: Fields, call_id: str) -> bool:
+    """Whether the message, or its block that answers this call, marks the result as a failure."""
+    blocks = content if isinstance(content := fields.get("content"), list) else []
+    answers = (b for b in blocks if isinstance(b, dict) and b.get("tool_use_id") == call_id)
+    return any(map(reports_failure, (fields, *answers)))
+
+
+def _as_failure(result: str) -> str:
+    """Put the mark of failure in the text, which is all that is stored and that the judge reads."""
+    if reports_failure(arguments_object(result) or {}):
+        return result
+    return jsonio.dumps({"error": result or "the call failed"}).decode()
+
+
+def _with_parallel_calls_joined(messages: list[Message]) -> list[Message]:
+    """Make one message of calls that came one to a message, so that all of them are run."""
+    joined: list[Message] = []
+    for each in messages:
+        if joined and "tool_calls" in joined[-1] and "tool_calls" in each and not each["content"]:
+            joined[-1]["tool_calls"] += each["tool_calls"]
+        else:
+            joined.append(each)
+    return joined

@@ -16,7 +16,8 @@ from harness.models.calls import Calls
 from harness.models.chat import OPENER, Request
 from harness.models.pool import CheckedModel
 from harness.rollout.agents import SessionEnded
-from harness.scoring.rules import RuleEvaluator, TurnView
+from harness.scoring.rules import RuleEvaluator
+from harness.scoring.turn_view import TurnView
 from harness.store.journal import CallKey
 
 ATTEMPTS = 3

@@ -17,6 +17,7 @@ from harness.files import usercode
 from harness.files.codehash import source_hash
 from harness.logs.suites import read_suite
 from harness.rollout.tools import load_tools
+from harness.runner.known_tools import refusing_unknown_names
 from harness.runner.requirements import SuiteRequirements
 from harness.runner.scorers import metric_names, scoring_inputs
 from harness.store.cassette import Cassette
@@ -108,7 +109,9 @@ def make_plan(config: Config) -> Plan:
         raise InputError("the config needs a `suite` and at least one entry under `arms`")
     requirements = SuiteRequirements()
     cases = islice(read_suite(config.path(config.suite)), config.limit)
-    suite = Suite(config.suite.stem or "suite", requirements.noting(cases))
+    suite = Suite(
+        config.suite.stem or "suite", requirements.noting(refusing_unknown_names(cases, config))
+    )
     requirements.check_simulator(config)
     tags = (entry.tags for entry in suite.entries)
     check_policy(config.analysis, config.gate, metric_names(config, requirements), tags)
@@ -126,6 +129,7 @@ def make_plan(config: Config) -> Plan:
         "arms": {name: arm_identity(arm, config) for name, arm in config.arms.items()},
         "user": config.user and config.user.identity(),
         "tools": tools and tools.hash,
+        "agent_tools": config.agent_tools,
         "cassettes.models": config.cassettes.models is not None,
         "staircase": None,
         "--stop-early": None,

@@ -15,13 +15,17 @@ from harness.models.calls import Calls
 from harness.rollout.agents import Agent, Declarations, FunctionAgent, ModelAgent, StateLost
 from harness.rollout.arm_turn import ArmPlayer
 from harness.rollout.play import Play
+from harness.rollout.session_state import SessionState
 from harness.rollout.tools import FunctionTools, Tool, load_tools
 from harness.rollout.users import BriefedUser, Simulator
+from harness.runner.known_tools import known_tools
 from harness.runner.plan import arm_identity, role_of, tool_cassette, tools_part
 from harness.runner.requirements import SuiteRequirements
 from harness.runner.scorers import Scoring, open_scoring
 from harness.runner.worker import WorkerContext
+from harness.scoring.rule_names import KnownTools
 from harness.scoring.scorer import score_sessions
+from harness.scoring.target_search import with_rule_targets
 from harness.store.cassette import Cassette
 
 
@@ -40,6 +44,7 @@ class RolloutWorker:
     agents: dict[str, Callable[[Calls], Agent]]
     simulator: Simulator | None
     tools: dict[str, Tool]
+    known_tools: KnownTools
     cassette: Cassette | None
     scoring: Scoring
 
@@ -59,12 +64,12 @@ class RolloutWorker:
 
     async def _play(self, item: WorkItem, calls: Calls) -> Session:
         case, arm, evaluator = item.case, calls.journal.key.arm, self.scoring.evaluator
-        tools = FunctionTools(self.tools, self.cassette, case.state, calls.journal)
+        tools = FunctionTools(self.tools, self.cassette, SessionState(case.state), calls.journal)
         player = ArmPlayer(case, self.context.config.arms[arm], self.agents[arm](calls), tools)
         user = BriefedUser(case.user, self.simulator, evaluator, calls)
         play = Play(case, player, user, evaluator, calls)
         try:
-            return await play.to_depth(item.depth)
+            return with_rule_targets(await play.to_depth(item.depth), case, self.known_tools)
         except StateLost:
             calls.journal.restart()
             calls.usage.clear()
@@ -90,7 +95,9 @@ async def open_rollout_worker(
     own = {"user": simulator.part if simulator else None, "tools": tools_part(config)}
     parts = scoring.parts | {name: part for name, part in own.items() if part}
     setup = Setup(parts=parts, metrics=scoring.metrics, arms=infos, rubric=scoring.rubric)
-    return RolloutWorker(setup, context, agents, simulator, tools, cassette, scoring)
+    return RolloutWorker(
+        setup, context, agents, simulator, tools, known_tools(config), cassette, scoring
+    )
 
 
 async def _open_arm(

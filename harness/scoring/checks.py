@@ -9,9 +9,11 @@ from typing import Final
 from harness.core.case import Case
 from harness.core.config.roles import CheckSpec
 from harness.core.instrument import Metric, Part
+from harness.core.redaction import excerpt
 from harness.core.session import Score, Session
 from harness.models.calls import Calls
-from harness.scoring.rules import RuleEvaluator, TurnView, UndecidedError
+from harness.scoring.rules import RuleEvaluator, UndecidedError
+from harness.scoring.turn_view import TurnView, views_of_turns
 
 ADHERENCE = "adherence"
 
@@ -38,8 +40,7 @@ class CheckScorer:
 
     async def _score_session(self, case: Case, session: Session, calls: Calls) -> list[Score]:
         scores = []
-        for number, turn in enumerate(session.turns):
-            view = TurnView.of(case, session.messages, number, turn, since=turn.start)
+        for view in views_of_turns(case, session):
             scores.append(await self._adherence(view, calls))
             scores += [await self._check(check, view) for check in self._checks]
         return [score for score in scores if score]
@@ -49,14 +50,15 @@ class CheckScorer:
         in_force = [rule for rule in view.case.constraints if rule.in_force(view.turn)]
         if not in_force:
             return None
-        try:
-            broken = [
-                rule.name
-                for index, rule in enumerate(in_force)
-                if not await self._evaluator.holds(rule, view, f"<constraint {index}>", calls)
-            ]
-        except UndecidedError as error:
-            return Score(view.turn, ADHERENCE, None, error.cause, str(error))
+        broken, undecided = [], None
+        for index, rule in enumerate(in_force):
+            try:
+                if not await self._evaluator.holds(rule, view, f"<constraint {index}>", calls):
+                    broken.append(rule.name)
+            except UndecidedError as error:
+                undecided = undecided or error
+        if undecided and not broken:  # one that is broken decides the turn, whatever the others say
+            return Score(view.turn, ADHERENCE, None, undecided.cause, str(undecided))
         reason = f"broke: {', '.join(broken)}" if broken else None
         return Score(view.turn, ADHERENCE, float(not broken), reason=reason)
 
@@ -75,7 +77,7 @@ class CheckScorer:
             expected = "a number from {:g} to {:g}".format(*check.scale)
         if valid:
             return Score(view.turn, check.name, float(value))
-        problem = f"{check.python} gave {value!r:.40}, not {expected}"
+        problem = f"{check.python} gave {excerpt(value)}, not {expected}"
         return Score(view.turn, check.name, None, "check_error", problem)
 
 

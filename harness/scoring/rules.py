@@ -1,70 +1,21 @@
 """Deciding whether a scenario's rules hold at the end of a turn."""
 
-import copy
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from enum import Enum
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from harness.core import jsonio
-from harness.core.case import Case
-from harness.core.messages import Message, reply_text, tool_calls_in
 from harness.core.rules import Constraint, Rule
-from harness.core.session import ScoreFailure, Turn
+from harness.core.session import ScoreFailure
 from harness.files import usercode
 from harness.models.calls import Calls
-from harness.models.chat import arguments_object
+from harness.scoring.comparisons import IncomparableError, contains, equal, order
 from harness.scoring.judge import Judge, Question
 from harness.scoring.transcript import HOW_TO_READ, transcript
+from harness.scoring.turn_view import TurnView
 
 YES_OR_NO = f"You answer a yes-or-no question about a conversation. {HOW_TO_READ}"
-
-
-class ToolUse(NamedTuple):
-    name: str
-    arguments: dict[str, Any]
-    """Empty where the arm's were not a JSON object."""
-    result: str
-
-    @property
-    def failed(self) -> bool:
-        return bool((arguments_object(self.result) or {}).get("error"))
-
-
-@dataclass(frozen=True, slots=True)
-class TurnView:
-    """A session as it stood at the end of one turn. Users' checks take one of these."""
-
-    case: Case
-    turn: int
-    messages: list[Message]
-    """The whole conversation so far."""
-    state: dict[str, Any]
-    """The tools' state."""
-    since: int
-    """The first message under test: the turn's for a constraint, the session's for a goal."""
-
-    @classmethod
-    def of(
-        cls, case: Case, messages: Sequence[Message], number: int, turn: Turn, since: int
-    ) -> "TurnView":
-        state = jsonio.loads(turn.state) if turn.state else case.state
-        return cls(case, number, list(messages[: turn.end]), state, since)
-
-    @property
-    def reply(self) -> str:
-        return reply_text(self.messages[self.since :])
-
-    @property
-    def tool_uses(self) -> list[ToolUse]:
-        tested = self.messages[self.since :]
-        results = {m.get("tool_call_id"): m["content"] for m in tested if m["role"] == "tool"}
-        uses = []
-        for call in tool_calls_in(tested):
-            arguments = arguments_object(call["function"]["arguments"]) or {}
-            uses.append(ToolUse(call["function"]["name"], arguments, results.get(call["id"], "")))
-        return uses
 
 
 class UndecidedError(Exception):
@@ -95,19 +46,16 @@ class RuleEvaluator:
                 raise UndecidedError("check_error", f"{rule.python} gave no true or false")
             return bool(answer)
         if rule.state is not None:
-            values = list(_values_at(view.state, rule.state.split(".")))
-            # What does not exist yet breaks no constraint, and meets no goal.
-            exists = bool(values) or isinstance(rule, Constraint)
-            return exists and all(_compares(rule, value) for value in values)
+            return _state_holds(rule, rule.state, view)
         if pattern := rule.says or rule.never_says:
             return bool(pattern.search(view.reply)) == (rule.says is not None)
-        named = (use for use in view.tool_uses if use.name == (rule.called or rule.never_called))
-        uses = [use for use in named if _includes(use.arguments, rule.arguments)]
+        named = (use for use in view.tool_uses if use.name == rule.tool)
+        uses = [use for use in named if equal(use.arguments, rule.arguments, more_keys=True)]
         return any(not use.failed for use in uses) if rule.called else not uses
 
     async def call(self, reference: str, view: TurnView) -> Any:
         try:
-            work = partial(self._functions[reference], copy.deepcopy(view))
+            work = partial(self._functions[reference], view.for_users_code())
             return await usercode.call(work, owner=reference, timeout=self._timeout)
         except TimeoutError:
             problem = f"{reference} took over {self._timeout:g} s (`check_timeout`)"
@@ -124,43 +72,55 @@ class RuleEvaluator:
         return score.value > 0.5
 
 
-def _values_at(value: Any, path: Sequence[str]) -> Iterator[Any]:
-    if not path:
-        if value is not None:
-            yield value
-    elif isinstance(value, dict | list):
-        items = value.items() if isinstance(value, dict) else enumerate(value)
-        for key, item in items:
-            if path[0] in ("*", str(key)):
-                yield from _values_at(item, path[1:])
+def _state_holds(rule: Rule, path: str, view: TurnView) -> bool:
+    ends = follow(view.state, path.split("."))
+    values = [value for value in ends if not isinstance(value, Nothing)]
+    undecided = None
+    for value in values:
+        try:
+            if not _compares(rule, value):
+                return False
+        except IncomparableError as error:
+            undecided = undecided or UndecidedError("check_error", f"state: {path}: {error}")
+    if undecided:
+        raise undecided
+    # What does not exist yet breaks no constraint, and meets no goal.
+    return bool(values) or isinstance(rule, Constraint)
 
 
 def _compares(rule: Rule, value: Any) -> bool:
     return (
-        (rule.equals is None or value == rule.equals)
-        and (rule.not_equals is None or value != rule.not_equals)
-        and (rule.contains is None or _contains(value, rule.contains))
-        and (rule.at_least is None or _in_order(rule.at_least, value))
-        and (rule.at_most is None or _in_order(value, rule.at_most))
+        (rule.equals is None or equal(value, rule.equals))
+        and (rule.not_equals is None or not equal(value, rule.not_equals))
+        and (rule.contains is None or contains(value, rule.contains))
+        and (rule.at_least is None or order(value, rule.at_least) >= 0)
+        and (rule.at_most is None or order(value, rule.at_most) <= 0)
     )
 
 
-def _in_order(lower: Any, higher: Any) -> bool:
-    try:
-        return bool(lower <= higher)
-    except TypeError:
-        return False
+class Nothing(Enum):
+    """Why a path leads to no value."""
+
+    EMPTY = "the state has a place for it: a null, or a list or mapping without that many items"
+    UNKNOWN = "the state has no such key"
 
 
-def _contains(value: Any, wanted: Any) -> bool:
-    if isinstance(value, str):
-        return str(wanted) in value
-    items = value.values() if isinstance(value, dict) else value
-    return isinstance(value, dict | list) and any(_includes(item, wanted) for item in items)
-
-
-def _includes(value: Any, wanted: Any) -> bool:
-    """Equal, except that a mapping may have more keys than those wanted."""
-    if isinstance(value, dict) and isinstance(wanted, dict):
-        return all(key in value and _includes(value[key], item) for key, item in wanted.items())
-    return bool(value == wanted)
+def follow(value: Any, path: Sequence[str]) -> Iterator[Any]:
+    """Give each value at a path, and a `Nothing` for each branch of it that has none."""
+    if value is None:
+        yield Nothing.EMPTY
+    elif not path:
+        yield value
+    elif not isinstance(value, dict | list):
+        yield Nothing.UNKNOWN
+    elif path[0] == "*":
+        items = value.values() if isinstance(value, dict) else value
+        for item in items or [None]:
+            yield from follow(item, path[1:])
+    elif isinstance(value, dict):
+        yield from follow(value[path[0]], path[1:]) if path[0] in value else [Nothing.UNKNOWN]
+    elif path[0].isdecimal():
+        position = int(path[0])
+        yield from follow(value[position] if position < len(value) else None, path[1:])
+    else:
+        yield Nothing.UNKNOWN

@@ -29,6 +29,8 @@ class Results:
     turns: pl.DataFrame
     scores: pl.DataFrame
     usage: pl.DataFrame
+    unsliced: "Results | None" = None
+    """The whole run, if this is a slice of it."""
 
     @classmethod
     def read(cls, folder: Path, manifest: Manifest) -> Self:
@@ -110,7 +112,8 @@ class Results:
         return replace(sliced, sessions=sessions)._with_instrument(depth=shallower)
 
     def _filtered(self, keep: pl.Expr, tables: Collection[str]) -> Self:
-        return replace(self, **{name: getattr(self, name).filter(keep) for name in tables})
+        kept = {name: getattr(self, name).filter(keep) for name in tables}
+        return replace(self, **kept, unsliced=self.unsliced or self)
 
     def _with_instrument(self, **parts: object) -> Self:
         instrument = self.manifest.instrument.model_copy(update=parts)

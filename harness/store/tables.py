@@ -36,7 +36,8 @@ LARGEST_SESSION_BYTES = 500_000_000
 """As JSON. A value in Parquet ends at 2 GB, and sealing takes several times a session's size."""
 
 _LONGEST_JSON_ROW = 500_000  # from version 27 on, pyarrow reads no row of over 1 MB from JSON
-_FREE_TEXT = {"error"} | {n for table in TABLES.values() for n, c in table.items() if c.is_bulky}
+_BULKY = {n for table in TABLES.values() for n, c in table.items() if c.is_bulky}
+_FREE_TEXT = {"error", "rule_targets"} | _BULKY
 """The other columns hold figures, and the names that tables are joined and filtered by."""
 _ROW_GROUP_BYTES = 2**20  # by size and not by count, so that long histories take no more memory
 # Headings, list items, quotes, table rows and fences at the start of a line.

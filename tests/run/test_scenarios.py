@@ -76,7 +76,7 @@ def test_a_script_hands_over_to_the_simulator(project, play, server):
         ({"state": "basket.0.item", "equals": "hat"}, True),
         ({"state": "basket.0.item", "not_equals": "hat"}, False),
         ({"state": "basket.0.item", "at_least": "cap", "at_most": "scarf"}, True),
-        ({"state": "basket.0.item", "at_most": 9}, False),
+        ({"state": "basket.0.price", "at_most": 4}, False),
         ({"state": "basket", "contains": {"price": 5}}, True),
         ({"state": "basket.*.price", "at_least": 6}, False),
         ({"state": "receipt.total", "at_most": 9}, False),

@@ -139,6 +139,7 @@ def _tables(arm, ids, scores, completed, end_reasons, reply_chars):
         "sessions": rows(
             "sessions", np.ones_like(lengths), end_reason=reasons.tolist(), completed=done,
             end_turn=np.maximum(lengths.ravel() - 1 + unfinished, 0), error=None, history_length=1,
+            rule_targets=None,
         ),
         "turns": rows(
             "turns", reached, start=0, end=0, completed=None, reply_chars=chars, **nothing

@@ -11,6 +11,7 @@ from harness.core.config.policy import AnalysisSpec, GateSpec
 from harness.core.config.roles import ArmSpec, CheckSpec, JudgeSpec, UserSpec
 from harness.core.errors import InputError
 from harness.core.frozen import Frozen
+from harness.core.rules import AgentTools
 
 
 class Cassettes(Frozen):
@@ -37,6 +38,7 @@ class Config(Frozen):
     user: UserSpec | None = None
     tools: str | None = None
     """The module that holds the `@tool` functions."""
+    agent_tools: AgentTools = {}
     cassettes: Cassettes = Cassettes()
 
     judge: JudgeSpec | None = None

@@ -1,0 +1,63 @@
+"""Finds rules that met no value in any session, and so measured nothing."""
+
+from collections.abc import Iterator, Sequence
+
+from harness.core.rule_targets import Missed, RuleTargets, Target
+from harness.scoring.rule_names import nearest
+from harness.store.results import Results
+
+_MOST_SHOWN = 5
+_ROLES = {
+    "goal": ("completion", "the goal"),
+    "constraint": ("adherence", "a constraint"),
+    "condition": ("The script", "an `unless`"),
+}
+
+
+def unmet_rules(runs: Sequence[Results]) -> Iterator[str]:
+    """A sentence for each name that a rule looked for, and that no session of these runs had."""
+    # Any session shows a name to be right, even one of an arm or case that is not compared.
+    wholes = (run.unsliced or run for run in runs)
+    found = {target for run in wholes for targets, _ in _stored(run) for target in targets.found}
+    missed: dict[tuple[Target, str], tuple[Missed, str]] = {}
+    for run in runs:
+        if run.manifest.kind == "noise" or run.manifest.sample:
+            continue  # these hold only a part of the sessions that a verdict rests on
+        for targets, case_id in _stored(run):
+            for each in targets.missed:
+                key = each.target, each.role
+                if key not in missed or (each.instead and not missed[key][0].instead):
+                    missed[key] = each, case_id
+    unmet = [(each, case_id) for each, case_id in missed.values() if each.target not in found]
+    for each, case_id in unmet[:_MOST_SHOWN]:
+        metric, rule = _ROLES[each.role]
+        yield f"{metric} is invalid: {rule} of case {case_id} {_explain(each, found)}"
+    if len(unmet) > _MOST_SHOWN:
+        yield f"{len(unmet) - _MOST_SHOWN:,} more names in rules met no value."
+
+
+def _stored(run: Results) -> Iterator[tuple[RuleTargets, str]]:
+    """Each distinct record of the run's sessions, with the first case that has it."""
+    records = run.sessions.select("rule_targets", "case_id").drop_nulls()
+    for text, case_id in records.unique("rule_targets", keep="first", maintain_order=True).rows():
+        yield RuleTargets.from_json(text), case_id
+
+
+def _explain(missed: Missed, found: set[Target]) -> str:
+    kind, name, detail = missed.target
+    if kind == "path":
+        wanted = f"no {detail}" if detail else "no value"
+        instead = f" ({missed.instead})" if missed.instead else ""
+        return (
+            f"has `state: {name}`, where {wanted} was found in any session{instead}. "
+            "If the path is right, give it a starting value, or null, in the case's `state`."
+        )
+    close = nearest(
+        name, (each.name for each in found if (each.kind, each.detail) == (kind, detail))
+    )
+    instead = f" (the nearest is `{close}`)" if close else ""
+    what = f"the tool `{name}`" if kind == "tool" else f"the argument `{name}` of {detail}"
+    return (
+        f"names {what}, which no call in any session had{instead}. "
+        "If the name is right, list it under `agent_tools` in the config."
+    )

@@ -1,0 +1,40 @@
+"""What a session says of the names in its case's rules: tools, their arguments and state paths.
+
+A rule with a mistyped name never fires, and looks like one that every arm obeys. So each session
+records the names that it had and those that its rules looked for in vain, and a run is valid only
+if each name that was looked for was found somewhere.
+"""
+
+from typing import Literal, NamedTuple, Self
+
+from harness.core import jsonio
+
+
+class Target(NamedTuple):
+    kind: Literal["tool", "argument", "path"]
+    name: str
+    detail: str = ""
+    """For an argument, its tool. For a path, the kind of value that the rule needs there."""
+
+
+class Missed(NamedTuple):
+    target: Target
+    role: Literal["goal", "constraint", "condition"]
+    """Where the rule stands in its case."""
+    instead: str = ""
+    """What the session had that comes nearest, in words."""
+
+
+class RuleTargets(NamedTuple):
+    found: list[Target]
+    missed: list[Missed]
+
+    def to_json(self) -> str:
+        missed = [(tuple(target), role, instead) for target, role, instead in self.missed]
+        return jsonio.dumps({"found": list(map(tuple, self.found)), "missed": missed}).decode()
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        stored = jsonio.loads(text)
+        missed = [Missed(Target(*target), *rest) for target, *rest in stored["missed"]]
+        return cls([Target(*target) for target in stored["found"]], missed)

@@ -1,0 +1,118 @@
+"""Checks the tools and arguments that rules name against those that the arms are known to have."""
+
+import difflib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from harness.core.rules import Rule
+from harness.scoring.comparisons import as_moment, as_number, could_equal, equal
+
+Schema = dict[str, Any]
+KnownTools = Mapping[str, Schema]
+"""By each tool's name, the JSON Schema of its arguments."""
+
+
+def nearest(name: str, names: Iterable[str]) -> str | None:
+    by_folded = {each.casefold(): each for each in names}
+    close = difflib.get_close_matches(name.casefold(), by_folded, n=1)
+    return by_folded[close[0]] if close else None
+
+
+def problem_with(rule: Rule, tools: KnownTools) -> str | None:
+    """Why no call to these tools can ever meet the rule, if that is so."""
+    if rule.tool is None:
+        return None
+    if rule.tool not in tools:
+        return (
+            f"no tool is called `{rule.tool}`{_choices(rule.tool, tools)} "
+            "If an agent runs it by itself, list it under `agent_tools` in the config."
+        )
+    schema = tools[rule.tool]
+    return _misfit(rule.arguments, schema, schema, rule.tool)
+
+
+def declares(schema: Schema, path: Iterable[str]) -> bool:
+    """Whether a tool's schema has an argument, or a field inside one."""
+    places = [schema]
+    for name in path:
+        forms = (form for place in places for form in _forms(place, schema))
+        places = [inner for form in forms for inner in _inside(form, name, schema)]
+    return bool(places)
+
+
+def _inside(form: Schema, name: str, root: Schema) -> Iterator[Schema]:
+    if name in form.get("properties", ()):
+        yield form["properties"][name]
+    for item in _forms(form["items"], root) if isinstance(form.get("items"), dict) else ():
+        if name in item.get("properties", ()):
+            yield item["properties"][name]
+
+
+def _choices(name: str, names: Iterable[str]) -> str:
+    if close := nearest(name, names):
+        return f"; did you mean `{close}`?"
+    return f"; there are: {', '.join(names)}." if names else "; there are none."
+
+
+def _forms(schema: Schema, root: Schema) -> Iterator[Schema]:
+    """The alternatives that a schema allows, with references followed."""
+    if reference := schema.get("$ref"):
+        yield from _forms(root["$defs"][reference.rpartition("/")[2]], root)
+    elif alternatives := schema.get("anyOf") or schema.get("oneOf"):
+        for each in alternatives:
+            yield from _forms(each, root)
+    else:
+        yield schema
+
+
+def _misfit(wanted: Any, schema: Schema, root: Schema, place: str) -> str | None:
+    problems = [_misfit_with_form(wanted, form, root, place) for form in _forms(schema, root)]
+    return problems[0] if all(problems) else None
+
+
+def _misfit_with_form(wanted: Any, form: Schema, root: Schema, place: str) -> str | None:
+    if allowed := [form["const"]] if "const" in form else form.get("enum"):
+        if any(equal(each, wanted) for each in allowed):
+            return None
+        return f"{place} is never {wanted!r:.60}{_choices(str(wanted), list(map(str, allowed)))}"
+    if not _is_of_type(wanted, form):
+        kind = form.get("format") or form["type"]
+        return f"{place} is of the type {kind}, so it is never {wanted!r:.60}."
+    inner: list[tuple[Any, Any, str]] = []
+    if isinstance(wanted, list):
+        inner = [(item, form.get("items"), f"an item of {place}") for item in wanted]
+    elif isinstance(wanted, dict):
+        listed, others = form.get("properties"), form.get("additionalProperties")
+        for name, item in wanted.items():
+            if listed is not None and name not in listed and not others:
+                return f"{place} has no argument `{name}`{_choices(name, listed)}"
+            inner.append((item, (listed or {}).get(name, others), f"`{name}` of {place}"))
+    described = (each for each in inner if isinstance(each[1], dict))
+    return next(
+        filter(None, (_misfit(item, schema, root, at) for item, schema, at in described)), None
+    )
+
+
+def _is_of_type(wanted: Any, form: Schema) -> bool:
+    """Whether a value of the schema's type could be equal to this one."""
+    if wanted is None and "default" in form and form["default"] is None:
+        return True  # as in `code: str = None`
+    match form.get("type"):
+        case "null":
+            return wanted is None
+        case "boolean":
+            return equal(True, wanted) or equal(False, wanted)
+        case "number":
+            return could_equal(0, wanted)
+        case "integer":
+            number = as_number(wanted)
+            return could_equal(0, wanted) and (number is None or number == int(number))
+        case "string" if form.get("format") in ("date", "date-time"):
+            return as_moment(wanted) is not None
+        case "string":
+            return isinstance(wanted, str | int | float)
+        case "array":
+            return isinstance(wanted, list)
+        case "object":
+            return isinstance(wanted, dict)
+    return True

@@ -1,0 +1,131 @@
+"""Looks in a session for the tools, arguments and paths that its case's rules name."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, islice
+from typing import Any
+
+from harness.core.case import Case
+from harness.core.redaction import excerpt
+from harness.core.rule_targets import Missed, RuleTargets, Target
+from harness.core.rules import Rule
+from harness.core.session import Session
+from harness.core.state import State, states_after
+from harness.scoring.comparisons import as_number, could_equal
+from harness.scoring.rule_names import KnownTools, declares, nearest
+from harness.scoring.rules import Nothing, follow
+from harness.scoring.turn_view import tool_uses_in
+
+_DEEPEST_ARGUMENT = 4
+_MOST_KEYS = 200  # to compare with a mistyped one
+
+
+def with_rule_targets(session: Session, case: Case, tools: KnownTools) -> Session:
+    paths = _Paths(case)
+    if any(rule.state for rule in case.rules):
+        for state in chain([case.state], states_after(session.turns, case.state)):
+            paths.look_in(state)
+    called = _called(session, tools)
+    missed = [*_missed_calls(case, called, tools), *paths.missed()]
+    targets = RuleTargets(sorted(called | paths.found), missed)
+    return replace(session, rule_targets=targets.to_json()) if any(targets) else session
+
+
+def _with_roles(case: Case) -> Iterator[tuple[Rule, Any]]:
+    yield from ((rule, "goal") for rule in case.goal)
+    yield from ((rule, "constraint") for rule in case.constraints)
+    yield from ((line.unless, "condition") for line in case.user.script if line.unless)
+
+
+def _called(session: Session, tools: KnownTools) -> set[Target]:
+    """The tools and arguments in the session's calls, logged ones too, that no schema has."""
+    called = set()
+    for use in tool_uses_in(session.messages, session.turns, since=0):
+        if use.name not in tools:
+            called.add(Target("tool", use.name))
+        called.update(_undeclared(use.name, use.arguments, tools))
+    return called
+
+
+def _undeclared(tool: str, arguments: dict[str, Any], tools: KnownTools) -> Iterator[Target]:
+    for path in _paths_in(arguments):
+        if not declares(tools.get(tool, {}), path):
+            yield Target("argument", ".".join(path), tool)
+
+
+def _paths_in(value: Any, above: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _paths_in(item, above)
+    elif isinstance(value, dict) and len(above) < _DEEPEST_ARGUMENT:
+        for name, item in value.items():
+            yield (*above, name)
+            yield from _paths_in(item, (*above, name))
+
+
+def _missed_calls(case: Case, called: set[Target], tools: KnownTools) -> Iterator[Missed]:
+    for rule, role in _with_roles(case):
+        if rule.tool is None:
+            continue
+        if rule.tool not in tools and Target("tool", rule.tool) not in called:
+            yield Missed(Target("tool", rule.tool), role)
+        for target in _undeclared(rule.tool, rule.arguments, tools):
+            if target not in called:
+                yield Missed(target, role)
+
+
+class _Paths:
+    """Looks for the paths of a case's `state` rules in one state after another."""
+
+    def __init__(self, case: Case) -> None:
+        self._rules = [(rule, role) for rule, role in _with_roles(case) if rule.state is not None]
+        self._instead: dict[Target, str] = {}
+        self.found: set[Target] = set()
+
+    def look_in(self, state: State) -> None:
+        for rule, _ in self._rules:
+            if (target := _target_of(rule)) in self.found:
+                continue
+            ends = list(follow(state, target.name.split(".")))
+            values = [end for end in ends if not isinstance(end, Nothing)]
+            if any(_suits(rule, value) for value in values):
+                self.found.add(target)
+            elif values:
+                self._instead[target] = f"it holds {excerpt(values[0])}"
+            elif Nothing.UNKNOWN in ends:
+                close = _nearest_path(state, target.name)
+                self._instead[target] = f"the nearest is `{close}`" if close else ""
+
+    def missed(self) -> Iterator[Missed]:
+        for rule, role in self._rules:
+            if (target := _target_of(rule)) in self._instead and target not in self.found:
+                yield Missed(target, role, self._instead[target])
+
+
+def _target_of(rule: Rule) -> Target:
+    wanted = rule.not_equals if rule.equals is None else rule.equals
+    return Target("path", rule.state or "", "" if wanted is None else _kind_of(wanted))
+
+
+def _kind_of(value: Any) -> str:
+    if isinstance(value, dict | list):
+        return "mapping" if isinstance(value, dict) else "list"
+    if isinstance(value, bool):
+        return "true or false"
+    return "text" if as_number(value) is None else "number"
+
+
+def _suits(rule: Rule, value: Any) -> bool:
+    given = (wanted for wanted in (rule.equals, rule.not_equals) if wanted is not None)
+    return all(could_equal(value, wanted) for wanted in given)
+
+
+def _nearest_path(state: State, path: str) -> str | None:
+    """The path with its first unknown key changed for one that is spelt much like it."""
+    steps = path.split(".")
+    for at, step in enumerate(steps):
+        holders = [each for each in follow(state, steps[:at]) if isinstance(each, dict)]
+        if step != "*" and holders and not any(step in each for each in holders):
+            close = nearest(step, islice(chain.from_iterable(holders), _MOST_KEYS))
+            return close and ".".join([*steps[:at], close, *steps[at + 1 :]])
+    return None

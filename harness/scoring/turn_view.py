@@ -1,0 +1,103 @@
+"""A session as rules and checks see it."""
+
+import copy
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from harness.core import jsonio
+from harness.core.case import Case
+from harness.core.copy_on_read import private_copy
+from harness.core.messages import Message, arguments_of, reply_text, reports_failure
+from harness.core.session import Session, Turn
+from harness.core.state import State, states_after
+from harness.models.chat import arguments_object
+
+
+class ToolUse(NamedTuple):
+    name: str
+    arguments: dict[str, Any]
+    """Those that the tool ran with, or else those sent. Empty if they were not a JSON object."""
+    result: str
+
+    @property
+    def failed(self) -> bool:
+        return reports_failure(arguments_object(self.result) or {})
+
+
+@dataclass(frozen=True, slots=True)
+class TurnView:
+    """A session as it stood at the end of one turn. Users' checks take one of these."""
+
+    case: Case
+    turn: int
+    messages: list[Message]
+    """The whole conversation so far."""
+    state: State
+    """The tools' state."""
+    since: int
+    """The first message under test: the turn's for a constraint, the session's for a goal."""
+    _turns: Sequence[Turn] = field(default=(), repr=False)
+
+    @classmethod
+    def of(
+        cls,
+        case: Case,
+        messages: Sequence[Message],
+        turns: Sequence[Turn],
+        state: State,
+        since: int,
+    ) -> "TurnView":
+        """The view after the last of `turns`."""
+        so_far = list(messages[: turns[-1].end])
+        return cls(case, len(turns) - 1, so_far, state, since, tuple(turns))
+
+    @property
+    def reply(self) -> str:
+        return reply_text(self.messages[self.since :])
+
+    @property
+    def tool_uses(self) -> list[ToolUse]:
+        return tool_uses_in(self.messages, self._turns, self.since)
+
+    def for_users_code(self) -> "TurnView":
+        """A copy that a function may change without harm."""
+        case = self.case.model_copy(update={"state": {}}).model_copy(deep=True)
+        return replace(
+            self,
+            case=case.model_copy(update={"state": private_copy(self.case.state)}),
+            messages=copy.deepcopy(self.messages),
+            state=private_copy(self.state),
+        )
+
+
+def views_of_turns(case: Case, session: Session) -> Iterator[TurnView]:
+    """Give the view of each turn by itself, as constraints and checks see it."""
+    turns = session.turns
+    for number, state in enumerate(states_after(turns, case.state)):
+        yield TurnView.of(case, session.messages, turns[: number + 1], state, turns[number].start)
+
+
+def tool_uses_in(messages: Sequence[Message], turns: Sequence[Turn], since: int) -> list[ToolUse]:
+    """The calls from the message at `since` on, each with its result."""
+    ran_with: dict[int, Mapping[str, Any]] = {}
+    for turn in turns:
+        if turn.tool_arguments and turn.end > since:
+            ran_with |= dict.fromkeys(
+                range(turn.start, turn.end), jsonio.loads(turn.tool_arguments)
+            )
+    uses: list[ToolUse] = []
+    # By id, the calls that await a result. An agent may use an id again, or give none.
+    waiting: defaultdict[str, deque[int]] = defaultdict(deque)
+    for at, each in enumerate(messages[since:], since):
+        for call in each.get("tool_calls", ()):
+            waiting[call["id"]].append(len(uses))
+            arguments = ran_with.get(at, {}).get(call["id"]) or arguments_of(call) or {}
+            uses.append(ToolUse(call["function"]["name"], arguments, ""))
+        if each["role"] == "user":
+            waiting.clear()
+        elif each["role"] == "tool" and (calls := waiting[each.get("tool_call_id", "")]):
+            answered = calls.popleft()
+            uses[answered] = uses[answered]._replace(result=each["content"])
+    return uses
