@@ -94,16 +94,19 @@ def random(worlds: int, suites: int) -> None:
 
 
 def kinds(worlds: int, suites: int) -> None:
-    print(f"False verdicts in {worlds} random worlds, on 300 cases: the mean, and the worst world")
+    print("The same for other kinds of data: the mean, and the worst world")
     shapes: dict[str, dict[str, Any]] = {
         "whole scores": {"kind": "whole"},
+        "a generous judge": {"kind": "generous"},
         "a rate": {"kind": "rate"},
         "3 repeats": {"repeats": 3},
         "groups of 5": {"group": 5},
     }
+    rules: dict[str, Rule] = {"corrected": verdict, "scan over turns": some_turn}
     for name, shape in shapes.items():
-        over_worlds(name, worlds, suites, 300, {"corrected": verdict}, **shape)
-    over_worlds(f"{LOOKS} looks", worlds, suites // 2, 300, {"corrected": some_look})
+        for cases in (300, 3000) if "kind" in shape else (300,):
+            over_worlds(f"{name}, {cases:,} cases", worlds, suites // 2, cases, rules, **shape)
+    over_worlds(f"{LOOKS} looks, 300 cases", worlds, suites // 2, 300, {"corrected": some_look})
 
 
 def power(worlds: int, suites: int) -> None:
@@ -123,7 +126,7 @@ def main() -> None:
     tables = {table.__name__: table for table in (hard, random, kinds, power)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--worlds", type=int, default=40)
-    parser.add_argument("--suites", type=int, default=200)
+    parser.add_argument("--suites", type=int, default=100)
     parser.add_argument("tables", nargs="*", default=list(tables))
     args = parser.parse_args()
     for name in args.tables:

@@ -26,9 +26,6 @@ from harness.stats.sequential import widened, widened_p
 
 __all__ = ["ArmPair", "Paired", "pair", "pair_sessions", "stability_intervals"]
 
-_BIAS_LEFT = 0.25
-"""Users react to more than the judge sees, so this share of the correction may still be missing."""
-
 
 @dataclass(frozen=True, eq=False)
 class Paired:
@@ -119,10 +116,9 @@ class Paired:
     @cached_property
     def allowance(self) -> tuple[float, float]:
         """How much further the interval reaches, below and above, for bias that may be left."""
-        if self._corrected is None:
+        if self._attrition is None or self._corrected is None:
             return 0, 0
-        gap = max(abs(self._corrected.delta - each.mean) for each in (self.by_unit, self.pooled))
-        return _BIAS_LEFT * gap, _BIAS_LEFT * gap
+        return self._attrition.bias_left(self._corrected, self.by_unit.mean, self.pooled.mean)
 
     @property
     def means(self) -> tuple[float, float]:
@@ -288,11 +284,13 @@ class _OneTurn(_Part):
         return np.flatnonzero(other.rows.turns == self.rows.turns[0])
 
     @cached_property
+    def _attrition(self) -> Attrition | None:
+        everybody = len(self) == len(self.whole.rows.sessions.keys)
+        return None if everybody else self.whole._attrition
+
+    @cached_property
     def _corrected(self) -> Jackknifed | None:
-        attrition = self.whole._attrition
-        if attrition is None or len(self) == len(self.whole.rows.sessions.keys):
-            return None
-        return attrition.mean_over(self.which)
+        return self._attrition.mean_over(self.which) if self._attrition else None
 
 
 class _FinalTurns(_Part):
@@ -320,8 +318,8 @@ class _FinalTurns(_Part):
         found = attrition.mean_at_the_steps_of(self.which)
         corrected = widened(Estimate(found.delta, found.se, self.by_unit.n), self.widening)
         low, high = corrected.interval() or plain
-        bias = _BIAS_LEFT * abs(found.delta - self.by_unit.mean)
-        return max(plain[0] - low + bias, 0), max(high - plain[1] + bias, 0)
+        below, above = attrition.bias_left(found, self.by_unit.mean)
+        return max(plain[0] - low + below, 0), max(high - plain[1] + above, 0)
 
     @property
     def _users_left(self) -> bool:

@@ -23,6 +23,10 @@ JACKKNIFE_GROUPS = 200
 FEWEST_PAIRS = 10
 """A turn with fewer has no regression of its own, and uses the last slopes that were fitted."""
 
+# Chosen so that false verdicts stay under 5% in the worlds of scripts/bench_verdicts.py.
+_MISSING, _MISSING_AT_THE_ENDS = 0.25, 2
+_NEAR_AN_END = 0.05  # of the scale
+
 
 class Jackknifed(NamedTuple):
     """Two arms' means, and their difference with each group of units left out."""
@@ -30,6 +34,8 @@ class Jackknifed(NamedTuple):
     baseline: float
     delta: float
     replicates: Floats
+    correction: float
+    """How far the correction moved the two arms' means, added up whatever the direction."""
 
     @property
     def se(self) -> float:
@@ -54,6 +60,8 @@ class Attrition:
     """(arms, steps, samples): the means of the pairs that reached each step."""
     shifts: Floats
     """(arms, steps, samples): what the correction adds to those means."""
+    at_the_ends: float
+    """The share of the scores that lie at an end of their scale: all of them, for a rate."""
 
     @classmethod
     def fit(
@@ -89,7 +97,9 @@ class Attrition:
         moments = _moments(earlier, centred, weights, step * groups + group, steps, groups)
         limits = scale[0] - centre, scale[1] - centre
         shifts = _shifts(moments, pairs_reaching[:fitted], limits)
-        return cls(scores, weights, group, step, moments.scores + centre, shifts)
+        from_the_middle = np.abs(scores - np.mean(scale)) / np.ptp(scale)
+        at_the_ends = float(np.mean(from_the_middle > 0.5 - _NEAR_AN_END))
+        return cls(scores, weights, group, step, moments.scores + centre, shifts, at_the_ends)
 
     def mean_over(self, rows: Ints | slice) -> Jackknifed:
         """The corrected means of these rows: of all of them, or of those of one turn."""
@@ -101,6 +111,19 @@ class Attrition:
         This is for rows that were chosen by what happened in them, such as each session's last.
         """
         return self._mean(rows, np.zeros((2, len(rows))), self.observed + self.shifts)
+
+    def bias_left(self, found: Jackknifed, *plain_means: float) -> tuple[float, float]:
+        """How far below and above a corrected delta the truth may still lie.
+
+        Users react to more than the judge sees, so a part of the correction is always missing. A
+        score at an end of its scale, such as a pass, hides how near to leaving the user was, and
+        then most of it may be. The first turn shows in which direction: nobody has left before it.
+        """
+        either_way = _MISSING * max(abs(found.delta - each) for each in plain_means)
+        most = _MISSING_AT_THE_ENDS * self.at_the_ends**2 * found.correction
+        first_turn = float(self.observed[1, 0, 0] - self.observed[0, 0, 0])
+        towards = min(max(first_turn - found.delta, -most), most)
+        return either_way + max(-towards, 0), either_way + max(towards, 0)
 
     def _mean(self, rows: Ints | slice, values: Floats, added: Floats) -> Jackknifed:
         """The weighted mean of the rows' `values`, each with what is `added` at its step."""
@@ -115,7 +138,8 @@ class Attrition:
         sizes = by_step.sum(axis=0)
         baseline, candidate = totals / np.where(sizes > 1e-9 * sizes[0], sizes, np.nan)
         deltas = candidate - baseline
-        return Jackknifed(float(baseline[0]), float(deltas[0]), deltas[1:])
+        moved = self.shifts[:, first : first + steps, 0] @ by_step[:, 0] / sizes[0]
+        return Jackknifed(float(baseline[0]), float(deltas[0]), deltas[1:], np.abs(moved).sum())
 
 
 @lru_cache(maxsize=64)

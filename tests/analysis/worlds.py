@@ -78,10 +78,13 @@ class World:
             beyond = felt < self.threshold if self.threshold < 2.5 else felt > self.threshold
             leaves = rng.random(felt.shape) < self.at_random + self.chance * beyond
             scores = felt + rng.normal(0, self.noise, felt.shape)
+            standard = (scores - 2.5) / np.linalg.norm([0.3, *spread, self.noise])
             if kind == "whole":  # centred on the scale, so that clipping keeps the means equal
                 scores = np.clip(np.rint(scores - 0.5), 0, 4)
+            elif kind == "generous":  # a judge that gives 69% of each arm's turns its top score
+                scores = np.clip(np.rint(4 + standard), 0, 4)
             elif kind == "rate":  # 84% of each arm's turns
-                scores = scores > 2.5 - np.linalg.norm([0.3, *spread, self.noise])
+                scores = standard > -1
             played.append(ended(scores, leaves))
         return played
 

@@ -9,6 +9,7 @@ other arguments that go by arm take an array of (cases,) or (cases, repeats), or
 """
 
 import secrets
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import numpy as np
@@ -99,6 +100,20 @@ def make_results(
         "repeats": repeats,
     }
     return Results(Manifest(**fields | manifest), cases, **tables)
+
+
+def with_score_errors(results, arm, where, error):
+    """The run in which the scorer failed on the turns that `where` flags, shaped like scores."""
+    case, repeat, turn = np.nonzero(_with_repeats(where, bool, 3))
+    keys = {"case_id": results.cases["case_id"].gather(case), "repeat": repeat, "turn": turn}
+    failed = pl.DataFrame(keys).with_columns(arm=pl.lit(arm), failure=pl.lit(str(error)))
+    failed = failed.cast({name: _TYPES["scores"][name] for name in keys})
+    scores = results.scores.join(failed, [*SESSION_KEY, "turn"], "left", maintain_order="left")
+    scores = scores.with_columns(
+        value=pl.when(pl.col("failure").is_null()).then("value"),
+        error=pl.coalesce("failure", "error"),
+    )
+    return replace(results, scores=scores.drop("failure"))
 
 
 def _by_metric(scores):
