@@ -17,6 +17,7 @@ from .curate.api import curate_suite as curate_suite
 from .curate.api import simulator_fidelity as simulator_fidelity
 from .files.config import load_config as load_config
 from .importing.api import import_logs as import_logs
+from .importing.preview import preview_logs as preview_logs
 from .online.api import online_audit as online_audit
 from .online.api import online_export as online_export
 from .online.api import online_fit as online_fit

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 import harness
-from harness.cli.log_options import Column, Logs, SkipUnreadable, column_mapping
+from harness.cli.log_options import Column, DryRun, Logs, ReadsLogs, SkipUnreadable, column_mapping
 from harness.cli.shared import ConfigOption, Json, Ray, show, show_report
 
 app = typer.Typer()
@@ -14,7 +14,7 @@ app = typer.Typer()
 Seed = Annotated[int | None, typer.Option(help="In place of the config's.")]
 
 
-@app.command("import")
+@app.command("import", cls=ReadsLogs)
 def import_(
     logs: Logs,
     out: Annotated[Path, typer.Option(metavar="RUN", help="A new folder for the run.")],
@@ -23,6 +23,7 @@ def import_(
     ] = None,
     column: Column = None,
     skip_unreadable: SkipUnreadable = False,
+    dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
     """Make a run from conversations that were held elsewhere."""
@@ -32,7 +33,7 @@ def import_(
     show_report(report, as_json)
 
 
-@app.command()
+@app.command(cls=ReadsLogs)
 def curate(
     logs: Logs,
     config: ConfigOption,
@@ -50,6 +51,7 @@ def curate(
     column: Column = None,
     skip_unreadable: SkipUnreadable = False,
     ray: Ray = None,
+    dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
     """Pick the turns in logs at which assistants differ most, and write them as a suite."""
@@ -70,7 +72,7 @@ def curate(
     show(curation, lambda: curation_summary(curation), as_json)
 
 
-@app.command()
+@app.command(cls=ReadsLogs)
 def fidelity(
     logs: Logs,
     config: ConfigOption,
@@ -78,6 +80,7 @@ def fidelity(
     seed: Seed = None,
     column: Column = None,
     skip_unreadable: SkipUnreadable = False,
+    dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
     """Compare the simulated user's next turns with those of the real users in logs."""

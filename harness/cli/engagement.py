@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 import harness
-from harness.cli.log_options import Column, Logs, column_mapping
+from harness.cli.log_options import Column, DryRun, Logs, ReadsLogs, column_mapping
 from harness.cli.shared import Json, show
 
 app = typer.Typer()
@@ -23,7 +23,7 @@ Dtype = Annotated[
 ]
 
 
-@group.command()
+@group.command(cls=ReadsLogs)
 def label(
     logs: Logs,
     out: Annotated[
@@ -38,6 +38,7 @@ def label(
         str | None, typer.Option(metavar="TIME", help="By default, the last time in the logs.")
     ] = None,
     column: Column = None,
+    dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
     """Derive labels from what users did next."""
@@ -49,7 +50,7 @@ def label(
     show(result, lambda: render_labelling(result), as_json)
 
 
-@group.command()
+@group.command(cls=ReadsLogs)
 def train(
     data: Data,
     base: Annotated[str, typer.Option(metavar="MODEL", help="A causal model or an encoder.")],
@@ -69,6 +70,7 @@ def train(
     device: Device = "auto",
     dtype: Dtype = "auto",
     column: Column = None,
+    dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
     """Train a classifier, and write its card from held-out users."""
@@ -95,7 +97,7 @@ def train(
     show(result, lambda: render_training(result), as_json)
 
 
-@group.command()
+@group.command(cls=ReadsLogs)
 def evaluate(
     model: Annotated[str, typer.Argument(metavar="DIR", help="A classifier's folder or hub id.")],
     data: Data,
@@ -115,6 +117,7 @@ def evaluate(
     device: Device = "auto",
     dtype: Dtype = "auto",
     column: Column = None,
+    dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
     """Write a classifier's card, from users it was not trained on."""

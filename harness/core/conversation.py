@@ -7,6 +7,16 @@ from typing import Any
 
 from harness.core.messages import Message
 
+MODEL_CALLS, LATENCY = "model_calls", "latency"
+"""Fields of a traced reply: its list of `ModelCall`, and the seconds that the user waited."""
+
+
+@dataclass(frozen=True, slots=True)
+class ModelCall:
+    prompt_tokens: int
+    completion_tokens: int
+    cached_tokens: int
+
 
 @dataclass(frozen=True, slots=True)
 class Conversation:

@@ -17,6 +17,9 @@ MAX_DEPTH = 100
 """Levels of nesting in a value that is kept."""
 
 _NOT_SPACE = re.compile(r"\S")
+# One OTLP object may hold a day's spans, so it is given a span at a time.
+_OTLP = re.compile(r'\{\s*"resourceSpans"')
+_OTLP_LISTS = ("resourceSpans", "scopeSpans", "spans")
 _UNSTORABLE = re.compile(r"\\u(?:0000|[dD][89a-fA-F])")
 
 
@@ -60,14 +63,10 @@ def json_values(path: Path) -> Iterator[tuple[str, Any]]:
         stream = _Stream(file, path)
         if not stream.take("["):
             while stream.peek():
-                yield stream.value()
+                yield from stream.pieces(_OTLP_LISTS) if stream.is_at(_OTLP) else [stream.value()]
             return
-        count = 0
-        while not stream.take("]"):
-            if count and not stream.take(","):
-                raise InputError(f"{stream.place}: not valid JSON: expected `,` or `]`")
+        for count in stream.items("]"):
             place, value = stream.value()
-            count += 1
             yield f"{place} (record {count})", value
         if stream.peek():
             raise InputError(f"{stream.place}: text follows the array: is this a .jsonl file?")
@@ -100,6 +99,39 @@ class _Stream:
         if found := self.peek() == mark:
             self._at += 1
         return found
+
+    def is_at(self, pattern: re.Pattern[str]) -> bool:
+        return bool(pattern.match(self._text, self._at))
+
+    def items(self, closing: str) -> Iterator[int]:
+        """Counts the items up to the closing mark. The caller reads each."""
+        count = 0
+        while not self.take(closing):
+            if count and not self.take(","):
+                raise InputError(f"{self.place}: not valid JSON: expected `,` or `{closing}`")
+            count += 1
+            yield count
+
+    def pieces(self, lists: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
+        """An object with nested `lists`, once for each innermost item, as if that were alone."""
+        if not lists or not self.take("{"):
+            yield self.value()
+            return
+        fields: dict[str, Any] = {}
+        is_split = False
+        for _ in self.items("}"):
+            name = self.value()[1]
+            if not isinstance(name, str) or not self.take(":"):
+                raise InputError(f"{self.place}: not valid JSON: expected a name and `:`")
+            if name == lists[0] and self.take("["):
+                is_split = True
+                for _ in self.items("]"):
+                    for place, piece in self.pieces(lists[1:]):
+                        yield place, fields | {name: [piece]}
+            else:
+                fields[name] = self.value()[1]
+        if not is_split:
+            yield self.place, fields
 
     def value(self) -> tuple[str, Any]:
         self.peek()

@@ -16,6 +16,9 @@ MAX_RECORD = 512 * 2**20
 """Characters in one line, cell or JSON value."""
 
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
+_UTF_8 = "utf-8-sig"  # with or without a byte order mark
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
+_ENCODING_SAMPLE = 32 * 2**20
 
 
 def format_of(path: Path) -> str:
@@ -25,20 +28,37 @@ def format_of(path: Path) -> str:
 
 
 def visible_files(folder: Path) -> list[Path]:
-    """The files anywhere under a folder, but not hidden ones or markers such as `_SUCCESS`."""
+    """The files anywhere under a folder, but not hidden ones, or the locks that Excel leaves."""
     return [
         path
         for path in sorted(folder.rglob("*"))
         if path.is_file()
-        and not any(part.startswith((".", "__")) for part in path.relative_to(folder).parts)
+        and not any(part.startswith((".", "__", "~$")) for part in path.relative_to(folder).parts)
     ]
 
 
+def encoding_of(path: Path) -> str:
+    """Which of the encodings that spreadsheets save in a file has."""
+    import chardet
+
+    with _naming_the_file(path), xopen(path, "rb", threads=0) as file:
+        sample = file.read(_ENCODING_SAMPLE)
+    found = chardet.detect(
+        sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS, no_match_encoding="utf-8"
+    )
+    return _UTF_8 if found["encoding"] in (None, "utf-8", "UTF-8-SIG") else str(found["encoding"])
+
+
 @contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
+def open_text(path: Path, encoding: str = _UTF_8) -> Iterator[TextIO]:
+    with _naming_the_file(path), xopen(path, "rt", encoding=encoding, threads=0) as file:
+        yield file
+
+
+@contextmanager
+def _naming_the_file(path: Path) -> Iterator[None]:
     try:
-        with xopen(path, "rt", encoding="utf-8-sig", threads=0) as file:
-            yield file
+        yield
     except InputError:
         raise
     except UnicodeDecodeError:

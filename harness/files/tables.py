@@ -1,4 +1,4 @@
-"""Tables as people save them: CSV with any separator, Parquet, JSON or JSONL.
+"""Tables as people save them: CSV with any separator, a workbook, Parquet, JSON or JSONL.
 
     for row in read_table(path, ["experiment", "date"], optional=["horizon_days"]):
         row.label("experiment"), row.moment("date"), row.integer("horizon_days")
@@ -7,21 +7,21 @@ Column names are compared in one spelling (`harness.files.values.key`). A getter
 an empty cell or a missing column, and raises an `InputError` with the place for a bad value.
 """
 
-import csv
 import re
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
+from harness.core.display import say
 from harness.core.errors import InputError
 from harness.files import values
 from harness.files.jsonfiles import OnUnreadable, json_lines, json_values, refuse
-from harness.files.opening import MAX_RECORD, StrPath, format_of, lines_of, open_text
+from harness.files.opening import StrPath, encoding_of, format_of
+from harness.files.sheets import csv_records, workbook_records
 from harness.files.values import ColumnConventions, Neighbours, key
 
 T = TypeVar("T")
@@ -29,9 +29,9 @@ T = TypeVar("T")
 DELIMITED = (".csv", ".tsv")
 JSON_LINES = (".jsonl", ".ndjson")
 PARQUET = (".parquet", ".pq")
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 
-_SEPARATORS = ",;\t|"
-_LINES_ABOVE_HEADER = 50
+_ROUNDED = re.compile(r"\d(?:[.,]\d+)?[eE]\+\d\d")
 _NUMERIC = re.compile(r"\W?(?!0\d)\W?\d.{0,30}")  # 007 is a code
 
 
@@ -46,6 +46,15 @@ class Row:
     def label(self, column: str) -> str | None:
         value = self.cells.get(column)
         return None if values.is_empty(value) else self._parse(column, lambda v, _: values.label(v))
+
+    def identifier(self, column: str) -> str | None:
+        """A label that tells things apart, which one that a spreadsheet has rounded cannot."""
+        value = self.cells.get(column)
+        is_long = isinstance(value, float) and abs(value) >= 1e15
+        if is_long or (isinstance(value, str) and _ROUNDED.fullmatch(value.strip())):
+            cause = "is a long number that a spreadsheet rounded, so different ids may be the same"
+            raise self.error(column, f"{str(value).strip()} {cause}: export the column as text")
+        return self.label(column)
 
     def number(self, column: str) -> float | None:
         return self._unless_blank(column, values.number)
@@ -128,13 +137,27 @@ class Table:
                 on_unreadable(InputError(f"{place}: expected an object with named fields"))
 
     def records(self, on_unreadable: OnUnreadable = refuse) -> Iterator[tuple[str, Any]]:
-        if self._format in (".xlsx", ".xls", ".ods", ".numbers"):
-            raise InputError(f"{self.path}: this is a workbook: save the sheet as CSV in UTF-8")
+        if self._format == ".numbers":
+            raise InputError(f"{self.path}: export it from Numbers as .xlsx or CSV")
+        if self._format in WORKBOOKS:
+            return iter(self._workbook)
         if self._format in PARQUET:
             return _parquet_records(self.path)
         if self._format in JSON_LINES:
             return json_lines(self.path, on_unreadable)
-        return self._csv_records(on_unreadable) if self.is_text else json_values(self.path)
+        if self.is_text:
+            return csv_records(self.path, self._encoding, self._expected, on_unreadable)
+        return json_values(self.path)
+
+    @cached_property
+    def _encoding(self) -> str:
+        if (encoding := encoding_of(self.path)) == "Windows-1252":  # other code pages look like it
+            say(f"{self.path}: read as Windows-1252. If letters look wrong, save it as UTF-8.")
+        return encoding
+
+    @cached_property
+    def _workbook(self) -> list[tuple[str, dict[str, Any]]]:
+        return list(workbook_records(self.path, self._expected))
 
     def conventions(self, column: str) -> ColumnConventions:
         """How a column is written. It reads the whole file, so only ambiguous values ask."""
@@ -142,59 +165,6 @@ class Table:
             cells = (row.cells.get(column) for row in self.rows(lambda _: None))
             self._conventions[column] = ColumnConventions.of(cells)
         return self._conventions[column]
-
-    def _csv_records(self, on_unreadable: OnUnreadable) -> Iterator[tuple[str, Any]]:
-        csv.field_size_limit(MAX_RECORD)
-        above, separator, spaced = self._find_header()
-        with open_text(self.path) as file:
-            lines = (line.replace("\0", "\ufffd") for line in lines_of(file, self.path))
-            reader = csv.reader(
-                islice(lines, above, None),
-                delimiter=separator,
-                skipinitialspace=spaced,
-                strict=True,
-            )
-            line = above + 1
-            try:
-                header = self._header(next(reader, []), line)
-                line = above + reader.line_num + 1
-                for cells in reader:
-                    place, line = f"{self.path}:{line}", above + reader.line_num + 1
-                    if any(map(str.strip, cells[len(header) :])):
-                        cause = "more cells than the header has: is a separator not in quotes?"
-                        on_unreadable(InputError(f"{place}: {cause}"))
-                    elif any(map(str.strip, cells)):
-                        record = dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
-                        record.pop("", None)
-                        yield place, record
-            except csv.Error as error:
-                raise InputError(f"{self.path}:{line}: a quote is out of place ({error})") from None
-
-    def _header(self, cells: list[str], line: int) -> list[str]:
-        names = [key(cell) for cell in cells]
-        while names and not cells[len(names) - 1].strip():
-            names.pop()
-        for name, count in Counter(filter(None, names)).items():
-            if count > 1:
-                raise InputError(f"{self.path}:{line}: two columns are named {name[:30]}")
-        return names
-
-    def _find_header(self) -> tuple[int, str, bool]:
-        """The lines above the header, its separator, and whether a space follows each."""
-        with open_text(self.path) as file:
-            lines = list(islice(lines_of(file, self.path), _LINES_ABOVE_HEADER))
-
-        def merit(candidate: tuple[int, str]) -> tuple[int, bool, int, int]:
-            index, separator = candidate
-            cells = lines[index][:100_000].split(separator)
-            names = {key(cell) for cell in cells if len(cell) < 100} - {""}
-            return len(names & self._expected), len(names) > 1, -index, len(names)
-
-        candidates = [(index, mark) for index in range(len(lines)) for mark in _SEPARATORS]
-        if not candidates:
-            return 0, ",", False
-        index, separator = max(candidates, key=merit)
-        return index, separator, f"{separator} " in lines[index]
 
 
 def _parquet_records(path: Path) -> Iterator[tuple[str, Any]]:

@@ -9,8 +9,8 @@ from harness.core.case import Brief, Case
 from harness.core.conversation import Conversation
 from harness.core.hashing import content_hash
 from harness.core.messages import message
-from harness.core.session import ScoredSession, Session
-from harness.importing.sessions import session_of
+from harness.core.session import ScoredSession, Session, Usage
+from harness.importing.sessions import session_of, usage_of
 from harness.logs.fields import SliceFields
 from harness.store.spool import Spool
 
@@ -39,7 +39,7 @@ class ImportedSessions:
 
     def __init__(self, conversations: Iterable[Conversation], arm: str | None = None) -> None:
         self._openings: Spool[str] = Spool()
-        self._sessions: Spool[Session] = Spool()
+        self._sessions: Spool[tuple[Session, list[Usage]]] = Spool()
         self._cases: dict[tuple[str, str, int], _ImportedCase] = {}
         self._fields = SliceFields()
         self._copies: Counter[tuple[str, str]] = Counter()
@@ -76,13 +76,15 @@ class ImportedSessions:
                 if len(set(repeats)) < len(repeats):  # the same trial from several files
                     repeats = list(range(len(stored)))
                 for repeat, (_, offset) in zip(repeats, stored, strict=True):
-                    session = self._sessions[offset]
-                    yield ScoredSession(replace(session, case_id=case.id, repeat=repeat))
+                    session, usage = self._sessions[offset]
+                    yield ScoredSession(
+                        replace(session, case_id=case.id, repeat=repeat), usage=usage
+                    )
 
     def _add(self, conversation: Conversation, arm: str) -> None:
         trial = conversation.trial or 0
         self._trials.add(trial)
-        offset = self._sessions.add(session_of(conversation, arm))
+        offset = self._sessions.add((session_of(conversation, arm), usage_of(conversation)))
         self._case_for(conversation, arm).sessions.setdefault(arm, []).append((trial, offset))
         content = conversation.messages, conversation.completed, trial
         self.arms[arm] = content_hash((self.arms.get(arm), content))

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from harness.core import jsonio
-from harness.core.conversation import Conversation, replies, user_turns
+from harness.core.conversation import MODEL_CALLS, Conversation, ModelCall, replies, user_turns
 from harness.core.messages import Message, arguments_of, tool_calls_in
-from harness.core.session import EndReason, Session, Turn
+from harness.core.session import EndReason, Session, Turn, Usage
 from harness.logs.fields import plain_fields
 from harness.models.reasoning import split_reasoning
 
@@ -38,6 +38,23 @@ def session_of(conversation: Conversation, arm: str) -> Session:
     )
 
 
+def usage_of(conversation: Conversation) -> list[Usage]:
+    """The model calls that the log records for each turn."""
+    return [
+        Usage(turn, "arm", "", call.prompt_tokens, call.completion_tokens, call.cached_tokens)
+        for turn, span in enumerate(replies(conversation.messages))
+        for index in span
+        for call in _calls_in(conversation.message_metadata.get(index, {}))
+    ]
+
+
+def _calls_in(fields: dict[str, Any]) -> list[ModelCall]:
+    listed = fields.get(MODEL_CALLS)
+    return (
+        [each for each in listed if isinstance(each, ModelCall)] if isinstance(listed, list) else []
+    )
+
+
 def _turn(conversation: Conversation, messages: list[Message], span: range) -> Turn:
     """Moves the reasoning of the replies in `span` out of `messages`."""
     fields: dict[str, Any] = {}
@@ -47,6 +64,11 @@ def _turn(conversation: Conversation, messages: list[Message], span: range) -> T
         messages[index] = {**messages[index], "content": text}
         fields |= conversation.message_metadata.get(index, {})
         thoughts += [fields.pop("reasoning", None), fields.pop("reasoning_content", None), thought]
+    if messages[span.stop - 1]["role"] == "tool":  # a traced reply may end on a tool's result
+        after = conversation.message_metadata.get(span.stop - 1, {})
+        fields |= after if MODEL_CALLS in after else {}
+    if fields.get(MODEL_CALLS) == _calls_in(fields):
+        del fields[MODEL_CALLS]  # they have a table of their own
     calls = tool_calls_in(messages[span.start : span.stop])
     return Turn(
         start=span.start,

@@ -1,5 +1,7 @@
 """Reading logged conversations and suites.
 
-`conversations` opens files, `formats` turns what other tools write into plain records, and
-`columns` names their fields. A record is a whole conversation (`shapes`) or one row (`flat`).
+`conversations` is the way in. `sources` opens files, `formats` turns what other tools write into
+plain records or spans, and `columns` names a record's fields. A record is a whole conversation or
+a request (`shapes`), or one row of a conversation (`flat`). `traces` turns spans into requests,
+and `requests` puts those together. `account` tells the user what was done.
 """

@@ -1,28 +1,30 @@
 """The one reader of conversations, from a file, a folder or a Hugging Face data set."""
 
 import os
-import re
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from harness.core.conversation import Conversation
+from harness.core.display import say
 from harness.core.errors import InputError
 from harness.files.jsonfiles import OnUnreadable, refuse
-from harness.files.opening import StrPath, format_of, visible_files
-from harness.files.tables import DELIMITED, JSON_LINES, PARQUET, Row, Table, keyed
+from harness.files.opening import StrPath
+from harness.files.tables import Row, Table
+from harness.logs.account import Account
 from harness.logs.columns import Columns
 from harness.logs.flat import FlatRows, is_flat
-from harness.logs.formats import FORMATS
-from harness.logs.formats.base import Placed
-from harness.logs.formats.plain import records_in
-from harness.logs.shapes import from_record, holds_messages
+from harness.logs.formats.base import Converted
+from harness.logs.requests.collecting import Requests
+from harness.logs.shapes import from_record, from_trace, messages_column
+from harness.logs.sources import records_by_file
+from harness.logs.suggestions import unknown_shape
+from harness.logs.traces.collecting import NO_SPEECH, Traces
+from harness.logs.traces.span import Span
 
-_ARCHIVES = {kind.archive_suffix: kind for kind in FORMATS if kind.archive_suffix}
-_SUFFIXES = (*JSON_LINES, ".json", *DELIMITED, *PARQUET, *_ARCHIVES)
-_HUB_ID = re.compile(r"(?P<name>\w[\w.-]*/[\w.-]+)(?:@(?P<subset>[\w.-]+))?(?::(?P<split>\w+))?")
-_OTHER_NAME = f"a log's name must end in one of {', '.join(_SUFFIXES)}"
+_NO_CONTENT = (
+    "no trace has a user's message. Was the recording of content switched on? If the application's "
+    "own span has it, name it, as with --column user=input.NAME --column assistant=output.NAME"
+)
 
 
 def read_conversations(
@@ -30,28 +32,35 @@ def read_conversations(
     columns: Mapping[str, str] | None = None,
     *,
     on_unreadable: OnUnreadable = refuse,
+    account: Account | None = None,
 ) -> Iterator[Conversation]:
     """The conversations in a file, a folder, a saved data set or a data set on the Hub.
 
     `columns` maps fields (`harness.logs.columns.USUAL_NAMES`) to the log's own names for them.
     A record that cannot be read is an `InputError` with its place and cause, which is raised, or
     passed to `on_unreadable`. Times are in UTC. A conversation without an id gets the hash of its
-    messages, and ids are not made unique.
+    messages, and ids are not made unique. At the end the user is told how the log was read,
+    unless the caller gives an `account` to fill.
     """
     name = os.fspath(source)
-    mapping = Columns(columns)
+    kept = account or Account()
     first_problem: InputError | None = None
 
     def report(problem: InputError) -> None:
         nonlocal first_problem
         first_problem = first_problem or problem
         on_unreadable(problem)
+        kept.notes["records or files could not be read"] += 1
 
-    conversations = _conversations(name, mapping, report)
-    if (first := next(conversations, None)) is None:
-        raise first_problem or InputError(f"{name}: it holds no conversations")
-    yield first
-    yield from conversations
+    conversation = None
+    for conversation in _Reader(Columns(columns), kept).conversations(name, report):
+        kept.count(conversation)
+        yield conversation
+    if conversation is None:
+        cause = _NO_CONTENT if kept.notes[NO_SPEECH] else "it holds no conversations"
+        raise first_problem or InputError(f"{name}: {cause}")
+    if account is None:
+        say(str(kept.reading(name)))
 
 
 def tolerance(skip_unreadable: bool) -> tuple[list[str], OnUnreadable]:
@@ -60,104 +69,54 @@ def tolerance(skip_unreadable: bool) -> tuple[list[str], OnUnreadable]:
     return skipped, (lambda problem: skipped.append(str(problem))) if skip_unreadable else refuse
 
 
-def _conversations(source: str, mapping: Columns, report: OnUnreadable) -> Iterator[Conversation]:
-    flat = FlatRows(mapping)
-    row = None
-    for table, records in _records_by_file(source, mapping.expected, report):
-        for place, record in records:
+class _Reader:
+    """Sends each record to the part that puts its kind together."""
+
+    def __init__(self, mapping: Columns, account: Account) -> None:
+        self._mapping, self._account = mapping, account
+        self._traces = Traces(mapping, account.notes)
+        self._requests = Requests(account.notes, has_named_arms="arm" in mapping.named)
+        self._rows = FlatRows(mapping, account)
+
+    def conversations(self, source: str, report: OnUnreadable) -> Iterator[Conversation]:
+        mapping, account = self._mapping, self._account
+        for table, records in records_by_file(source, mapping.expected, account, report):
+            for place, record in records:
+                try:
+                    self._add(place, record, table)
+                except InputError as problem:
+                    report(problem)
+        for traced in self._traces.records(report):
             try:
-                if not isinstance(record, dict):
-                    raise InputError(f"{place}: expected a conversation's fields")
-                row = Row(place, keyed(record), table)
-                columns = mapping.of(row)
-                if holds_messages(row, columns):
-                    yield from_record(row, columns)
-                elif is_flat(columns):
-                    flat.add(row)
-                else:
-                    raise _no_messages_error(row, columns)
+                self._requests.add(from_trace(traced, mapping, account))
             except InputError as problem:
                 report(problem)
-    if row:
-        mapping.check_all_seen(source)
-    yield from flat.conversations(report)
+        if account.formats:
+            mapping.check_all_seen(source)
+        yield from self._requests.conversations()
+        yield from self._rows.conversations(report)
 
-
-def _no_messages_error(row: Row, columns: dict[str, str]) -> InputError:
-    if "messages" in columns:
-        return row.error(columns["messages"], "expected a list of messages")
-    found = ", ".join(name[:30] for name in islice(row.cells, 30))
-    return InputError(
-        f"{row.place}: found no messages among the fields ({found}): name them with --column, "
-        "as messages=NAME, or role=NAME and content=NAME, or user=NAME and assistant=NAME"
-    )
-
-
-def _records_by_file(
-    source: str, expected: list[str], on_unreadable: OnUnreadable
-) -> Iterator[tuple[Table | None, Iterable[Placed]]]:
-    """The records of each file in turn, and last those that a format had to put together."""
-    formats = [kind() for kind in FORMATS]
-    archives = {each.archive_suffix: each for each in formats}
-
-    def unpacked(values: Iterable[Placed], file_name: str | None) -> Iterator[Placed]:
-        for place, value in values:
-            yield from records_in(place, value, file_name, formats)
-
-    path = Path(source).expanduser()
-    saved = (path / "dataset_dict.json").exists() or any(path.glob("data-*.arrow"))
-    if saved or _is_hub_id(source, path):
-        yield None, unpacked(_data_set(source, path if saved else None), None)
-    else:
-        for file in _files(path, on_unreadable):
-            if archive := archives.get(format_of(file)):
-                yield None, archive.read_archive(file, on_unreadable)
-            else:
-                table = Table(file, expected)
-                yield table, unpacked(table.records(on_unreadable), file.name.partition(".json")[0])
-    for each in formats:
-        yield None, each.finish()
-
-
-def _files(path: Path, on_unreadable: OnUnreadable) -> list[Path]:
-    if not path.exists():
-        raise InputError(f"{path}: no such file or folder")
-    if not path.is_dir():
-        if format_of(path) not in (*_SUFFIXES, ".txt", ".xlsx"):
-            raise InputError(f"{path}: {_OTHER_NAME}")
-        return [path]
-    files = []
-    for file in visible_files(path):
-        if format_of(file) in _SUFFIXES:
-            files.append(file)
-        elif {*_SUFFIXES, ".xlsx", ".zip", ".log"} & set(map(str.lower, file.suffixes)):
-            on_unreadable(InputError(f"{file}: {_OTHER_NAME}"))  # such as a rotated chats.jsonl.1
-    present = _ARCHIVES.keys() & set(map(format_of, files))
-    indexes = {name for suffix in present for name in _ARCHIVES[suffix].index_files}
-    return [file for file in files if file.name not in indexes]
-
-
-def _is_hub_id(source: str, path: Path) -> bool:
-    """Whether it names a data set on the Hub, to which a mistyped path must not be sent."""
-    looks_local = path.exists() or path.parent.exists() or format_of(path) in _SUFFIXES
-    return bool(_HUB_ID.fullmatch(source)) and not looks_local
-
-
-def _data_set(source: str, saved: Path | None) -> Iterator[Placed]:
-    import datasets
-
-    try:
-        loaded: Any
-        if saved:
-            loaded = datasets.load_from_disk(str(saved))
+    def _add(self, place: str, record: Any, table: Table | None) -> None:
+        if isinstance(record, Span):
+            self._traces.add(place, record)
+            return
+        if not isinstance(record, dict):
+            raise InputError(f"{place}: expected a conversation's fields")
+        row = Row(place, self._mapping.cells(record), table)
+        if isinstance(record, Converted) and "messages" in self._mapping.named:
+            # A format has found the messages, wherever the user said that they were.
+            row.cells[self._mapping.named["messages"]] = row.cells.pop("messages", None)
+        columns = self._mapping.of(row)
+        if column := messages_column(row, columns, self._mapping):
+            request = from_record(row, column, self._mapping, self._account)
+            self._requests.add(request)
+            shape = "requests and responses" if request.is_partial else "lists of messages"
+        elif is_flat(columns):
+            self._rows.add(row)
+            shape = "a message a row" if "role" in columns else "an exchange a row"
+        elif "messages" in columns:
+            raise row.error(columns["messages"], "expected a list of messages")
         else:
-            name, subset, split = _HUB_ID.findall(source)[0]
-            loaded = datasets.load_dataset(
-                name, subset or None, split=split or None, streaming=True
-            )
-        for split, rows in loaded.items() if isinstance(loaded, dict) else [("", loaded)]:
-            for number, record in enumerate(rows, 1):
-                yield f"{source} ({f'{split} row'.strip()} {number})", record
-    except Exception as error:  # `datasets` passes on whatever its back ends raise
-        kind = "a saved data set" if saved else "a file, a folder or a data set on the Hub"
-        raise InputError(f"{source}: cannot be read as {kind}: {error}") from None
+            raise unknown_shape(row)
+        if not isinstance(record, Converted):
+            self._account.formats.add(shape)

@@ -11,13 +11,19 @@ from harness.core.errors import InputError
 from harness.files.jsonfiles import OnUnreadable
 from harness.files.tables import Row, Table
 from harness.files.values import is_empty, key
+from harness.logs.account import Account
+from harness.logs.branches import OTHER_BRANCHES, Node, main_path
 from harness.logs.columns import Columns
+from harness.logs.lists import reply_in
 from harness.logs.messages import ParsedMessages, is_bare_message
-from harness.logs.shapes import assemble, time_of, trial_of
+from harness.logs.payloads import decoded, value_at
+from harness.logs.roles import TRUE_MEANS
+from harness.logs.shapes import OWN_FIELDS, assemble, position_of, time_of, trial_of
 from harness.store.spool import Spool
 
 _OWN_FIELDS = ("id", "user_id", "arm", "task", "trial", "completed", "end_time")
 _OF_A_MESSAGE = ("tool_calls", "tool_call_id")
+_FIRST_PARTS = ("text", "input_text", "output_text", "image_url", "thinking", "tool_use")
 
 
 def is_flat(columns: dict[str, str]) -> bool:
@@ -30,8 +36,8 @@ class _Entry(NamedTuple):
 
 
 class FlatRows:
-    def __init__(self, columns: Columns) -> None:
-        self._columns = columns
+    def __init__(self, columns: Columns, account: Account) -> None:
+        self._columns, self._account = columns, account
         self._spool: Spool[tuple[str, dict[str, Any]]] = Spool()
         self._entries: dict[tuple[object, ...], list[_Entry]] = {}
         self._varying: set[str] = set()
@@ -71,7 +77,7 @@ class FlatRows:
                 f"{row.place}: no column says which conversation a row belongs to: "
                 "name it with --column id=NAME"
             )
-        if (name := row.label(columns["id"])) is None:
+        if (name := row.identifier(columns["id"])) is None:
             raise row.error(columns["id"], "it is empty, so the row belongs to no conversation")
         # The model may change within a conversation, but an arm or a trial starts another.
         named_arm = "arm" in self._columns.named or columns.get("arm") == "arm"
@@ -82,10 +88,10 @@ class FlatRows:
         return Row(*self._spool[entry.offset], entry.table)
 
     def _conversation(self, rows: list[Row]) -> Conversation:
-        transcript = ParsedMessages()
+        transcript = ParsedMessages(self._columns.roles, self._account.notes)
         times = []
         own: dict[str, Any] = {}
-        rows = self._in_order(rows)
+        rows = self._on_one_path(self._in_order(rows))
         for row in rows:
             columns = self._columns.of(row)
             times.append(time_of(row, columns.get("time", "")))
@@ -103,13 +109,35 @@ class FlatRows:
                 _add_row(transcript, row, columns, pair, others)
             except ValueError as error:
                 raise InputError(f"{row.place}: {error}") from None
+        self._account.used(columns, (*pair, "order", "parent", *OWN_FIELDS))
+        has_prompt = not is_empty(rows[0].cells.get(columns.get("system", "")))
+        transcript.read_system_as_assistant(start=has_prompt)
         whole = Row(rows[0].place, own, rows[0].table)
         return assemble(whole, self._columns.of(whole), transcript, times)
+
+    def _on_one_path(self, rows: list[Row]) -> list[Row]:
+        columns = self._columns.of(rows[0])
+        if not columns.keys() >= {"message_id", "parent"}:
+            return rows
+        nodes = [
+            Node(
+                row.identifier(columns["message_id"]),
+                row.identifier(columns["parent"]),
+                key(str(row.cells.get(columns.get("role", "")))),
+            )
+            for row in rows
+        ]
+        try:
+            path = main_path(nodes)
+        except ValueError as error:
+            raise rows[0].error(columns["parent"], str(error)) from None
+        self._account.notes[OTHER_BRANCHES] += len(rows) - len(path)
+        return [rows[index] for index in path]
 
     def _in_order(self, rows: list[Row]) -> list[Row]:
         """Sort by the order column, or else by time, or else as they came."""
         columns = self._columns.of(rows[0])
-        for field, read in (("order", _position), ("time", time_of)):
+        for field, read in (("order", position_of), ("time", time_of)):
             keys: list[Any] = [read(row, columns.get(field, "")) for row in rows]
             if None in keys:
                 continue
@@ -121,13 +149,6 @@ class FlatRows:
                     pairs.reverse()
             return [row for _, row in sorted(pairs, key=lambda pair: pair[0])]
         return rows
-
-
-def _position(row: Row, column: str) -> float | None:
-    """The row's place in its conversation. `turn_id` may hold an id, which gives none."""
-    if column == "turn_id" and any(map(str.isalpha, row.label(column) or "")):
-        return None
-    return row.number(column)
 
 
 def _add_row(
@@ -144,10 +165,24 @@ def _add_row(
     if pair[0] == "role":
         # A row's own `id` is not that of a tool call.
         others.pop("id", None)
-        transcript.add(others | {"role": first, "content": "" if second is None else second})
+        speaker = columns["role"] if columns["role"] in TRUE_MEANS else "role"
+        transcript.add(_own(others) | {speaker: first, "content": _content(second)})
         return
     if is_empty(first) and is_empty(second):
         raise ValueError(f"{columns['user']} and {columns['assistant']} are both empty")
     if not is_empty(first):
-        transcript.add({"role": "user", "content": first})
-    transcript.add(others | {"role": "assistant", "content": "" if second is None else second})
+        transcript.add({"role": "user", "content": _content(first)})
+    for each in reply_in(_content(second), _own(others)):
+        transcript.add(each)
+
+
+def _own(others: dict[str, Any]) -> dict[str, Any]:
+    """A row's other cells, without those that would be taken for its speaker."""
+    return {name: value for name, value in others.items() if name not in ("role", *TRUE_MEANS)}
+
+
+def _content(cell: Any) -> Any:
+    """A cell of text may hold a list of parts as JSON."""
+    if value_at(parts := decoded(cell), 0, "type") in _FIRST_PARTS:
+        return parts
+    return "" if cell is None else cell

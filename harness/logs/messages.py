@@ -1,33 +1,29 @@
 """Messages in the forms that logs and suites have them, as messages in the OpenAI shape."""
 
+from collections import Counter
+from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 from harness.core import jsonio
-from harness.core.messages import Message, Role, ToolCall
+from harness.core.messages import Message, Role, ToolCall, message
 from harness.files.jsonfiles import check_depth
 from harness.files.tables import keyed
 from harness.files.values import is_empty, key
+from harness.logs.items import is_item, with_role
+from harness.logs.parts import Fields, Part, as_text, call_of, parts_of, result_parts, shown
+from harness.logs.roles import TRUE_MEANS, MappedRole, role_of
 
-Fields = dict[str, Any]
-
-ROLE_KEYS = ("role", "from", "speaker", "sender", "author")
+ROLE_KEYS = ("role", "from", "speaker", "sender", "author", *TRUE_MEANS)
 TEXT_KEYS = ("content", "value", "text", "message", "utterance", "body", "parts")
 
-_SPEAKERS: dict[Role, str] = {
-    "system": "system developer",
-    "user": "user human customer client prompter visitor",
-    "assistant": "assistant gpt chatgpt bard bing ai bot chatbot model agent "
-    "function_call tool_call",
-    "tool": "tool function observation function_response tool_response tool_result ipython",
-}
-_ROLES = {name: role for role, names in _SPEAKERS.items() for name in names.split()}
 _OWN_KEYS = {*ROLE_KEYS, *TEXT_KEYS, "name", "type", "tool_calls", "tool_call_id", "timestamp"}
-_TEXT_PARTS = (None, "text", "input_text", "output_text", "refusal")
-_THOUGHTS = ("thinking", "reasoning", "redacted_thinking")
 
 
 def is_message(value: Any) -> bool:
-    return isinstance(value, dict) and any(key(str(name)) in ROLE_KEYS for name in value)
+    return isinstance(value, dict) and (
+        "role" in value or is_item(value) or any(key(str(name)) in ROLE_KEYS for name in value)
+    )
 
 
 def is_bare_message(value: Any) -> bool:
@@ -38,12 +34,19 @@ def is_bare_message(value: Any) -> bool:
 class ParsedMessages:
     """Takes logged messages in turn, and raises a `ValueError` at one that cannot be read."""
 
-    def __init__(self) -> None:
+    def __init__(
+        self, roles: Mapping[str, MappedRole] | None = None, notes: Counter[str] | None = None
+    ) -> None:
         self.messages: list[Message] = []
         self.fields: dict[int, Fields] = {}
         """The messages' other fields, by index."""
+        self.notes: Counter[str] = Counter() if notes is None else notes
+        """What was not read as it stood, and how often."""
+        self._roles = roles or {}
         self._unanswered: list[str] = []
         self._calls = 0
+        self._last_is_item = False
+        self._has_other_system_name = False
 
     def extend(self, logged: Any) -> None:
         if not isinstance(logged, list):
@@ -55,124 +58,131 @@ class ParsedMessages:
                 raise ValueError(f"message {number}: {error}") from None
 
     def add(self, logged: Any) -> None:
+        if isinstance(logged, list) and len(logged) == 2:
+            logged = {"speaker": logged[0], "text": logged[1]}
         if not isinstance(logged, dict):
             raise ValueError("expected an object with a role and content")
         role, text = logged.get("role"), logged.get("content")
-        plain = len(logged) == 2 and role in ("user", "assistant", "system")
-        if plain and isinstance(text, str) and "\0" not in text:  # most messages, so kept quick
+        plain = len(logged) == 2 and role in ("user", "assistant", "system") and not self._roles
+        if plain and isinstance(text, str) and "\0" not in text and not self._last_is_item:
             self.messages.append({"role": role, "content": text})  # type: ignore[typeddict-item]
+        elif (fields := with_role(keyed(logged))) is None:
+            self.notes[f"items of the type {logged['type']} were ignored"] += 1
         else:
-            self._add_any(_from_item(keyed(logged)))
+            self._add_any(fields, "role" not in logged and _is_step(logged))
 
-    def _add_any(self, logged: Fields) -> None:
-        speaker = _speaker(logged)
-        role = _ROLES[speaker]
-        has_text = any(name in logged for name in TEXT_KEYS)
-        content = _pop_first(logged, TEXT_KEYS)
-        listed = _pop_first(logged, ("tool_calls", "function_call"))
-        if speaker in ("function_call", "tool_call") and listed is None:
-            listed, content = content, None
-        if not has_text and listed is None and "refusal" not in logged:
-            raise ValueError("it has no `content`")
-        if content is None:
-            content = logged.pop("refusal", None)
-        before = len(self.messages)
-        text, calls = self._read_parts(content, logged)
-        calls += [self._call(each) for each in _listed_calls(listed)]
-        if role == "tool":
+    def read_system_as_assistant(self, start: int) -> None:
+        """Older dialogue sets call the assistant SYSTEM. Mend the messages from `start` on."""
+        roles = [each["role"] for each in self.messages[start:]]
+        if "assistant" in roles or self._roles.get("system"):
+            return
+        answers = sum(pair == ("user", "system") for pair in pairwise(roles))
+        if answers > 1 or (answers and (roles[0] == "user" or self._has_other_system_name)):
+            self.notes["conversations have `system` as the speaker who answers: the assistant"] += 1
+            for each in self.messages[start:]:
+                each["role"] = "assistant" if each["role"] == "system" else each["role"]
+
+    def _add_any(self, logged: Fields, is_step: bool) -> None:
+        field, speaker = _pop_speaker(logged)
+        if (role := role_of(speaker, field, self._roles)) == "ignored":
+            self.notes[f"messages by `{str(speaker)[:20]}` were ignored"] += 1
+            return
+        self._has_other_system_name |= role == "system" and (field, speaker) != ("role", "system")
+        parts = _pop_parts(logged, role, key(str(speaker)))
+        if role == "tool" and not any(part.kind == "result" for part in parts):
+            text = shown(parts)
             if not text and isinstance(error := logged.get("error"), dict):
                 text = as_text(error.get("message"))
-            self._add_result(_pop_first(logged, ("tool_call_id", "id")), text)
-        elif calls and role != "assistant":
-            raise ValueError(f"a {role} message cannot call tools")
-        elif calls:
-            self.messages.append({"role": role, "content": text, "tool_calls": calls})
-            self._unanswered = [call["id"] for call in calls]
-        elif text or len(self.messages) == before:  # tool results alone are no user turn
-            self.messages.append({"role": role, "content": text})
-        if others := {name: value for name, value in logged.items() if not is_empty(value)}:
+            parts = [Part("result", text, as_text(_pop_first(logged, ("tool_call_id", "id"))))]
+        self._add_parts(role, parts, is_step)
+        self.notes.update(f"parts of the unknown type {text} became a mark" for text in _odd(parts))
+        others = {name: value for name, value in logged.items() if not is_empty(value)}
+        if thoughts := "".join(part.text for part in parts if part.kind == "thought"):
+            others["reasoning"] = as_text(others.get("reasoning")) + thoughts
+        if others:
             check_depth(others)
-            self.fields[len(self.messages) - 1] = others
+            self.fields.setdefault(len(self.messages) - 1, {}).update(others)
 
-    def _read_parts(self, content: Any, others: Fields) -> tuple[str, list[ToolCall]]:
-        if isinstance(content, dict) and isinstance(content.get("parts"), list):
-            content = content["parts"]
-        if not _is_parts(content):
-            return as_text(content), []
-        texts, calls = [], []
-        for part in content:
-            kind = part.get("type") if isinstance(part, dict) else None
-            if kind == "tool_use":
-                calls.append(self._call(part))
-            elif kind == "tool_result":
-                check_depth(part)
-                result, _ = self._read_parts(part.get("content"), {})
-                self._add_result(part.get("tool_use_id"), result)
-            elif kind in _THOUGHTS:
-                others["reasoning"] = as_text(others.get("reasoning")) + as_text(part.get(kind))
-            elif isinstance(part, str):
-                texts.append(as_text(part))
-            elif kind in _TEXT_PARTS:
-                texts.append(as_text(part.get("text") or part.get("refusal")))
-            else:
-                texts.append(f"[{kind.removeprefix('input_').removesuffix('_url')}]")
-        return "\n".join(texts), calls
+    def _add_parts(self, role: Role, parts: list[Part], is_step: bool) -> None:
+        """Add a message, split at each tool result that lies among its parts."""
+        waiting: list[Part] = []
+        has_results = False
+        for part in parts:
+            if part.kind != "result":
+                waiting.append(part)
+                continue
+            if role == "assistant" and waiting:
+                self._add_message(role, waiting, is_step)
+                waiting = []
+            self._add_result(part.call_id, part.text)
+            has_results = True
+        says_more = shown(waiting) or any(part.kind == "call" for part in waiting)
+        if not has_results or (says_more and role != "tool"):  # results alone are no user turn
+            self._add_message(role, waiting, is_step)
 
-    def _call(self, logged: Any) -> ToolCall:
-        if not isinstance(logged, dict):
-            raise ValueError("a tool call must be an object with a name")
-        function = logged["function"] if isinstance(logged.get("function"), dict) else logged
-        name = function.get("name") or function.get("function")
-        if not isinstance(name, str):
-            raise ValueError("a tool call has no name")
-        arguments = _pop_first(dict(function), ("arguments", "input", "args", "parameters"))
+    def _add_message(self, role: Role, parts: list[Part], is_step: bool) -> None:
+        # LangChain lists a call among the parts, and again in `tool_calls`.
+        distinct = {part.call_id or n: part for n, part in enumerate(parts) if part.kind == "call"}
+        if distinct and role != "assistant":
+            raise ValueError(f"a {role} message cannot call tools")
+        last = self.messages[-1] if self.messages else None
+        # The Responses API gives one message as several items: reasoning, text and each call.
+        if last and last["role"] == role == "assistant" and (is_step or self._last_is_item):
+            last["content"] = "\n".join(filter(None, (last["content"], shown(parts))))
+        else:
+            self.messages.append(last := message(role, shown(parts)))
+        if distinct:
+            last["tool_calls"] = [*last.get("tool_calls", ()), *map(self._call, distinct.values())]
+            self._unanswered = [call["id"] for call in last["tool_calls"]]
+        self._last_is_item = is_step
+
+    def _call(self, part: Part) -> ToolCall:
         self._calls += 1
-        call_id = as_text(logged.get("id")) or f"call_{self._calls}"
-        text = as_text({} if arguments is None else arguments)
-        return {"id": call_id, "type": "function", "function": {"name": name, "arguments": text}}
+        return {
+            "id": part.call_id or f"call_{self._calls}",
+            "type": "function",
+            "function": {"name": part.name, "arguments": part.text},
+        }
 
-    def _add_result(self, call_id: Any, text: str) -> None:
+    def _add_result(self, call_id: str, text: str) -> None:
         """Add a tool's result. One without an id answers the oldest call that is still open."""
-        answered = as_text(call_id) or next(iter(self._unanswered), "")
+        answered = call_id or next(iter(self._unanswered), "")
         if answered in self._unanswered:
             self._unanswered.remove(answered)
         self.messages.append({"role": "tool", "content": text, "tool_call_id": answered})
 
 
-def as_text(value: Any) -> str:
-    if isinstance(value, str):
-        return value.replace("\0", "\ufffd")
-    if is_empty(value):
-        return ""
-    check_depth(value)
-    try:
-        return jsonio.dumps(value).decode()
-    except TypeError:
-        return str(value)
+def _is_step(item: Fields) -> bool:
+    return str(item.get("type")).endswith(("_call", "reasoning"))
 
 
-def _from_item(logged: Fields) -> Fields:
-    """Give a role to an item that has a type in its place, as in the Responses API."""
-    match logged.get("type") if "role" not in logged else None:
-        case "function_call":
-            return {"role": "assistant", "tool_calls": [logged | {"id": logged.get("call_id")}]}
-        case "function_call_output":
-            return {"role": "tool", "content": logged.get("output"), "id": logged.get("call_id")}
-        case "human" | "ai" | "system" | "tool" as speaker:
-            return logged | {"role": speaker, "type": None}
-    return logged
+def _odd(parts: list[Part]) -> list[str]:
+    return [part.text for part in parts if part.kind == "unknown"]
 
 
-def _speaker(logged: Fields) -> str:
-    speaker = _pop_first(logged, ROLE_KEYS)
-    if isinstance(speaker, dict):
-        speaker = speaker.get("role")
-    if not isinstance(speaker, str) or not speaker.strip():
-        raise ValueError("it has no `role`")
-    if key(speaker) not in _ROLES:
-        shown = f" {speaker!r}" if len(speaker) < 20 else ""
-        raise ValueError(f"the role{shown} is none of system, user, assistant and tool")
-    return key(speaker)
+def _pop_speaker(logged: Fields) -> tuple[str, Any]:
+    """The field that names the speaker, and the name. A flag wins over a person's own name."""
+    for field in ("role", *TRUE_MEANS, *ROLE_KEYS):
+        if (speaker := logged.get(field)) is not None:
+            del logged[field]
+            return field, speaker.get("role") if isinstance(speaker, dict) else speaker
+    return "role", None
+
+
+def _pop_parts(logged: Fields, role: Role, speaker: str) -> list[Part]:
+    has_text = any(name in logged for name in TEXT_KEYS)
+    if logged.get("parts") and not logged.get("content"):
+        logged["content"] = logged.pop("parts")
+    content = _pop_first(logged, TEXT_KEYS)
+    listed = _pop_first(logged, ("tool_calls", "function_call"))
+    if speaker in ("function_call", "tool_call") and listed is None:
+        listed, content = content, None
+    if not has_text and listed is None and "refusal" not in logged:
+        raise ValueError("it has no `content`: name its text with --column content=NAME")
+    if content is None:
+        content = logged.pop("refusal", None)
+    parts = result_parts(content) if role == "tool" else parts_of(content)
+    return parts + [call_of(each) for each in _listed_calls(listed)]
 
 
 def _pop_first(fields: Fields, names: tuple[str, ...]) -> Any:
@@ -191,18 +201,3 @@ def _listed_calls(listed: Any) -> list[Any]:
         except ValueError:
             raise ValueError("its tool calls are not valid JSON") from None
     return listed if isinstance(listed, list) else [listed]
-
-
-def _is_parts(content: Any) -> bool:
-    """Whether it is a list of content parts, and not data such as a tool returns."""
-    return isinstance(content, list) and all(
-        isinstance(part, str) or (isinstance(part, dict) and _is_part(part)) for part in content
-    )
-
-
-def _is_part(part: Fields) -> bool:
-    kind = part.get("type")
-    if not isinstance(kind, str):
-        return kind is None and part.keys() == {"text"}
-    media = ("image", "audio", "video", "file", "document", "tool_use", "tool_result")
-    return kind in _TEXT_PARTS or kind in _THOUGHTS or any(name in kind for name in media)

@@ -1,49 +1,98 @@
-"""A record that holds a whole conversation, as a `Conversation`."""
+"""A record that holds a list of messages, or a request and its response, as a `Conversation`."""
 
-import ast
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from harness.core import jsonio
-from harness.core.conversation import Conversation
+from harness.core.conversation import MODEL_CALLS, Conversation
 from harness.core.errors import InputError
 from harness.core.hashing import content_hash
 from harness.files import values
 from harness.files.jsonfiles import check_depth
-from harness.files.tables import Row
-from harness.logs.columns import USUAL_NAMES
+from harness.files.tables import Row, keyed
+from harness.logs.account import Account
+from harness.logs.columns import USUAL_NAMES, Columns
+from harness.logs.lists import listed_messages
 from harness.logs.messages import ParsedMessages
+from harness.logs.payloads import decoded, request_messages, response_messages, value_at
+from harness.logs.requests.request import Request
+from harness.logs.traces.collecting import TracedRecord
+from harness.logs.traces.span import model_call_in
 
 MAX_MESSAGES = 100_000
+
+OWN_FIELDS = ("id", "system", "time", "end_time", "user_id", "arm", "task", "trial", "completed")
 
 _TIMES = USUAL_NAMES["time"].split()
 _NO_DATE = re.compile(r"\d{1,5}(?:[.,]\d+)?|\d\d?:\d\d[\d:. ]*(?:[AaPp][Mm])?")
 _NOT_METADATA = ("id", "messages", "system", "time", "end_time", "user_id")
+_REQUESTS = ("request", "request_body", "prompt", "input", "inputs")
+_RESPONSES = ("response", "response_body", "completion", "output", "outputs", "reply")
+_OF_A_REQUEST = ("model", "user", "metadata")
 
 
-def holds_messages(row: Row, columns: dict[str, str]) -> bool:
-    """Whether the row has a list of messages. A column named `conversation` may hold an id."""
+def messages_column(row: Row, columns: dict[str, str], mapping: Columns) -> str | None:
+    """The column that has a list of messages or a request. `conversation` may hold an id."""
     value = row.cells.get(columns.get("messages", ""))
-    if isinstance(value, str):
-        return value.lstrip().startswith("[")
-    return isinstance(value, list | dict)
+    if isinstance(value, list | dict) or (
+        isinstance(value, str) and value.lstrip()[:1] in ("[", "{")
+    ):
+        return columns["messages"]
+    if "role" in columns and "content" in columns:
+        return None
+    names = [mapping.named["user"]] if "user" in mapping.named else _REQUESTS
+    return next((name for name in names if request_messages(row.cells.get(name))), None)
 
 
-def from_record(row: Row, columns: dict[str, str]) -> Conversation:
-    transcript = ParsedMessages()
+def from_record(row: Row, column: str, mapping: Columns, account: Account) -> Request:
+    """Read the messages in `column`, and the response to them if the record has one."""
+    logged = decoded(row.cells[column])
+    if isinstance(logged, dict) and (messages := request_messages(logged)):
+        request = {k: v for k, v in keyed(logged).items() if k in _OF_A_REQUEST}
+        row, logged = replace(row, cells=request | row.cells), messages
+    columns = mapping.of(row) | {"messages": column}
+    if columns.get("id") == column:
+        del columns["id"]
+    transcript = ParsedMessages(mapping.roles, account.notes)
     try:
-        logged = _listed(row.cells[columns["messages"]])
         system = row.cells.get(columns.get("system", ""))
         if system and not values.is_empty(system):
             transcript.add({"role": "system", "content": system})
-        transcript.extend(logged)
+        start = len(transcript.messages)
+        transcript.extend(listed_messages(logged, mapping, account.notes))
     except ValueError as error:
-        raise row.error(columns["messages"], str(error)) from None
-    if columns.get("id") == columns["messages"]:
-        columns = {field: name for field, name in columns.items() if field != "id"}
-    return assemble(row, columns, transcript, _message_times(row, transcript))
+        raise row.error(column, str(error)) from None
+    if response := _add_response(transcript, row, mapping):
+        account.used({"assistant": response}, ["assistant"])
+        row = replace(row, cells={k: v for k, v in row.cells.items() if k != response})
+    transcript.read_system_as_assistant(start)
+    account.used(columns, ("messages", *OWN_FIELDS))
+    conversation = assemble(row, columns, transcript, _message_times(row, transcript))
+
+    is_own_id = columns.get("id", "id") == "id" and "id" not in mapping.named
+    example = row.label("example_id") or (row.label("id") if is_own_id else None)
+    if column == "prompt" and example and conversation.task is None:
+        conversation = replace(conversation, task=example)  # its rollouts are its repeats
+    is_trial = conversation.task is not None or conversation.trial is not None
+    is_partial = (response is not None or column in _REQUESTS) and not is_trial
+    may_be_request = is_partial or conversation.messages[-1]["role"] == "user"
+    session = None if is_own_id and may_be_request else row.label(columns.get("id", ""))
+    position = position_of(row, columns.get("order", "")) if is_partial else None
+    return Request(conversation, session, is_partial, position)
+
+
+def from_trace(record: TracedRecord, mapping: Columns, account: Account) -> Request:
+    row = Row(record.place, mapping.cells(record.fields))
+    columns = mapping.of(row)
+    transcript = ParsedMessages()
+    transcript.extend(record.messages)
+    account.used(columns, ("id", "user_id", "arm", "task", "trial", "completed"))
+    session = row.label(columns["id"]) if columns.get("id", "id") != "id" else None
+    row.cells.pop("id" if session else "", None)
+    conversation = assemble(row, columns, transcript, ())
+    return Request(conversation, session, True, trace=record.trace, is_stated=record.is_stated)
 
 
 def assemble(
@@ -60,16 +109,16 @@ def assemble(
     known = [t for t in (*times, time_of(row, column("time")), row.moment(column("end_time"))) if t]
     used = {column(field) for field in _NOT_METADATA}
     return Conversation(
-        id=row.label(column("id")) or content_hash(transcript.messages),
+        id=row.identifier(column("id")) or content_hash(transcript.messages),
         place=row.place,
         messages=transcript.messages,
         metadata=_metadata(row, used),
         message_metadata=transcript.fields,
-        user_id=row.label(column("user_id")) or _api_user(row, columns),
+        user_id=row.identifier(column("user_id")) or _api_user(row, columns),
         started_at=min(known, default=None),
         ended_at=max(known, default=None),
         arm=None if isinstance(row.cells.get(column("arm")), dict) else row.label(column("arm")),
-        task=row.label(column("task")),
+        task=row.identifier(column("task")),
         trial=trial_of(row, column("trial")),
         completed=row.flag(column("completed")),
     )
@@ -87,33 +136,46 @@ def trial_of(row: Row, column: str) -> int | None:
     return None if isinstance(row.value(column), bool) else row.integer(column)
 
 
+def position_of(row: Row, column: str) -> float | None:
+    """The row's place in its conversation. `turn_id` may hold an id, which gives none."""
+    if column == "turn_id" and any(map(str.isalpha, row.label(column) or "")):
+        return None
+    return row.number(column)
+
+
+def _add_response(transcript: ParsedMessages, row: Row, mapping: Columns) -> str | None:
+    """Returns the column that it was in. An `answer` beside messages is only a reference."""
+    names = [mapping.named["assistant"]] if "assistant" in mapping.named else _RESPONSES
+    column = next((name for name in names if not values.is_empty(row.cells.get(name))), None)
+    if column is None or not transcript.messages:
+        return None
+    response, last = decoded(row.cells[column]), transcript.messages[-1]
+    reply = response_messages(response)
+    if last["role"] == "assistant" and (reply is None or column != "response"):
+        return None
+    if reply is None and value_at(response, "error"):  # the user got nothing: an empty turn
+        reply = [{"role": "assistant", "content": "", "error": response["error"]}]
+    known = len(transcript.messages)
+    try:
+        transcript.extend(reply or [{"role": "assistant", "content": row.cells[column]}])
+        call = model_call_in(value_at(response, "usage"))
+    except ValueError as error:
+        raise row.error(column, str(error)) from None
+    if transcript.messages[known:] == [last]:  # the list of messages had it already
+        transcript.messages.pop()
+        transcript.fields.pop(known, None)
+    elif call:
+        transcript.fields.setdefault(len(transcript.messages) - 1, {})[MODEL_CALLS] = [call]
+    return column
+
+
 def _api_user(row: Row, columns: dict[str, str]) -> str | None:
     """The user of a request: OpenAI has it in `user`, and Anthropic in `metadata`."""
     metadata = row.cells.get("metadata")
     user = metadata.get("user_id") if isinstance(metadata, dict) else None
-    if user is None and holds_messages(row, columns):
+    if user is None and columns.get("messages", "user") != "user":
         user = row.cells.get("user")
     return (values.label(user) or None) if isinstance(user, str | int) else None
-
-
-def _listed(logged: Any) -> Any:
-    if isinstance(logged, str):
-        try:
-            logged = jsonio.loads(logged)
-        except ValueError:
-            logged = _python_literal(logged)
-    if isinstance(logged, dict) and all(isinstance(each, list) for each in logged.values()):
-        # `datasets` stores a sequence of objects as an object of sequences.
-        return [dict(zip(logged, each, strict=True)) for each in zip(*logged.values(), strict=True)]
-    return logged
-
-
-def _python_literal(cell: str) -> Any:
-    """Read a list as Python spells it, which is how pandas writes one into a cell."""
-    try:
-        return jsonio.scrub(ast.literal_eval(cell))
-    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
-        raise ValueError("the cell is not valid JSON") from None
 
 
 def _message_times(row: Row, transcript: ParsedMessages) -> list[datetime | None]:

@@ -8,10 +8,11 @@ import yaml
 
 from harness.core.case import Case
 from harness.core.errors import InputError
-from harness.files.documents import validate, yaml_documents
+from harness.files.documents import validate
 from harness.files.jsonfiles import check_depth, json_lines, json_values
 from harness.files.opening import format_of, visible_files
 from harness.files.tables import JSON_LINES
+from harness.files.yamlfiles import yaml_documents
 from harness.logs.messages import ParsedMessages
 
 CURATION_REPORT = "curation.json"
@@ -65,6 +66,8 @@ def _cases_in(path: Path) -> Iterator[tuple[str, Case]]:
 def _with_plain_messages(case: Any, place: str) -> Any:
     if not isinstance(case, dict):
         return case
+    if "question_id" in case and isinstance(case.get("turns"), list) and case["turns"]:
+        return _from_mt_bench(case)
     try:
         check_depth([value for name, value in case.items() if name != "messages"])
         if case.get("messages") is None:
@@ -77,3 +80,11 @@ def _with_plain_messages(case: Any, place: str) -> Any:
     except ValueError as error:
         raise InputError(f"{place}: {error}") from None
     return case | {"messages": transcript.messages}
+
+
+def _from_mt_bench(question: dict[str, Any]) -> dict[str, Any]:
+    """A question with fixed follow-ups, as a case with a script."""
+    opening, *script = question["turns"]
+    tags = {"category": question["category"]} if question.get("category") else {}
+    user = {"script": script}
+    return {"id": question["question_id"], "opening": opening, "user": user, "tags": tags}

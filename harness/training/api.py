@@ -12,6 +12,7 @@ from harness.core.redaction import redacted_for_good
 from harness.files import values
 from harness.files.documents import validate
 from harness.files.opening import StrPath
+from harness.logs.account import Account
 from harness.logs.conversations import read_conversations
 from harness.scoring.engagement.card import CARD_FILE, Card
 from harness.store.files import replacing, write_atomically
@@ -46,7 +47,7 @@ def label_engagement(
     if path and (path.suffix != ".jsonl" or path.resolve().is_relative_to(Path(logs).resolve())):
         raise InputError(f"{path}: --out must be a .jsonl file apart from the logs")
     labeller = Labeller(read_conversations(logs, columns), kind, hours, export_time)
-    second_pass = read_conversations(logs, columns)
+    second_pass = read_conversations(logs, columns, account=Account())  # told once is enough
     if path is None:
         return labeller.label(second_pass, lambda _: None)
     with replacing(path) as draft, draft.open("wb") as file:

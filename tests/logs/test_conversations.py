@@ -385,7 +385,7 @@ def test_a_format_may_put_conversations_together_from_several_files(tmp_path, mo
         def finish(self):
             return [(name, {"id": name, "messages": each}) for name, each in self.messages.items()]
 
-    monkeypatch.setattr("harness.logs.conversations.FORMATS", (*FORMATS, Spans))
+    monkeypatch.setattr("harness.logs.sources.FORMATS", (*FORMATS, Spans))
     (tmp_path / "a.jsonl").write_text(json.dumps({"trace": "t", "said": ASK}))
     (tmp_path / "b.jsonl").write_text(json.dumps({"trace": "t", "said": ANSWER}))
 

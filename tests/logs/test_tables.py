@@ -87,9 +87,9 @@ def test_a_doubtful_row_is_named(tmp_path, row, cause):
 def test_a_missing_column_and_another_encoding_are_named(tmp_path):
     with pytest.raises(InputError, match="no column user_score; it has: name, date"):
         read(saved(tmp_path, "name,date\na,2024-03-01\n"))
-    (tmp_path / "old.csv").write_bytes(CLEAN.replace("alpha", "é").encode("cp1252"))
+    (tmp_path / "old.json").write_bytes(CLEAN.replace("alpha", "é").encode("cp1252"))
     with pytest.raises(InputError, match="save it as UTF-8"):
-        read(tmp_path / "old.csv")
+        read(tmp_path / "old.json")
 
 
 def test_a_row_is_placed_at_its_first_line(tmp_path):

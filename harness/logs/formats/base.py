@@ -1,4 +1,4 @@
-"""A format turns a tool's log into plain records, with the fields that `logs/columns.py` names."""
+"""A format turns a tool's log into spans, or into records with the fields of `logs/columns.py`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
@@ -12,9 +12,15 @@ Placed = tuple[str, Any]
 """A value's place in its file, for messages, and the value."""
 
 
+class Converted(Record):
+    """A record that a format made, whose shape the user never saw."""
+
+
 class LogFormat(ABC):
     """Made once for each source, so it may keep what it has seen across records and files."""
 
+    name: ClassVar[str] = "a log"
+    """What the user is told that a source was read as."""
     archive_suffix: ClassVar[str | None] = None
     """Files with this suffix go to `read_archive`."""
     index_files: ClassVar[tuple[str, ...]] = ()
@@ -25,7 +31,7 @@ class LogFormat(ABC):
 
     @abstractmethod
     def read(self, place: str, value: Record, file_name: str | None) -> Iterable[Placed]:
-        """The records in a value. Part of a conversation, such as a span, is kept for `finish`."""
+        """The records or the `Span`s in a value, which raises a `ValueError` if it is malformed."""
 
     def finish(self) -> Iterable[Placed]:
         """The records that could be put together only once the whole source was read."""
@@ -36,22 +42,10 @@ class LogFormat(ABC):
 
 
 def holds_conversation(value: Record) -> bool:
-    names = ("messages", "conversations", "conversation", "traj")
+    names = ("messages", "conversations", "conversation", "traj", "turns", "utterances")
     return any(isinstance(value.get(name), list) for name in names)
 
 
 def numbered(place: str, items: Any) -> Iterator[Placed]:
     for number, item in enumerate(items if isinstance(items, list) else [], 1):
         yield f"{place} (record {number})", item
-
-
-def value_at(value: Any, *path: str | int) -> Any:
-    """What lies at a path in a JSON value, or None."""
-    for step in path:
-        if isinstance(value, dict):
-            value = value.get(step)
-        elif isinstance(value, list) and isinstance(step, int) and value:
-            value = value[step]
-        else:
-            return None
-    return value

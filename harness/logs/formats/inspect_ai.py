@@ -9,13 +9,15 @@ from harness.core import jsonio
 from harness.core.errors import InputError
 from harness.files.jsonfiles import OnUnreadable
 from harness.files.opening import MAX_RECORD
-from harness.logs.formats.base import LogFormat, Placed, Record, numbered, value_at
+from harness.logs.formats.base import LogFormat, Placed, Record, numbered
+from harness.logs.payloads import value_at
 
 _NEWEST_VERSION = 3
 _ATTACHMENT = "attachment://"
 
 
 class InspectLog(LogFormat):
+    name = "an Inspect AI log"
     archive_suffix = ".eval"
     index_files = ("logs.json", "listing.json", "eval-set.json")
 

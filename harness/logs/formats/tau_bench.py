@@ -9,11 +9,13 @@ from harness.logs.formats.base import (
     Record,
     holds_conversation,
     numbered,
-    value_at,
 )
+from harness.logs.payloads import value_at
 
 
 class TauBenchResults(LogFormat):
+    name = "tau-bench results"
+
     def recognises(self, value: Record) -> bool:
         if "simulations" in value or ("info" in value and "tasks" in value):
             return _is_trial(value) or not holds_conversation(value)

@@ -1,0 +1,63 @@
+"""What a log would be read as, before anything is made of it."""
+
+import os
+from collections.abc import Iterator, Mapping
+
+from harness.core.frozen import Frozen
+from harness.core.messages import Message
+from harness.files.opening import StrPath
+from harness.logs.account import Account, Reading
+from harness.logs.conversations import read_conversations, tolerance
+
+_LONGEST_TEXT = 300
+
+
+class LogPreview(Frozen):
+    reading: Reading
+    unreadable: list[str]
+    id: str
+    arm: str | None
+    messages: list[Message]
+    """Those of the first conversation."""
+
+    def __str__(self) -> str:
+        skipped = [f"Skipped {problem}" for problem in self.unreadable]
+        title = f"The first conversation, {self.id}" + (f", of {self.arm}:" if self.arm else ":")
+        lines = [f"  {role:<10} {text}" for role, text in _lines(self.messages)]
+        return "\n".join(
+            [str(self.reading), *map(_one_line, skipped), "", _one_line(title), *lines]
+        )
+
+
+def preview_logs(
+    logs: StrPath, *, columns: Mapping[str, str] | None = None, skip_unreadable: bool = False
+) -> LogPreview:
+    """Read the logs, and return how they were read and the first conversation. Writes nothing."""
+    account = Account()
+    unreadable, on_unreadable = tolerance(skip_unreadable)
+    conversations = read_conversations(logs, columns, on_unreadable=on_unreadable, account=account)
+    first = next(conversations)
+    for _ in conversations:  # for the counts
+        pass
+    return LogPreview(
+        reading=account.reading(os.fspath(logs)),
+        unreadable=unreadable,
+        id=first.id,
+        arm=first.arm,
+        messages=first.messages,
+    )
+
+
+def _lines(messages: list[Message]) -> Iterator[tuple[str, str]]:
+    for each in messages:
+        if each["content"] or "tool_calls" not in each:
+            yield each["role"], _one_line(each["content"])
+        for function in (call["function"] for call in each.get("tool_calls", ())):
+            yield each["role"], _one_line(f"calls {function['name']} {function['arguments']}")
+
+
+def _one_line(text: str) -> str:
+    """Shortened, and without codes that a terminal would act on."""
+    words = " ".join(text.split())
+    shown = "".join(c if c.isprintable() else "\ufffd" for c in words[:_LONGEST_TEXT])
+    return shown + ("\N{HORIZONTAL ELLIPSIS}" if len(words) > _LONGEST_TEXT else "")

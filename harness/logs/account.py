@@ -1,0 +1,80 @@
+"""How a log was read, for the person who gave it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+
+from harness.core.conversation import Conversation, replies
+from harness.core.frozen import Frozen
+from harness.core.wording import listed, plural
+from harness.logs.payloads import looks_structured
+
+_MOST_NAMES = 200
+
+
+class Reading(Frozen):
+    source: str
+    formats: list[str]
+    fields: dict[str, list[str]]
+    """For each of our fields, the log's own that were read as it."""
+    other_fields: list[str]
+    """Those that were kept as metadata."""
+    conversations: int
+    turns: int
+    tool_calls: int
+    notes: dict[str, int]
+    """What was ignored, joined or decided, and how often."""
+
+    def __str__(self) -> str:
+        counts = {"conversation": self.conversations, "turn": self.turns}
+        counts["tool call"] = self.tool_calls
+        found = ", ".join(plural(count, noun) for noun, count in counts.items())
+        lines = [f"Read {self.source} as {listed(self.formats)}: {found}."]
+        if self.fields:
+            pairs = (f"{field}={'/'.join(names)}" for field, names in self.fields.items())
+            lines.append(f"  Fields: {', '.join(pairs)}")
+        if self.other_fields:
+            lines.append(f"  Kept as metadata: {listed(self.other_fields, 12)}")
+        lines += [f"  {note[0].upper()}{note[1:]}: {count:,}" for note, count in self.notes.items()]
+        return "".join(c if c.isprintable() or c == "\n" else "\ufffd" for c in "\n".join(lines))
+
+
+class Account:
+    """Collects a `Reading` while a log is read."""
+
+    def __init__(self) -> None:
+        self.formats: set[str] = set()
+        self.notes: Counter[str] = Counter()
+        self._fields: dict[str, set[str]] = defaultdict(set)
+        self._others: set[str] = set()
+        self._conversations = self._turns = self._tool_calls = 0
+
+    def used(self, columns: Mapping[str, str], fields: Iterable[str]) -> None:
+        for field in fields:
+            if field in columns:
+                self._fields[field].add(columns[field])
+
+    def count(self, conversation: Conversation) -> None:
+        turns = sum(1 for _ in replies(conversation.messages))
+        self._conversations += 1
+        self._turns += turns
+        if not turns:
+            self.notes["conversations in which no user is answered"] += 1
+        for each in conversation.messages:
+            self._tool_calls += len(each.get("tool_calls", ()))
+            if each["role"] in ("user", "assistant") and looks_structured(each["content"]):
+                self.notes["messages whose text looks like JSON, kept as they are"] += 1
+        if len(self._others) < _MOST_NAMES:
+            self._others.update(name[:30] for name in conversation.metadata)
+
+    def reading(self, source: str) -> Reading:
+        used = {name for names in self._fields.values() for name in names}
+        return Reading(
+            source=source,
+            formats=sorted(self.formats),
+            fields={field: sorted(names) for field, names in self._fields.items()},
+            other_fields=sorted(self._others - used),
+            conversations=self._conversations,
+            turns=self._turns,
+            tool_calls=self._tool_calls,
+            notes=dict((+self.notes).most_common(20)),
+        )

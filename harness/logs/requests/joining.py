@@ -1,0 +1,115 @@
+"""The requests of one conversation as that conversation, with each turn once."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from harness.core.conversation import LATENCY, MODEL_CALLS, Conversation
+from harness.logs.requests.request import Entry, LoggedTurn, Request
+
+_REPLACED = "turns that were edited or answered again gave way to the later version"
+
+
+def joined(requests: list[Request], notes: Counter[str]) -> Conversation:
+    """Join requests that are in order. A history may be whole, a window, or left out."""
+    if len(requests) == 1:
+        return requests[0].conversation
+    notes["requests were joined to an earlier one of their conversation"] += len(requests) - 1
+    conversations = [each.conversation for each in requests]
+    shared = _shared_fields(conversations)
+    has_histories = any(len(each.turns) > 1 for each in requests)
+    turns: list[LoggedTurn] = []
+    for request in requests:
+        if request.turns:
+            own = {k: v for k, v in request.conversation.metadata.items() if k not in shared}
+            last = request.turns[-1].entries[-1].fields
+            last.update(own | last)
+            notes[_REPLACED] += _add(turns, request.turns, has_histories)
+        elif turns:  # the server keeps the history, and this brings a tool's result
+            turns[-1].entries += [e for e in request.opening if e.message["role"] != "system"]
+    entries = requests[0].opening + [entry for turn in turns for entry in turn.entries]
+    return replace(
+        conversations[-1],
+        place=conversations[0].place,
+        messages=[each for each, _ in entries],
+        message_metadata={index: fields for index, (_, fields) in enumerate(entries) if fields},
+        metadata=shared,
+        user_id=next(filter(None, (each.user_id for each in conversations)), None),
+        arm=next(filter(None, (each.arm for each in conversations)), None),
+        started_at=min(filter(None, (each.started_at for each in conversations)), default=None),
+        ended_at=max(filter(None, (each.ended_at for each in conversations)), default=None),
+    )
+
+
+def _shared_fields(conversations: list[Conversation]) -> dict[str, Any]:
+    """The fields that all requests agree on. The others, such as a rating, describe a reply."""
+    first, *others = (each.metadata for each in conversations)
+    return {k: v for k, v in first.items() if all(k in each and each[k] == v for each in others)}
+
+
+def _add(turns: list[LoggedTurn], logged: list[LoggedTurn], has_histories: bool) -> int:
+    """Add a request's turns to those so far, and return how many answered ones it displaces."""
+    *history, current = logged
+    known, repeated = _overlap(turns, history)
+    if repeated and _is_corrected(turns[known - 1], history[repeated - 1]):
+        _take_cost(history[repeated - 1], turns[known - 1])
+        turns[known - 1] = history[repeated - 1]
+    new = [*history[repeated:], current]
+    later = turns[known:] if repeated else turns[-1:]
+    is_asked_again = len(later) == 1 and later[0].questions[-1] in new[0].questions
+    is_first_again = has_histories and len(turns) == 1
+    # Examples that every request starts with are no earlier turn to branch from.
+    branches = known == repeated > 0 and not turns[known - 1].is_from_history
+    if branches or (is_asked_again and (repeated or is_first_again or not later[0].answer)):
+        del turns[len(turns) - len(later) :]
+        if is_asked_again:
+            _take_cost(new[0], later[0])
+    else:
+        later = []
+    turns += new
+    return sum(bool(turn.answer) for turn in later)
+
+
+def _overlap(turns: list[LoggedTurn], history: list[LoggedTurn]) -> tuple[int, int]:
+    """How many of the turns so far, and of a history, run up to the last turn that both have."""
+    count = min(len(history), len(turns))
+    if count and all(_is_like(turns[n], history[n]) for n in (0, count - 1)):
+        return count, count
+    for repeated in range(len(history), 0, -1):
+        wanted = history[repeated - 1]
+        for known in range(len(turns), 0, -1):
+            is_open = known == len(turns) and known > 1 and not turns[-1].answer
+            if is_open and _is_like(turns[-2], wanted):
+                continue  # the user said the same twice, and this is the turn in progress
+            if _is_like(turns[known - 1], wanted):
+                return known, repeated
+    return 0, 0
+
+
+def _is_like(turn: LoggedTurn, repeated: LoggedTurn) -> bool:
+    """A history may hold the user's message inside a template, or the answer cut short."""
+    asked, again = turn.questions[-1], repeated.questions[-1]
+    has_same_answer = bool(turn.answer) and turn.answer == repeated.answer
+    return asked == again or (has_same_answer and (asked in again or again in asked))
+
+
+def _is_corrected(turn: LoggedTurn, repeated: LoggedTurn) -> bool:
+    """Whether a history shows that the user saw another answer than the one that was logged."""
+    if not turn.answer:
+        return bool(repeated.answer)
+    is_the_same = repeated.answer.rstrip(".\N{HORIZONTAL ELLIPSIS}") in turn.answer
+    return not (is_the_same or turn.answer in repeated.answer or turn.is_stated)
+
+
+def _take_cost(turn: LoggedTurn, earlier: LoggedTurn) -> None:
+    """A turn's calls and time include those of the steps and attempts that led to it."""
+    message, fields = turn.entries[-1]
+    spent = earlier.entries[-1].fields
+    fields = dict(fields)
+    if isinstance(spent.get(MODEL_CALLS), list):
+        fields[MODEL_CALLS] = [*spent[MODEL_CALLS], *fields.get(MODEL_CALLS, ())]
+    times = spent.get(LATENCY), fields.get(LATENCY)
+    if not earlier.answer and isinstance(times[0], float) and isinstance(times[1], float):
+        fields[LATENCY] = round(times[0] + times[1], 3)
+    turn.entries[-1] = Entry(message, fields)
+    turn.is_from_history &= earlier.is_from_history

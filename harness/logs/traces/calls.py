@@ -1,0 +1,89 @@
+"""The model calls of a trace that may have spoken to the user."""
+
+from typing import NamedTuple
+
+from harness.core.messages import Message, reply_text, tool_calls_in
+from harness.logs.traces.span import Span
+from harness.logs.traces.speech import SpeechReader
+from harness.logs.traces.tree import SpanTree
+
+UNSEEN = ("tool", "check")
+"""No model call under a span of these kinds speaks to the user."""
+
+_TELLING_LENGTH = 20  # a shorter text may recur by chance
+
+
+class Call(NamedTuple):
+    span: Span
+    request: list[Message]
+    """Up to the last user's message."""
+    reply: list[Message]
+    """All after it: earlier steps of the turn, and what this call wrote."""
+
+
+def calls_under(tree: SpanTree, tops: list[Span], speech: SpeechReader) -> list[Call]:
+    """The calls in order. One that two SDKs record, a span inside a span, is one."""
+    calls: list[Call] = []
+    read = [each for top in tops for each in _innermost_readable(tree, top, speech)]
+    for span, prompt, completion in sorted(read, key=lambda each: each[0].start or 0):
+        request, steps = split_at_user(prompt)
+        if not request and calls:  # only what is new was logged, or nothing
+            request, known = calls[-1].request, calls[-1].reply
+            steps = known + [each for each in steps if each not in known]
+        calls.append(Call(span, request, steps + completion))
+    return calls
+
+
+def without_own_prompting(calls: list[Call]) -> list[Call]:
+    """For the calls of one turn: an agent may go on writing to its model in the user's role.
+
+    That starts where a request repeats what an earlier call of the turn wrote. Only the tool calls
+    are kept of it.
+    """
+    written: list[str] = []
+    mended = []
+    for call in calls:
+        own = (
+            index
+            for index, each in enumerate(call.request)
+            if each["role"] == "assistant" and any(text in each["content"] for text in written)
+        )
+        request, _ = split_at_user(call.request[: next(own, None)])
+        steps = tool_steps(call.request[len(request) :]) + call.reply
+        mended.append(Call(call.span, request, steps) if request else call)
+        if len(text := final_words(call.reply)) >= _TELLING_LENGTH:
+            written.append(text)
+    return mended
+
+
+def split_at_user(messages: list[Message]) -> tuple[list[Message], list[Message]]:
+    """The messages up to the user's last, and those after it."""
+    end = max((n for n, each in enumerate(messages, 1) if each["role"] == "user"), default=0)
+    return messages[:end], [each for each in messages[end:] if each["role"] != "system"]
+
+
+def tool_steps(messages: list[Message]) -> list[Message]:
+    return [each for each in messages if each["role"] == "tool" or each.get("tool_calls")]
+
+
+def final_words(reply: list[Message]) -> str:
+    """What a reply ends by saying, which is nothing while it waits for a tool."""
+    return "" if tool_calls_in(reply[-1:]) else reply_text(reply[-1:]).strip()
+
+
+_Read = tuple[Span, list[Message], list[Message]]
+
+
+def _innermost_readable(tree: SpanTree, top: Span, speech: SpeechReader) -> list[_Read]:
+    """Of model spans that lie one in another, the inner ones, unless the outer says more."""
+    found: dict[str, list[_Read]] = {}
+    for span in reversed(list(tree.walk([top], UNSEEN))):
+        inner = [each for child in tree.children(span) for each in found.pop(child.id, [])]
+        if span.kind == "model" and not any(prompt and wrote for _, prompt, wrote in inner):
+            prompt, wrote = speech.prompt(span) or [], speech.completion(span) or []
+            if inner and not prompt:
+                prompt = inner[0][1]
+            if wrote or (prompt and not inner):
+                inner = [(span, prompt, wrote)]
+        found[span.id] = inner
+    return found[top.id]

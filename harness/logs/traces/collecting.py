@@ -1,0 +1,101 @@
+"""Spans in any order, from any number of files, as a record for each turn."""
+
+from collections import Counter
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from harness.core.conversation import LATENCY, MODEL_CALLS, ModelCall
+from harness.core.errors import InputError
+from harness.core.messages import message
+from harness.files.jsonfiles import OnUnreadable
+from harness.logs.columns import Columns
+from harness.logs.grouping import Groups
+from harness.logs.traces.span import Span
+from harness.logs.traces.speech import SpeechReader
+from harness.logs.traces.tree import SpanTree
+from harness.logs.traces.turns import TracedTurn, TurnFinder
+
+NO_SPEECH = "traces were ignored, as they hold no user's message"
+
+
+class TracedRecord(NamedTuple):
+    place: str
+    fields: dict[str, Any]
+    """Those of the conversation, under the usual names."""
+    messages: list[Any]
+    trace: str
+    is_stated: bool
+
+
+class Traces:
+    def __init__(self, columns: Columns, notes: Counter[str]) -> None:
+        self._spans: Groups[tuple[str, Span]] = Groups()
+        self._speech = SpeechReader(columns, notes)
+        self._notes = notes
+
+    def add(self, place: str, span: Span) -> None:
+        self._spans.add(span.trace, (place, span))
+
+    def records(self, on_unreadable: OnUnreadable) -> Iterator[TracedRecord]:
+        for placed in self._spans.drain():
+            place, tree = placed[0][0], SpanTree([span for _, span in placed])
+            try:
+                turns = TurnFinder(tree, self._speech, self._notes).turns()
+            except ValueError as error:
+                on_unreadable(InputError(f"{place}: {error}"))
+                continue
+            if not turns:
+                self._notes[NO_SPEECH] += 1
+            yield from _records(place, tree, turns)
+
+
+def _records(place: str, tree: SpanTree, turns: list[TracedTurn]) -> Iterator[TracedRecord]:
+    spans = list(tree.walk(tree.roots))
+    in_a_turn = {span.id for turn in turns for span in turn.spans}
+    around = [span for span in spans if span.id not in in_a_turn]
+    own: list[Span] = []
+    for turn in turns:
+        own = turn.spans or own  # another reply to the same message
+        start = min((span.start for span in own if span.start), default=None)
+        end = max((span.end for span in own if span.end), default=None)
+        # Feedback on the trace as a whole is about the answer that it ends with.
+        rated = own + around if own is _last_spans(turns) else own
+        extras = {name: value for span in rated for name, value in span.feedback.items()}
+        if turn.spans:
+            extras[MODEL_CALLS] = _model_calls(tree, own)
+        if start and end:
+            extras[LATENCY] = round(end - start, 3)
+        messages: list[Any] = [*turn.request, *turn.reply]
+        error = next((span.error for span in own if span.error and span.kind != "tool"), None)
+        if error and messages[-1]["role"] != "assistant":  # the user got nothing: an empty turn
+            messages.append(message("assistant", ""))
+            extras["error"] = error
+        messages[-1] = extras | messages[-1]
+        described = [span for span in around + own if span.kind != "tool"]
+        fields = {
+            "session_id": next(filter(None, (span.session for span in around + own + spans)), None),
+            "id": spans[0].trace,
+            "user_id": next(filter(None, (span.user for span in spans)), None),
+            "model": turn.model,
+            "started_at": start and datetime.fromtimestamp(start, UTC),
+            "ended_at": end and datetime.fromtimestamp(end, UTC),
+            "metadata": {k: v for span in reversed(described) for k, v in span.metadata.items()},
+        }
+        fields = {name: value for name, value in fields.items() if value is not None}
+        yield TracedRecord(place, fields, messages, spans[0].trace, turn.is_stated)
+
+
+def _last_spans(turns: list[TracedTurn]) -> list[Span]:
+    return next((turn.spans for turn in reversed(turns) if turn.spans), [])
+
+
+def _model_calls(tree: SpanTree, spans: list[Span]) -> list[ModelCall]:
+    """Each call's tokens once: a span that sums or repeats those under it does not count."""
+    return [
+        span.usage
+        for span in spans
+        if span.usage
+        and span.kind == "model"
+        and not any(each.usage for each in tree.walk(tree.children(span), ("tool",)))
+    ]

@@ -1,0 +1,93 @@
+"""A span, with what every tracing tool's formats and conventions have in common."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from harness.core.conversation import ModelCall
+from harness.files import values
+from harness.logs.parts import first_of
+from harness.logs.payloads import decoded, value_at
+
+Kind = Literal["model", "tool", "agent", "check", "other", "event"]
+"""A `check` is a guardrail or an evaluator. An `event` adds to the span that is its parent."""
+
+_SESSIONS = ("session_id", "thread_id", "conversation_id")
+_PROMPT_TOKENS = ("input_tokens", "prompt_tokens", "input", "promptTokens")
+_COMPLETION_TOKENS = ("output_tokens", "completion_tokens", "output", "completionTokens")
+# What SDKs record about themselves, which describes no conversation.
+_MACHINERY = re.compile(
+    r"""(?x) (?: ls | lc | langgraph | checkpoint | langfuse | is_langchain | model | final ) _
+    | (?: gen_ai | llm | input | output | tool | openinference | langfuse | mlflow | ai | gcp
+        | traceloop | logfire | pydantic_ai | telemetry | otel | http | url | net | network | server
+        | client | process | host | code | thread | span | session | user | enduser | operation ) \.
+    | service\.instance | metadata$"""
+)
+
+
+@dataclass(slots=True)
+class Span:
+    trace: str
+    id: str
+    parent: str | None = None
+    name: str = ""
+    start: float | None = None
+    end: float | None = None
+    """Seconds since 1970."""
+    kind: Kind = "other"
+    input: Any = None
+    output: Any = None
+    """As logged, so often JSON in a text. Most are never needed, and so never decoded."""
+    system: Any = None
+    """A system prompt that is logged apart from the input."""
+    session: str | None = None
+    user: str | None = None
+    model: str | None = None
+    usage: ModelCall | None = None
+    call_id: str | None = None
+    error: str | None = None
+    feedback: dict[str, Any] = field(default_factory=dict)
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+
+def name_of(value: Any) -> str | None:
+    """An id or a name, or None for an empty value."""
+    return None if values.is_empty(value) or isinstance(value, list | dict) else values.label(value)
+
+
+def seconds(time: Any) -> float | None:
+    return None if values.is_blank(time) else values.moment(time).timestamp()
+
+
+def object_in(value: Any) -> dict[str, Any]:
+    """An object that may be missing, or held as JSON in a text."""
+    return found if isinstance(found := decoded(value), dict) else {}
+
+
+def session_in(metadata: dict[str, Any]) -> str | None:
+    return name_of(first_of(metadata, _SESSIONS))
+
+
+def teams_own(metadata: dict[str, Any]) -> dict[str, Any]:
+    """The short values that a team put on a span, such as the variant of an experiment."""
+    return {
+        name: value
+        for name, value in metadata.items()
+        if not _MACHINERY.match(name)
+        and name not in _SESSIONS
+        and (isinstance(value, int | float) or (isinstance(value, str) and len(value) < 200))
+    }
+
+
+def model_call(prompt: Any, completion: Any, cached: Any = None) -> ModelCall | None:
+    counts = [0 if values.is_blank(n) else values.integer(n) for n in (prompt, completion, cached)]
+    return ModelCall(*counts) if any(counts) else None
+
+
+def model_call_in(usage: Any) -> ModelCall | None:
+    """The tokens in an API's or a tracing tool's `usage` object."""
+    counts = object_in(usage)
+    cached = value_at(counts, "prompt_tokens_details", "cached_tokens")
+    cached = cached or value_at(counts, "input_token_details", "cache_read")
+    prompt, completion = first_of(counts, _PROMPT_TOKENS), first_of(counts, _COMPLETION_TOKENS)
+    return model_call(prompt, completion, cached)

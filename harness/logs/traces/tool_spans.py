@@ -1,0 +1,46 @@
+"""What only the spans of tools record: the result of a call, or the call itself."""
+
+from harness.core.messages import Function, Message, ToolCall, tool_calls_in
+from harness.logs.parts import as_text
+from harness.logs.payloads import decoded
+from harness.logs.traces.calls import final_words
+from harness.logs.traces.span import Span
+from harness.logs.traces.speech import SpeechReader
+
+
+def with_tool_spans(reply: list[Message], tools: list[Span], speech: SpeechReader) -> list[Message]:
+    unmatched = {tool.id: tool for tool in tools}
+    called = {call["id"] for call in tool_calls_in(reply)}
+    answered = {each.get("tool_call_id") for each in reply}
+    steps = reply[:-1] if final_words(reply) else reply
+    whole: list[Message] = []
+    for each in steps:
+        if each["role"] != "tool" or each["tool_call_id"] in called or not tools:
+            whole.append(each)
+        for call in each.get("tool_calls", ()):
+            tool = _take_span_of(call, unmatched)
+            if tool and call["id"] not in answered:
+                whole.append(_result(call["id"], tool, speech))
+    for tool in unmatched.values():
+        call = _call_of(tool)
+        whole.append({"role": "assistant", "content": "", "tool_calls": [call]})
+        whole.append(_result(call["id"], tool, speech))
+    return whole + reply[len(steps) :]
+
+
+def _take_span_of(call: ToolCall, tools: dict[str, Span]) -> Span | None:
+    name = call["function"]["name"]
+    fitting = [tool for tool in tools.values() if tool.call_id == call["id"] or name in tool.name]
+    best = max(fitting, key=lambda t: (t.call_id == call["id"], t.name == name), default=None)
+    return tools.pop(best.id) if best else None
+
+
+def _call_of(tool: Span) -> ToolCall:
+    if not isinstance(arguments := decoded(tool.input), dict):
+        arguments = {"input": arguments} if arguments else {}
+    function = Function(name=tool.name, arguments=as_text(arguments))
+    return {"id": tool.call_id or tool.id, "type": "function", "function": function}
+
+
+def _result(call_id: str, tool: Span, speech: SpeechReader) -> Message:
+    return {"role": "tool", "content": speech.result(tool), "tool_call_id": call_id}

@@ -1,0 +1,173 @@
+"""The turns in one trace.
+
+An agent's span, or one that holds what the application was asked, is one turn, whatever happens
+under it. Model calls under no such span are grouped by the user's message that they answer. Where
+the trace does not say which of several replies the user saw, each is given, and
+`requests.visibility` chooses with the whole session in view.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from harness.core.messages import Message, tool_calls_in
+from harness.logs.requests.visibility import BEHIND_THE_SCENES
+from harness.logs.traces.calls import (
+    UNSEEN,
+    Call,
+    calls_under,
+    final_words,
+    split_at_user,
+    tool_steps,
+    without_own_prompting,
+)
+from harness.logs.traces.span import Span
+from harness.logs.traces.speech import SpeechReader
+from harness.logs.traces.tool_spans import with_tool_spans
+from harness.logs.traces.tree import SpanTree
+
+_REACT_RESULT = "Observation:"
+"""How a ReAct agent starts a tool's result, which it sends in the user's role."""
+
+
+@dataclass(slots=True)
+class TracedTurn:
+    request: list[Message]
+    reply: list[Message]
+    model: str | None
+    is_stated: bool = False
+    """Whether the application's own span says that this was the answer."""
+    spans: list[Span] = field(default_factory=list)
+    """The spans of its work. Of several replies to one message, only the first has them."""
+
+
+class TurnFinder:
+    def __init__(self, tree: SpanTree, speech: SpeechReader, notes: Counter[str]) -> None:
+        self._tree, self._speech, self._notes = tree, speech, notes
+
+    def turns(self) -> list[TracedTurn]:
+        tree = self._tree
+        above_calls = tree.ancestors_of("model", stop_at=UNSEEN)
+        # A table of traces records no model call, and only what went in and came out.
+        candidates = above_calls or {root.id for root in tree.roots if root.kind != "model"}
+        turns: list[TracedTurn] = []
+        loose: list[Span] = []
+        waiting = tree.roots[::-1]
+        while waiting:
+            span = waiting.pop()
+            if span.id not in candidates or span.kind in UNSEEN:
+                loose.append(span)
+            elif (question := self._question(span)) or span.kind == "agent":
+                turns += self._one_turn([span], question, self._speech.answer(span))
+            elif span.kind == "model":
+                loose.append(span)
+            else:
+                waiting += tree.children(span)[::-1]
+                if not above_calls:
+                    candidates |= {child.id for child in tree.children(span)}
+        return turns + self._loose_turns(loose)
+
+    def _question(self, span: Span) -> list[Message]:
+        question = self._speech.question(span) or []
+        # A model's span around others stands for the application only if it has plain speech.
+        is_a_call = span.kind == "model" and (len(question) > 1 or not self._speech.answer(span))
+        return [] if is_a_call else question
+
+    def _one_turn(
+        self, tops: list[Span], question: list[Message], output: list[Message] | None
+    ) -> list[TracedTurn]:
+        logged = calls_under(self._tree, tops, self._speech)
+        calls = without_own_prompting(logged)
+        state, answer = split_at_user(output or [])
+        finals = _final_calls(calls)
+        if answer or (logged and logged[-1].request != calls[-1].request):
+            self._notes[BEHIND_THE_SCENES] += max(len(finals) - 1, 0)
+            finals = _writer_of(final_words(answer), finals)
+        turns = []
+        for call in finals or [Call(tops[0], [], [])]:
+            if asking := question or call.request or state:
+                request, steps = _as_the_user_asked(asking, state, call)
+                reply = self._with_tools(_with_answer(steps, answer), tops)
+                model = call.span.model or next((each.span.model for each in calls), None)
+                turns.append(TracedTurn(request, reply, model, is_stated=bool(answer)))
+        if turns:
+            turns[0].spans = list(self._tree.walk(tops))
+        return turns
+
+    def _loose_turns(self, tops: list[Span]) -> list[TracedTurn]:
+        def asking(call: Call) -> tuple[int, str]:
+            return sum(each["role"] == "user" for each in call.request), call.request[-1]["content"]
+
+        calls = [call for call in calls_under(self._tree, tops, self._speech) if call.request]
+        if any(call.request[-1]["content"].startswith(_REACT_RESULT) for call in calls[1:]):
+            return self._one_turn(tops, [], None)
+        runs = [list(run) for _, run in groupby(calls, asking)]
+        first_calls = {run[0].span.id: number for number, run in enumerate(runs)}
+        spans_by_run: list[list[Span]] = [[] for _ in runs]
+        number = 0
+        for span in self._tree.walk(sorted(tops, key=lambda top: top.start or 0)) if runs else ():
+            number = first_calls.get(span.id, number)
+            spans_by_run[number].append(span)
+        top_ids = {top.id for top in tops}
+        turns = []
+        for run, spans in zip(runs, spans_by_run, strict=True):
+            own = [span for span in spans if span.id in top_ids]
+            found = [
+                TracedTurn(call.request, self._with_tools(call.reply, own), call.span.model)
+                for call in _final_calls(run)
+            ]
+            found[0].spans = spans
+            turns += found
+        return turns
+
+    def _with_tools(self, reply: list[Message], tops: list[Span]) -> list[Message]:
+        tools = [each for each in self._tree.walk(tops, UNSEEN) if each.kind == "tool"]
+        return with_tool_spans(reply, tools, self._speech)
+
+
+def _final_calls(calls: list[Call]) -> list[Call]:
+    """The calls that may have written a turn's answer: none that asks for a tool, or failed."""
+    return [call for call in calls if final_words(call.reply)] or calls[-1:]
+
+
+def _writer_of(answer: str, finals: list[Call]) -> list[Call]:
+    """The call that wrote most of the answer, or else the last."""
+    writers = [call for call in reversed(finals) if final_words(call.reply) in answer]
+    return [max(writers, key=lambda call: len(final_words(call.reply)))] if writers else finals[-1:]
+
+
+def _as_the_user_asked(
+    question: list[Message], state: list[Message], call: Call
+) -> tuple[list[Message], list[Message]]:
+    """The request with the user's own words in place of a template, and the steps after it."""
+    asked = question[-1]["content"]
+    at = _index_of(asked, call.request)
+    steps = call.reply if at is None else tool_steps(call.request[at:]) + call.reply
+    given, in_state = _history(question), _history(state[: _index_of(asked, state) or 0])
+    history = given or in_state or _history(call.request[: at or 0])
+    starts = (*question[:1], *state[:1], *call.request[:1])
+    system = [each for each in starts if each["role"] == "system"][:1]
+    speech = [each for each in question if each["role"] != "system"]
+    asking = [each for each in speech[len(given) :] if each["role"] == "user"]
+    return [*system, *history, *asking], steps
+
+
+def _index_of(asked: str, request: list[Message]) -> int | None:
+    """The last of the user's messages that is the question, or else that quotes it."""
+    users = {n: each["content"] for n, each in enumerate(request) if each["role"] == "user"}
+    exact = [n for n, text in users.items() if text == asked]
+    return max(exact or [n for n, text in users.items() if asked in text], default=None)
+
+
+def _history(request: list[Message]) -> list[Message]:
+    """The turns before the one that a request asks for."""
+    end = max((n for n, each in enumerate(request, 1) if each["role"] == "assistant"), default=0)
+    return [each for each in request[:end] if each["role"] != "system"]
+
+
+def _with_answer(steps: list[Message], answer: list[Message]) -> list[Message]:
+    """The reply as the application gave it: of the model's words, only those before a tool call."""
+    if not answer or len(answer) > 1 or tool_calls_in(answer):
+        return answer or steps
+    kept = [each for n, each in enumerate(steps) if tool_steps(steps[n : n + 2])]
+    return kept + answer
