@@ -33,7 +33,9 @@ _ROOM_IN_A_VARIABLE = 100_000
 _ENCODINGS: dict[str, Callable[[str], str]] = {
     "json": lambda text: json.dumps(text, ensure_ascii=False)[1:-1],
     "ascii": lambda text: json.dumps(text)[1:-1],
-    "slashes": lambda text: text.replace("/", r"\/"),
+    "script": lambda text: _encoded(text, ["json"]).replace("<", r"\u003c"),
+    "go": lambda text: _encoded(text, ["script"]).replace(">", r"\u003e").replace("&", r"\u0026"),
+    "slashes": lambda text: _encoded(text, ["ascii"]).replace("/", r"\/"),
     "repr": lambda text: repr(text)[1:-1],
     "quotes": lambda text: repr(f'"{text}')[2:-1],  # inside a longer text that has both quotes
     "escaped": lambda text: ascii(text)[1:-1],
@@ -174,10 +176,13 @@ def concealed_json(serialised: bytes, *, indent: bool = False) -> bytes:
     return jsonio.dumps(current.conceal(jsonio.loads(serialised)), indent=indent)
 
 
+def has_placeholders(value: Any) -> bool:
+    return _MARK.encode() in jsonio.dumps(value)  # far quicker than a walk through it
+
+
 def revealed(value: Any, missing: set[str] | None = None) -> Any:
     """A JSON value with its secrets put back."""
-    has_placeholders = _MARK.encode() in jsonio.dumps(value)  # far quicker than a walk through it
-    return recent_redactor().reveal(value, missing) if has_placeholders else value
+    return recent_redactor().reveal(value, missing) if has_placeholders(value) else value
 
 
 def revealed_json(serialised: bytes, missing: set[str] | None = None) -> Any:

@@ -26,7 +26,7 @@ from harness.report.charts import css_color
 from harness.report.summary import baselines, turn_metrics
 from harness.report.text import Tone, Toned, plain
 from harness.store.results import SESSION_KEY
-from harness.store.tables import read_cases, table_path
+from harness.store.tables import read_cases, read_rows, table_path
 
 Runs = Mapping[str, tuple[Path, str]]
 """For each arm of a report, the folder of its run and its name in that run."""
@@ -38,7 +38,6 @@ _MOST_CASES = 60
 _MOST_COLUMNS = 3
 _MOST_BYTES = 4_000_000
 _LONGEST_TEXT = 6_000
-_BLOCK = 1024
 _FAULTS = ARM_FAULTS | EXCLUSIONS
 
 
@@ -160,16 +159,10 @@ def _read(runs: Runs, picks: dict[Key, _ShownCase]) -> dict[Key, dict[str, Json]
             _scan(folder, name).filter(chosen).collect().rows_by_key(SESSION_KEY, named=True)
             for name in ("turns", "scores")
         )
-        for session in _in_blocks(_scan(folder, "sessions"), chosen):
+        for session in read_rows(folder, "sessions", ids):
             if (key := tuple(session[column] for column in SESSION_KEY)) in wanted:
                 found[key[1:]][wanted[key]] = session | {"turns": turns[key], "scores": scores[key]}
     return found
-
-
-def _in_blocks(table: pl.LazyFrame, chosen: pl.Expr) -> Iterator[Json]:
-    """The chosen rows, read in blocks: a plain filter would hold every transcript in memory."""
-    for start in range(0, table.select(pl.len()).collect().item(), _BLOCK):
-        yield from table.slice(start, _BLOCK).collect().filter(chosen).to_dicts()
 
 
 def _entry(

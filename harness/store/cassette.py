@@ -13,7 +13,7 @@ from harness.core.frozen import Versioned
 from harness.core.hashing import content_hash
 from harness.core.instrument import Part
 from harness.core.redaction import concealed_json, redact, revealed, search_again
-from harness.store.files import parse_versioned, write_atomically
+from harness.store.files import parse_versioned, replacing
 
 
 class _Header(Versioned):
@@ -99,7 +99,8 @@ class Cassette:
 
     def _rewrite(self) -> None:
         calls = sorted(filter(bytes.strip, self._lines()[1:]))
-        write_atomically(self.path, b"\n".join([jsonio.dumps(dict(self._header)), *calls, b""]))
+        with replacing(self.path) as draft:
+            draft.write_bytes(b"\n".join([jsonio.dumps(dict(self._header)), *calls, b""]))
 
     def _load(self, kind: str) -> None:
         for number, line in enumerate(self._lines(), 1):

@@ -24,7 +24,13 @@ from harness.core.case import Case
 from harness.core.display import say
 from harness.core.errors import InputError
 from harness.core.messages import reply_text, tool_calls_in
-from harness.core.redaction import Redactor, recent_redactor, revealed, search_again
+from harness.core.redaction import (
+    Redactor,
+    has_placeholders,
+    recent_redactor,
+    revealed,
+    search_again,
+)
 from harness.core.session import EndReason, Score, ScoredSession, Session, SessionKey, Turn, Usage
 from harness.store.columns import SESSION_KEY, TABLES, TurnFigures, schema
 from harness.store.files import replacing
@@ -37,8 +43,8 @@ LARGEST_SESSION_BYTES = 500_000_000
 
 _LONGEST_JSON_ROW = 500_000  # from version 27 on, pyarrow reads no row of over 1 MB from JSON
 _BULKY = {n for table in TABLES.values() for n, c in table.items() if c.is_bulky}
-_FREE_TEXT = {"error", "rule_targets"} | _BULKY
-"""The other columns hold figures, and the names that tables are joined and filtered by."""
+_NAMES = {*SESSION_KEY, "hash", "group", "tags", "metric", "role", "end_reason"}
+"""Columns that tables are joined and filtered by, and so are stored as they are."""
 _ROW_GROUP_BYTES = 2**20  # by size and not by count, so that long histories take no more memory
 # Headings, list items, quotes, table rows and fences at the start of a line.
 _BLOCK_MARK = re.compile(r"\n[ \t]*(?:#{1,6} |[-*+>] |\d+[.)] |\||```)")
@@ -71,15 +77,14 @@ class _TableWriter:
 
     def __init__(self, name: str, parquet: pq.ParquetWriter) -> None:
         self._parquet = parquet
-        self._columns = TABLES[name]
-        self._defaults = {n: c.default for n, c in self._columns.items() if c.default is not None}
+        self._defaults = {n: c.default for n, c in TABLES[name].items() if c.default is not None}
         self._lines = bytearray()
 
     def add(self, row: Row, current: Redactor) -> None:
         row = self._defaults | row  # a journal may be older than a column
         line = jsonio.dumps(row)
         if current.must_conceal(line):
-            row |= {n: current.conceal(row[n]) for n in _FREE_TEXT.intersection(row)}
+            row |= {column: current.conceal(row[column]) for column in row.keys() - _NAMES}
             line = jsonio.dumps(row)
         if len(line) > _LONGEST_JSON_ROW:
             del line
@@ -123,7 +128,9 @@ def _rows_within_limit(given: ScoredSession | Row) -> Iterator[tuple[str, Row]]:
     )
     say(f"{session['arm']} on case {session['case_id']} counts as failed: {problem}")
     completed = None if session["completed"] is None else False
-    failed = Session(*_key_of(session), [], 0, [], EndReason.ARM_ERROR, 0, completed, problem)
+    failed = Session(
+        *SessionKey(*_key_of(session)), [], 0, [], EndReason.ARM_ERROR, 0, completed, problem
+    )
     return _rows_of(scored | {"session": jsonio.loads(jsonio.dumps(failed)), "scores": []})
 
 
@@ -196,7 +203,7 @@ def _revealed_rows(
     search_again()
     for row in read_rows(folder, name, case_ids):
         missing: set[str] = set()
-        for column in _FREE_TEXT.intersection(row):
+        for column in row.keys() - _NAMES if has_placeholders(row) else ():
             # No scorer reads an error, which often quotes a key that was refused.
             row[column] = revealed(row[column], None if column == "error" else missing)
         if exact and (unset := [each for each in sorted(missing) if each not in os.environ]):

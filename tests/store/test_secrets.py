@@ -38,6 +38,8 @@ def environment(monkeypatch):
         lambda text: json.dumps(text, ensure_ascii=False),
         lambda text: json.dumps({"error": repr(KeyError(text))}),
         lambda text: json.dumps(json.dumps(json.dumps(text)), ensure_ascii=False),
+        lambda text: json.dumps(text).replace("/", r"\/"),
+        lambda text: json.dumps(text, ensure_ascii=False).replace("&", r"\u0026"),
         lambda text: repr(text.encode()),
         lambda text: base64.b64encode(text.encode()).decode(),
     ],
@@ -179,7 +181,7 @@ def test_a_rescore_sees_the_secret_or_is_refused(leaking, server, monkeypatch):
 
 @pytest.mark.parametrize("key", [KEY, KEY + "rotated", "dummy"])
 def test_a_cassette_holds_no_secret_and_replays_with_any_key(leaking, server, monkeypatch, key):
-    leaking.configure(cassettes={"models": "models.jsonl"}).run("recorded", record=True)
+    leaking.configure(cassettes={"models": "models.json"}).run("recorded", record=True)
     expected = leaking.table("scores", metric="quality" if key == "dummy" else "adherence")
     assert_no_secret(leaking.stored_text())
     server.requests.clear()
