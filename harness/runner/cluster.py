@@ -27,6 +27,7 @@ from harness.core.errors import HarnessError, InputError, MeasurementError
 from harness.core.instrument import Part
 from harness.core.session import Score, Session
 from harness.models.serving.launch import Served
+from harness.runner.plan import role_of
 from harness.runner.worker import ItemT, SetupT, Worker, WorkerFactory, open_context
 from harness.scoring.engagement.scorer import Batcher, EngagementScorer
 from harness.scoring.scorer import Scorer
@@ -34,6 +35,8 @@ from harness.store.journal import Journal
 
 _CPUS_FOR_A_WORKER = 8
 _MOST_WORKERS_ON_A_NODE = 4
+_GPU_FOR_A_WORKER = 0.625
+"""Over half, so that Ray puts no two on one GPU. The rest is for a classifier."""
 # Only restarts are bounded: calls fail many times over before Ray learns that a node has died.
 _RESILIENT = {"max_restarts": 5, "max_task_retries": -1, "max_concurrency": 100_000}
 
@@ -139,8 +142,11 @@ async def remote_workers(
         raise InputError("a cassette is recorded by one process: leave out --ray")
     config = config.model_copy(update={"folder": config.folder.absolute()})
     with _connected(address):
-        places = _places(on_this_node=bool(served))[: config.concurrency]
-        classifiers = _classifiers(config, beside_vllm=bool(served)) if config.engagement else []
+        places = _places(config, served)[: config.concurrency]
+        classifiers = []
+        if config.engagement:
+            shares_gpus = any(place.get("num_gpus") for place in places)
+            classifiers = _classifiers(config, beside_vllm=bool(served), shares_gpus=shares_gpus)
         assignment = _Assignment(
             factory,
             config,
@@ -150,10 +156,7 @@ async def remote_workers(
             _api_keys(config),
             classifiers,
         )
-        actors = [
-            _start(_WorkerActor, assignment, num_cpus=0, scheduling_strategy=place)
-            for place in places
-        ]
+        actors = [_start(_WorkerActor, assignment, num_cpus=0, **place) for place in places]
         try:
             setups = await asyncio.gather(*(_answer(actor.setup.remote()) for actor in actors))
             if any(setup != setups[0] for setup in setups):
@@ -200,28 +203,53 @@ def loopback_only() -> Iterator[None]:
         yield
 
 
-def _places(*, on_this_node: bool) -> list[NodeAffinitySchedulingStrategy]:
-    """Choose a node for each worker. A managed vLLM is on loopback, so callers stay beside it."""
+def _places(config: Config, served: Mapping[str, Served]) -> list[dict[str, Any]]:
+    """Ray's options for each worker. A managed vLLM is on loopback, so callers stay beside it.
+
+    Each worker loads the embedded models for itself, and Ray shows every GPU to an actor that asks
+    for none. So with such a model, a worker gets a GPU of its own, or else a node of its own.
+    """
+    on_this_node, embeds = bool(served), _embeds_a_model(config, served)
+    if embeds and not on_this_node and (gpus := _free_gpus()):
+        return [{"num_gpus": _GPU_FOR_A_WORKER}] * gpus
+    most = 1 if embeds else _MOST_WORKERS_ON_A_NODE
     here = ray.get_runtime_context().get_node_id()
-    places = []
+    strategies = []
     for node in ray.nodes():
         cpus = int(node["Resources"].get("CPU", 0))
         if node["Alive"] and (node["NodeID"] == here if on_this_node else cpus):
-            count = min(_MOST_WORKERS_ON_A_NODE, max(1, cpus // _CPUS_FOR_A_WORKER))
-            places += [NodeAffinitySchedulingStrategy(node["NodeID"], not on_this_node)] * count
-    return places or [NodeAffinitySchedulingStrategy(here, soft=True)]
+            count = min(most, max(1, cpus // _CPUS_FOR_A_WORKER))
+            strategies += [NodeAffinitySchedulingStrategy(node["NodeID"], not on_this_node)] * count
+    strategies = strategies or [NodeAffinitySchedulingStrategy(here, soft=True)]
+    return [{"scheduling_strategy": strategy} for strategy in strategies]
 
 
-def _classifiers(config: Config, *, beside_vllm: bool) -> list[Any]:
+def _embeds_a_model(config: Config, served: Mapping[str, Served]) -> bool:
+    if config.cassettes.models:
+        return False
+    arms = {role_of(name): arm for name, arm in config.arms.items()}
+    return any(
+        isinstance(spec, ModelSpec)
+        and not (spec.base_url or spec.engine == "vllm" or role in served)
+        for role, spec in {"user": config.user, "judge": config.judge, **arms}.items()
+    )
+
+
+def _classifiers(config: Config, *, beside_vllm: bool, shares_gpus: bool) -> list[Any]:
     """Start a classifier on each GPU that Ray has free, or else one on a CPU.
 
     Ray does not know what a managed vLLM holds, and its plan leaves room on the first GPU only.
     """
-    gpus = int(ray.available_resources().get("GPU", 0))
-    gpus = min(gpus, 1) if beside_vllm else gpus
+    if shares_gpus:  # only one, since Ray might put two where a worker has yet to go
+        return [_start(_ClassifierActor, config, num_cpus=0, num_gpus=1 - _GPU_FOR_A_WORKER)]
+    gpus = min(_free_gpus(), 1) if beside_vllm else _free_gpus()
     if not gpus:
         return [_start(_ClassifierActor, config, num_cpus=0)]
     return [_start(_ClassifierActor, config, num_cpus=0, num_gpus=1) for _ in range(gpus)]
+
+
+def _free_gpus() -> int:
+    return int(ray.available_resources().get("GPU", 0))
 
 
 def _start(actor: type, argument: Any, **options: Any) -> Any:

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Generic
 
 from harness.core.config.model import ModelSpec
 from harness.core.config.root import Config
-from harness.core.display import Progress
+from harness.core.display import Progress, say
 from harness.core.errors import InputError, MeasurementError
 from harness.core.session import SessionKey
 from harness.models.limits import concurrency_within_file_limit
@@ -183,4 +183,7 @@ def serving_plan(
     """Plan the servers to start: none, if the models' replies come from a cassette."""
     if config.cassettes.models and not config.cassettes.record:
         return ServingPlan(waves=[Wave(arms=list(arms))])
-    return plan_serving(standing, arms, folder=config.folder, classifier=config.engagement)
+    plan = plan_serving(standing, arms, folder=config.folder, classifier=config.engagement)
+    if plan.advice:
+        say(plan.advice)
+    return plan

@@ -17,7 +17,7 @@ from harness.core.config.root import Config
 from harness.core.display import say
 from harness.core.errors import InputError
 from harness.core.manifest import Manifest
-from harness.models.serving.plan import visible_gpus
+from harness.models.serving.gpus import survey_gpus
 from harness.runner.plan import Plan
 from harness.runner.pool import too_many_failed
 from harness.runner.reporting import write_report
@@ -69,7 +69,7 @@ def new_manifest(config: Config | None, folder: Path, **fields: Any) -> Manifest
         hardware={
             "system": f"{platform.system()} {platform.machine()}",
             "cpus": os.cpu_count(),
-            "gpus": [f"{gpu.total_gib:.0f} GiB" for gpu in visible_gpus()],
+            "gpus": [f"{gpu.total_gib:.0f} GiB" for gpu in survey_gpus().gpus],
         },
         **fields,
     )

@@ -15,6 +15,7 @@ arms:
     top_p: 0.8
     max_tokens: 1024
     extra_body: {chat_template_kwargs: {enable_thinking: false}}
+    engine: vllm # so that a missing vLLM is an error, and not a slow night
     vllm:
       tensor_parallel: 2
       replicas: 2
@@ -23,12 +24,14 @@ arms:
 user:
   model: google/gemma-4-26B-A4B-it
   max_tokens: 256
+  engine: vllm
   vllm:
     replicas: 2
     args: [--language-model-only]
 
 judge:
   model: google/gemma-4-31B-it
+  engine: vllm
   vllm:
     tensor_parallel: 2
     args: [--language-model-only]

@@ -1,5 +1,6 @@
 #!/bin/bash
-# Usage: sbatch nightly.sbatch [CONFIG], with `harness` and `vllm` on the PATH.
+# Usage: sbatch nightly.sbatch [CONFIG]
+# It uses the virtual environment in HARNESS_VENV, or else .venv beside the config, or else the PATH.
 # The job's exit code is the harness's, so a failed gate is a failed job.
 #SBATCH --job-name=harness-nightly
 #SBATCH --nodes=1
@@ -14,6 +15,14 @@
 
 set -u
 config=${1:-harness.yaml}
+# cron's PATH has neither harness nor vllm, and sbatch passes it on.
+venv=${HARNESS_VENV:-$(dirname "$config")/.venv}
+[[ $venv == /* ]] || venv=$PWD/$venv
+export PATH=$venv/bin:$PATH
+if ! command -v harness >/dev/null; then
+    echo "error: harness is not in $venv/bin or on the PATH; set HARNESS_VENV" >&2
+    exit 2
+fi
 # A requeued job keeps its id, and the same --out resumes.
 out=$(dirname "$config")/runs/nightly-$SLURM_JOB_ID
 

@@ -54,7 +54,7 @@ def test_arms_take_turns_while_user_and_judge_stay(node):
         (["a"], [["3"]]),
         (["b", "c"], [["3"]]),
     ]
-    assert f"  judge: {node.folder / 'judge'} on GPU 0+1 at 92%" in plan.describe()
+    assert f"  judge: {node.folder / 'judge'} on GPU 0+1" in plan.describe()
 
 
 def test_roles_on_one_model_share_a_server_unless_its_replies_would_differ(node):
@@ -150,7 +150,7 @@ def test_no_gpu_is_ever_overbooked(node):
             used = Counter({"0": 8})
             for server in plan.standing + wave.servers:
                 for replica in server.replicas:
-                    gib = replica.memory_share * 80
+                    gib = (replica.memory_share or 0.92) * 80  # with none, nothing else fits
                     assert gib * len(replica.gpus) > sizes[min(server.roles)] + 4
                     used.update(dict.fromkeys(replica.gpus, gib))
             assert all(gib <= free[int(gpu)] - 6.39 for gpu, gib in used.items())

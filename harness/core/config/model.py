@@ -46,7 +46,6 @@ EnvName = Annotated[str, AfterValidator(_a_name)]
 
 _SECRET_FIELD = re.compile(r'(api.?key|password|secret|authorization|access.?token)":"', re.I)
 _SAMPLING = ("model", "temperature", "top_p", "max_tokens", "extra_body", "dtype")
-_SERVING = {"args", "max_model_len", "lora_base"}  # flags can quantise, or change a template
 _UNSET: tuple[object, ...] = (None, {}, "auto")
 
 
@@ -101,7 +100,7 @@ class ModelSpec(Frozen):
     def sampling(self) -> dict[str, Any]:
         """All that decides the reply to a request. Where and how fast it is served does not."""
         given = {key: value for key in _SAMPLING if (value := getattr(self, key)) not in _UNSET}
-        served = self.vllm.model_dump(mode="json", include=_SERVING, exclude_defaults=True)
+        served = self.vllm.identity()
         return given | ({"vllm": served} if served else {})
 
     def identity(self) -> dict[str, Any]:

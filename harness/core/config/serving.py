@@ -1,6 +1,8 @@
 """How the harness starts vLLM for a model that has no `base_url`."""
 
-from typing import Self
+import re
+from collections.abc import Iterator
+from typing import Any, Self
 
 from pydantic import Field, NonNegativeInt, field_validator, model_validator
 
@@ -25,6 +27,31 @@ _MANAGED_FLAGS = {
     "--gpu-memory-utilization": "use `weights_gib` and `cache_gib`",
     "--lora-modules": "give each adapter an arm",
 }
+_SPEED_FLAGS = {
+    "--async-scheduling",
+    "--block-size",
+    "--cpu-offload-gb",
+    "--cudagraph-capture-sizes",
+    "--disable-custom-all-reduce",
+    "--disable-log-stats",
+    "--download-dir",
+    "--enable-chunked-prefill",
+    "--enable-expert-parallel",
+    "--enable-log-requests",
+    "--enable-prefix-caching",
+    "--enforce-eager",
+    "--max-cudagraph-capture-size",
+    "--max-num-batched-tokens",
+    "--max-num-seqs",
+    "--optimization-level",
+    "--performance-mode",
+    "--prefix-cache-retention-interval",
+    "--safetensors-load-strategy",
+    "--scheduling-policy",
+    "--uvicorn-log-level",
+}
+"""They change a reply no more than the load on the server does. Any other flag might."""
+_FLAG = re.compile(r"--?[A-Za-z][^=]*")
 
 
 class VllmSpec(Frozen):
@@ -72,3 +99,31 @@ class VllmSpec(Frozen):
                 "`replicas` times `tensor_parallel` times `pipeline_parallel`"
             )
         return self
+
+    def flags(self) -> dict[str, list[str]]:
+        """The values of each flag in `args`, however it is spelled."""
+        return {
+            flag: [*words[0].split("=", 1)[1:], *words[1:]]
+            for flag, words in self._words_by_flag()
+            if flag
+        }
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that can change a reply. Flags can quantise, or change a template."""
+        given = self.model_dump(include={"max_model_len", "lora_base"}, exclude_defaults=True)
+        args = [
+            word
+            for flag, words in self._words_by_flag()
+            if flag.replace("--no-", "--") not in _SPEED_FLAGS
+            for word in words
+        ]
+        return given | ({"args": args} if args else {})
+
+    def _words_by_flag(self) -> Iterator[tuple[str, list[str]]]:
+        flag, words = "", list[str]()
+        for word in self.args:
+            if found := _FLAG.match(word):
+                yield flag, words
+                flag, words = found[0].replace("_", "-"), []
+            words.append(word)
+        yield flag, words

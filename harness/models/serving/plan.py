@@ -1,41 +1,28 @@
 """Decides, before anything loads, which servers run on which GPUs and when."""
 
 import math
-import os
-import shutil
-import subprocess
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from harness.core.config.engagement import RECIPE_FILE, EngagementSpec
 from harness.core.config.model import ModelSpec
 from harness.core.errors import InputError
 from harness.core.frozen import Frozen
-from harness.models.serving.placement import (
-    GIB,
-    Placement,
-    ServerNeeds,
-    find_executable,
-    place,
-    servers_needed,
-)
+from harness.models.serving.gpus import Gpu, GpuSurvey, survey_gpus
+from harness.models.serving.needs import GIB, ServerNeeds, find_executable, servers_needed
+from harness.models.serving.placement import Placement, place
 from harness.models.sources import locate, read_settings, weight_bytes
 
 _HEADROOM = 0.08
 """The share of a GPU that is left to the driver and to what vLLM does not count."""
 _WORKING_GIB = 8
 """For a model inside the harness, on top of its weights."""
-_QUERY = ["--query-gpu=index,uuid,memory.total,memory.free", "--format=csv,noheader,nounits"]
-_TIMEOUT = 60
-
-
-@dataclass(frozen=True)
-class Gpu:
-    index: str
-    """As nvidia-smi counts."""
-    total_gib: float
-    free_gib: float
+_VLLM_WOULD_GAIN = (
+    "vLLM is not installed, so the embedded engine runs {roles}: on one GPU, up to 64 requests at "
+    "a time, with an attention call for each request and layer. vLLM batches hundreds in one call "
+    "and can use every GPU. Install harness[vllm], or set `engine: transformers` to hide this."
+)
 
 
 class Replica(Frozen):
@@ -43,12 +30,13 @@ class Replica(Frozen):
     gpus: list[str] = []
     """As nvidia-smi counts. With none, vLLM finds its own device."""
     memory_share: float | None = None
-    """Of each of its GPUs."""
+    """Of each of its GPUs, where they are shared. Otherwise vLLM takes all that it can."""
 
     def describe(self) -> str:
-        if self.memory_share is None:
+        if not self.gpus:
             return "vLLM's default device"
-        return f"GPU {'+'.join(self.gpus)} at {self.memory_share:.0%}"
+        share = f" at {self.memory_share:.0%}" if self.memory_share else ""
+        return f"GPU {'+'.join(self.gpus)}{share}"
 
 
 class Server(Frozen):
@@ -79,6 +67,8 @@ class ServingPlan(Frozen):
     """Up for the whole run. They also serve any arm that is on the same model."""
     waves: list[Wave]
     notes: list[str] = []
+    advice: str | None = None
+    """For whoever starts the run, whether or not there is anything to serve."""
 
     def describe(self) -> list[str]:
         """Lines for people; none when there is nothing to serve."""
@@ -104,24 +94,36 @@ def plan_serving(
 
     No arm may have the name of a standing role.
     """
-    ours = [(n, s) for n, s in (*standing.items(), *arms.items()) if not s.base_url]
-    wanted = [(name, spec) for name, spec in ours if _could_use_vllm(spec, folder)]
-    gpus = visible_gpus() if wanted else []
-    served = {name: spec for name, spec in wanted if gpus or spec.engine == "vllm"}
-    if not served:
-        return ServingPlan(waves=[Wave(arms=list(arms))])
-    needed = servers_needed(served, folder)
+    ours = {name: spec for name, spec in (*standing.items(), *arms.items()) if not spec.base_url}
+    survey = (
+        survey_gpus() if any(s.engine != "transformers" for s in ours.values()) else GpuSurvey()
+    )
+    served = {name: spec for name, spec in ours.items() if _uses_vllm(name, spec, survey, folder)}
+    plan = ServingPlan(waves=[Wave(arms=list(arms))])
+    if served:
+        embedded = {spec.model for name, spec in ours.items() if name not in served}
+        reserved = _reserved(embedded, classifier, folder, len(survey.gpus))
+        plan = _plan_servers(servers_needed(served, folder), list(arms), survey.gpus, reserved)
+    lacking = [name for name, spec in ours.items() if spec.engine == "auto" and name not in served]
+    if lacking and survey.has_gpu:
+        return plan.model_copy(update={"advice": _VLLM_WOULD_GAIN.format(roles=", ".join(lacking))})
+    return plan
+
+
+def _plan_servers(
+    needed: list[ServerNeeds], arms: list[str], gpus: list[Gpu], reserved: list[float]
+) -> ServingPlan:
     for server in needed:
         if (last := max(server.spec.gpus, default=-1)) >= len(gpus):
             cause = f"`vllm.gpus` names GPU {last}, counting from 0, and {len(gpus)} are visible"
             raise InputError(f"{server}: {cause}")
-    fixed = [server for server in needed if server.roles.keys() & standing.keys()]
+    fixed = [server for server in needed if server.roles.keys() - arms]
     for_arms = [server for server in needed if server not in fixed]
     if not gpus:
-        note = "No NVIDIA GPU is visible, so nothing is known of whether these fit."
-        return _plan(_unplaced(fixed), [_unplaced(for_arms)], list(arms), gpus, [note])
-    embedded = {spec.model for name, spec in ours if name not in served}
-    reserved = _reserved(embedded, classifier, folder, len(gpus))
+        note = "nvidia-smi gives no GPU's memory, so nothing is known of whether these fit."
+        return _plan(_unplaced(fixed), [_unplaced(for_arms)], arms, gpus, reserved, [note])
+    for server in needed:
+        server.gpu_gib = max(gpu.total_gib for gpu in gpus)
     room = [gpu.free_gib - _HEADROOM * gpu.total_gib - reserved[i] for i, gpu in enumerate(gpus)]
     placed, waves = place(fixed, for_arms, room)
     used = {gpu for wave in (placed, *waves) for replica in wave for gpu in replica.gpus}
@@ -132,13 +134,21 @@ def plan_serving(
     ]
     if idle := [gpu.index for i, gpu in enumerate(gpus) if i not in used and not reserved[i]]:
         notes.append(f"Idle: GPU {', '.join(idle)}. More `vllm.replicas` would use them.")
-    return _plan(placed, waves, list(arms), gpus, notes)
+    return _plan(placed, waves, arms, gpus, reserved, notes)
 
 
-def _could_use_vllm(spec: ModelSpec, folder: Path) -> bool:
-    if spec.engine == "auto":  # a mistyped executable is an error, not a reason to change engine
-        return bool(spec.vllm.executable or find_executable(spec.vllm, folder))
-    return spec.engine == "vllm"
+def _uses_vllm(role: str, spec: ModelSpec, survey: GpuSurvey, folder: Path) -> bool:
+    if spec.engine != "auto":
+        return spec.engine == "vllm"
+    # A mistyped executable is an error, not a reason to change engine.
+    if not (spec.vllm.executable or find_executable(spec.vllm, folder)):
+        return False
+    if survey.failure:
+        raise InputError(
+            f"{role}: `engine: auto` cannot tell whether there is a GPU, since nvidia-smi failed "
+            f"({survey.failure}). Mend the driver, or set `engine` to vllm or transformers"
+        )
+    return survey.has_gpu
 
 
 def _reserved(
@@ -152,6 +162,8 @@ def _reserved(
             source = locate(str(head.get("backbone")), Path(source))
         return (weight_bytes(source) or 0) / GIB + _WORKING_GIB
 
+    if not count:
+        return []
     reserved = [sum(map(need, embedded))] + [0.0] * (count - 1)
     if classifier:
         for gpu in range(count):
@@ -169,34 +181,48 @@ def _plan(
     waves: list[list[Placement]],
     arms: list[str],
     gpus: list[Gpu],
+    reserved: list[float],
     notes: list[str],
 ) -> ServingPlan:
     wave_of = {
         r: i for i, placed in enumerate(waves) for replica in placed for r in replica.server.roles
     }
+    has_other_users = {i for i, gpu in enumerate(gpus) if reserved[i] or not gpu.is_idle}
+
+    def servers(placed: list[Placement], beside: list[list[Placement]]) -> list[Server]:
+        shared = set(has_other_users)
+        for others in beside:
+            counts = Counter(gpu for replica in placed + others for gpu in replica.gpus)
+            shared |= {gpu for gpu, count in counts.items() if count > 1}
+        return _servers(placed, gpus, shared)
+
     planned = [
-        Wave(arms=[arm for arm in arms if wave_of.get(arm, 0) == i], servers=_servers(placed, gpus))
-        for i, placed in enumerate(waves)
+        Wave(arms=[arm for arm in arms if wave_of.get(arm, 0) == i], servers=servers(wave, [fixed]))
+        for i, wave in enumerate(waves)
     ]
     planned.sort(key=lambda wave: [arms.index(arm) for arm in wave.arms])
-    return ServingPlan(standing=_servers(fixed, gpus), waves=planned, notes=notes)
+    return ServingPlan(standing=servers(fixed, waves), waves=planned, notes=notes)
 
 
-def _servers(placed: Sequence[Placement], gpus: Sequence[Gpu]) -> list[Server]:
-    return [
-        Server(
-            executable=server.executable,
-            model=server.source,
-            roles=server.roles,
-            flags=server.flags(),
-            replicas=[_replica(replica, gpus) for replica in placed if replica.server is server],
-            start_timeout=server.spec.start_timeout,
+def _servers(placed: Sequence[Placement], gpus: Sequence[Gpu], shared: set[int]) -> list[Server]:
+    servers = []
+    for server in dict.fromkeys(replica.server for replica in placed):
+        replicas = [replica for replica in placed if replica.server is server]
+        tightest = min(replicas, key=lambda replica: replica.gib_each)
+        servers.append(
+            Server(
+                executable=server.executable,
+                model=server.source,
+                roles=server.roles,
+                flags=server.flags(len(tightest.gpus), tightest.gib_each),
+                replicas=[_replica(replica, gpus, shared) for replica in replicas],
+                start_timeout=server.spec.start_timeout,
+            )
         )
-        for server in dict.fromkeys(replica.server for replica in placed)
-    ]
+    return servers
 
 
-def _replica(replica: Placement, gpus: Sequence[Gpu]) -> Replica:
+def _replica(replica: Placement, gpus: Sequence[Gpu], shared: set[int]) -> Replica:
     spec = replica.server.spec
     if not replica.gpus:
         return Replica(tensor_parallel=spec.tensor_parallel or 1)
@@ -204,33 +230,5 @@ def _replica(replica: Placement, gpus: Sequence[Gpu]) -> Replica:
     return Replica(
         tensor_parallel=len(replica.gpus) // spec.pipeline_parallel,
         gpus=[gpus[gpu].index for gpu in replica.gpus],
-        memory_share=math.floor(share * 1000) / 1000,
+        memory_share=math.floor(share * 1000) / 1000 if shared & set(replica.gpus) else None,
     )
-
-
-def visible_gpus() -> list[Gpu]:
-    """The GPUs in CUDA_VISIBLE_DEVICES, up to an entry that names none, without starting CUDA."""
-    program = shutil.which("nvidia-smi")
-    if program is None:
-        return []
-    command = [program, *_QUERY]
-    try:
-        answer = subprocess.run(command, capture_output=True, text=True, timeout=_TIMEOUT)
-    except subprocess.TimeoutExpired:
-        raise InputError(f"nvidia-smi gave no answer in {_TIMEOUT} s; check the driver") from None
-    rows = [[cell.strip() for cell in line.split(",")] for line in answer.stdout.splitlines()]
-    by_uuid = {
-        row[1]: Gpu(row[0], int(row[2]) / 1024, int(row[3]) / 1024)
-        for row in rows
-        if len(row) == 4 and row[2].isdigit() and row[3].isdigit()
-    }
-    allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if allowed is None:
-        return list(by_uuid.values())
-    visible = []
-    for name in map(str.strip, allowed.split(",")):
-        named = [gpu for uuid, gpu in by_uuid.items() if name == gpu.index or uuid.startswith(name)]
-        if not name or len(named) != 1:
-            break
-        visible += named
-    return visible
