@@ -14,7 +14,7 @@ from harness.core.hashing import content_hash
 from harness.core.messages import Message, message, spoken
 from harness.models.chat import Request
 from harness.models.pool import Models
-from harness.models.serving.placement import DEFAULT_CONTEXT
+from harness.models.serving.needs import DEFAULT_CONTEXT
 from harness.models.sources import locate, read_settings
 from harness.rollout import users
 from harness.scoring.judge import Judge

@@ -8,7 +8,7 @@ import pytest
 import ray
 
 import harness
-from harness.runner.cluster import loopback_only
+from harness.runner import cluster
 from harness.runner.pool import open_pool
 from harness.store.journal import Journal
 
@@ -19,11 +19,10 @@ REMOTE = {"model": "m", "base_url": "http://127.0.0.1:8000/v1"}
 def node_with_two_gpus(monkeypatch):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    size = {"num_cpus": 16, "num_gpus": 2, "object_store_memory": 80 * 2**20}
-    quiet = {"include_dashboard": False, "_system_config": {"enable_worker_prestart": False}}
-    monkeypatch.setenv("RAY_prestart_worker_first_driver", "0")
-    with loopback_only():
-        ray.init("local", **size, **quiet)
+    size = {"num_cpus": 2, "num_gpus": 2, "object_store_memory": 80 * 2**20}
+    monkeypatch.setattr(cluster, "_CPUS_FOR_A_WORKER", 1)
+    with cluster.loopback_only():
+        ray.init("local", include_dashboard=False, **size)
     yield
     ray.shutdown()
 

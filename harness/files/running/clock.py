@@ -96,7 +96,11 @@ class Clock:
         if step.seconds_used >= max(patience, _LEAST_PATIENCE):
             self._times_stuck[call.owner] += 1
             call.abort(TimeoutError(f"blocked the event loop for {step.seconds_used:.1f} s"))
-            self.loop.leave_behind(step)
+            try:
+                self.loop.leave_behind(step)
+            except RuntimeError as error:  # there is no thread to take the loop over
+                for each in self._calls.copy():
+                    each.finish(Raised(error))
 
 
 def _busiest_owner(calls: set[Call]) -> str | None:
