@@ -3,11 +3,11 @@
 Models, rules and users' code always see the real text. Only on its way to a file or the terminal
 does a secret become a placeholder that names it, and says how it was spelt:
 
-    password [redacted:DB_PASSWORD]        {"password": "[redacted:DB_PASSWORD:json]"}
+    password [redacted:$DB_PASSWORD]        {"password": "[redacted:$DB_PASSWORD:json]"}
 
 Text for people goes through `redact`. Data that is read again goes through `Redactor.conceal`, and
 `Redactor.reveal` gives it back exactly, as long as the reader has the secret too. Text that only
-looks like a placeholder is stored with a further colon, so that it never turns into a secret.
+looks like a placeholder is stored with a further $, so that it never turns into a secret.
 """
 
 import base64
@@ -24,8 +24,10 @@ from urllib.parse import quote, quote_plus
 from harness.core import jsonio, secrets
 from harness.core.secrets import Secret
 
-_MARK = "[redacted:"
-_PLACEHOLDER = re.compile(r"\[redacted:(?P<escape>:*)(?P<name>\w+)(?P<encodings>(?::[a-z\d]+)*)\]")
+_MARK = "[redacted:$"  # with the $, since logs hold the likes of [redacted:email]
+_PLACEHOLDER = re.compile(
+    r"\[redacted:\$(?P<escape>\$*)(?P<name>\w+)(?P<encodings>(?::[a-z\d]+)*)\]"
+)
 _SHORTEST_HALVED = 28
 _SECONDS_BETWEEN_SEARCHES = 0.5
 _ROOM_IN_A_VARIABLE = 100_000
@@ -98,7 +100,7 @@ class Redactor:
 
         def put_back(found: re.Match[str]) -> str:
             if found["escape"]:
-                return found[0].replace(":", "", 1)
+                return found[0].replace("$", "", 1)
             if (secret := self._secret_behind(found)) is None:
                 if missing is not None:
                     missing.add(found["name"])
@@ -119,7 +121,7 @@ class Redactor:
         if found["name"] is None:
             return self._placeholders[found[0]]
         would_change = found["escape"] or self._secret_behind(found) is not None
-        return found[0].replace(":", "::", 1) if would_change else found[0]
+        return found[0].replace("$", "$$", 1) if would_change else found[0]
 
     def _secret_behind(self, placeholder: re.Match[str]) -> str | None:
         name, encodings = placeholder["name"], placeholder["encodings"].split(":")[1:]

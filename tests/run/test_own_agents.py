@@ -109,7 +109,7 @@ def test_a_key_in_a_reply_reaches_no_file(project, server, monkeypatch):
     monkeypatch.setenv("SHOP_API_KEY", "sk-very-secret-value")
     run_with(project, "careless")
 
-    assert "key=[redacted:SHOP_API_KEY] failed" in project.session()["messages"][1]["content"]
+    assert "key=[redacted:$SHOP_API_KEY] failed" in project.session()["messages"][1]["content"]
     assert "very-secret" not in project.stored_text()
     assert "very-secret" in str(server.calls("judge"))  # it rates what the user saw
 

@@ -48,13 +48,13 @@ def test_every_spelling_is_concealed_and_comes_back(spell):
     text = f"Sent {spell(PASSWORD)}."
     stored = redactor().conceal({text: [text]})
 
-    assert "[redacted:DB_PASSWORD" in redact(text)
+    assert "[redacted:$DB_PASSWORD" in redact(text)
     assert "horse9" not in str(stored)
     assert redactor().reveal(stored) == {text: [text]}
 
 
 def test_a_key_that_an_error_cut_short_is_still_hidden():
-    assert redact(KEY[:-1]).startswith("[redacted:SHOP_API_KEY:half]")
+    assert redact(KEY[:-1]).startswith("[redacted:$SHOP_API_KEY:half]")
 
 
 def test_any_text_comes_back_exactly_and_none_turns_into_a_secret():
@@ -62,12 +62,12 @@ def test_any_text_comes_back_exactly_and_none_turns_into_a_secret():
         KEY,
         PASSWORD,
         KEY[:30],
-        "[redacted:",
+        "[redacted:$",
         "SHOP_API_KEY",
         "HOME",
         "UNSET",
         ":json",
-        ":",
+        "$",
         "]",
     ]
     rng, current = random.Random(0), redactor()
@@ -140,7 +140,7 @@ def test_rules_see_a_secret_that_no_file_holds(leaking):
 
     assert set(leaking.table("scores", arm="b", metric="adherence")["value"]) == {0}
     assert_no_secret(leaking.stored_text())
-    assert "Use [redacted:SHOP_API_KEY] and" in (leaking.out / "report.html").read_text()
+    assert "Use [redacted:$SHOP_API_KEY] and" in (leaking.out / "report.html").read_text()
     said = list(read_sessions(leaking.out))[1].session.reply(0)
     assert KEY in said
     assert set(leaking.table("turns", arm="b")["reply_chars"]) == {len(said)}
@@ -179,6 +179,14 @@ def test_a_rescore_sees_the_secret_or_is_refused(leaking, server, monkeypatch):
     assert harness.rescore(leaking.out, config, leaking.folder / "without").valid
 
 
+def test_a_mark_from_another_tools_redaction_is_plain_text(project, server):
+    project.configure([{"id": "c", "opening": "I am [redacted:EMAIL]."}], depth=0).run()
+    config = harness.Config(judge=server.role("judge-2"))
+
+    assert project.session()["messages"][0]["content"] == "I am [redacted:EMAIL]."
+    assert harness.rescore(project.out, config, project.folder / "again").valid
+
+
 @pytest.mark.parametrize("key", [KEY, KEY + "rotated", "dummy"])
 def test_a_cassette_holds_no_secret_and_replays_with_any_key(leaking, server, monkeypatch, key):
     leaking.configure(cassettes={"models": "models.json"}).run("recorded", record=True)
@@ -215,7 +223,7 @@ def test_declared_keys_are_hidden_and_the_rest_of_an_address_is_not(project, ser
 
     stored = project.stored_text()
     assert not any(each in stored for each in hidden)
-    assert "[redacted:ARMS_B_BASE_URL_3] 2024-10-preview" in stored
+    assert "[redacted:$ARMS_B_BASE_URL_3] 2024-10-preview" in stored
 
 
 def test_a_secret_in_a_config_is_not_stored_and_does_not_look_like_a_change(project, server):
@@ -240,12 +248,12 @@ def test_a_variable_that_users_code_sets_is_hidden_on_the_terminal(project):
     )
     printed = "".join(project.configure(arms={"a": {"agent": "bot:reply"}}).start().communicate())
 
-    assert "refused [redacted:LATE_TOKEN]" in printed
+    assert "refused [redacted:$LATE_TOKEN]" in printed
 
 
 def test_a_labelling_sheet_holds_no_secret(leaking):
     leaking.run()
     harness.judge_sample(leaking.out, out=leaking.folder / "sheet.csv")
 
-    assert "[redacted:SHOP_API_KEY]" in (leaking.folder / "sheet.csv").read_text()
+    assert "[redacted:$SHOP_API_KEY]" in (leaking.folder / "sheet.csv").read_text()
     assert_no_secret(leaking.stored_text())
