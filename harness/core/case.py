@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from harness.core.frozen import Frozen
 from harness.core.hashing import content_hash
 from harness.core.messages import Message, message
 from harness.core.rules import Constraint, Rule, as_list
+from harness.core.state import StartingState
 
 
 class Line(Frozen):
@@ -47,7 +48,7 @@ class Case(Frozen):
     goal: Annotated[tuple[Rule, ...], BeforeValidator(as_list)] = ()
     """The session is complete when all of these hold. Without any, it has no completion."""
     constraints: Annotated[tuple[Constraint, ...], BeforeValidator(as_list)] = ()
-    state: dict[str, JsonValue] = {}
+    state: StartingState = {}
     """What the tools' state starts as."""
     tags: dict[str, str] = {}
     group: str | None = None
@@ -84,7 +85,8 @@ class Case(Frozen):
 
     def to_json(self) -> dict[str, Any]:
         # Without defaults, a new optional field changes no existing hash.
-        return self.model_dump(mode="json", exclude_defaults=True)
+        content = self.model_dump(mode="json", exclude_defaults=True, exclude={"state"})
+        return content | {"state": self.state} if self.state else content
 
     @property
     def hash(self) -> str:

@@ -5,7 +5,11 @@ place, so the states of a session's turns share all that they have in common.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Annotated, Any
+
+import orjson
+from pydantic import JsonValue, ValidatorFunctionWrapHandler, WrapValidator
 
 from harness.core import jsonio
 from harness.core.session import Turn
@@ -31,6 +35,19 @@ def is_large(value: Any) -> bool:
             if size <= LARGE:
                 waiting += item.values() if isinstance(item, dict) else item
     return size > LARGE
+
+
+def _validated(state: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    """Take a large state that is JSON already as it is: pydantic needs half a second for 5 MB."""
+    if isinstance(state, dict) and is_large(state):
+        with suppress(TypeError):
+            text = orjson.dumps(state, option=orjson.OPT_PASSTHROUGH_DATETIME)
+            if b"null" not in text or orjson.loads(text) == state:  # NaN is written as null
+                return state
+    return validate(state)
+
+
+StartingState = Annotated[dict[str, JsonValue], WrapValidator(_validated)]
 
 
 def states_after(turns: Iterable[Turn], start: State) -> Iterator[State]:

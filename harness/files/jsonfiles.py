@@ -28,17 +28,19 @@ def refuse(problem: InputError) -> NoReturn:
 
 
 def check_depth(value: Any) -> None:
-    level = [value]
-    for _ in range(MAX_DEPTH):
+    nested = (dict, list)
+    level = [value] if isinstance(value, nested) else []
+    for _ in range(MAX_DEPTH - 1):
         level = [
             item
             for each in level
-            if isinstance(each, dict | list)
             for item in (each.values() if isinstance(each, dict) else each)
+            if isinstance(item, nested)
         ]
         if not level:
             return
-    raise ValueError(f"nested more than {MAX_DEPTH} levels deep")
+    if any(level):
+        raise ValueError(f"nested more than {MAX_DEPTH} levels deep")
 
 
 def json_lines(path: Path, on_unreadable: OnUnreadable = refuse) -> Iterator[tuple[str, Any]]:

@@ -5,7 +5,7 @@ are compared with the last snapshot. The differences are all that is journalled 
 """
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from harness.core import jsonio
 from harness.core.copy_on_read import MANY_ITEMS, CopyOnRead, private_copy
 from harness.core.state import LARGE, Change, State, is_large, patched, pointer
 
+_BATCH = 100
 _NESTED = (dict, list, tuple)
 _REFERENCES_IF_HELD_ONCE = 3  # its container, the list that is walked, and `sys.getrefcount`
 
@@ -103,7 +104,11 @@ class _Comparison:
         removed = [key for key in old if key not in kept] if len(kept) < len(old) else []
         self.changes += ({"op": "remove", "path": pointer(path, key)} for key in removed)
         updates = {}
-        for key in kept if touched is None else sorted(filter(kept.__contains__, touched)):
+        if touched is None:
+            suspects = _suspects(list(kept), list(new.values()), [old[key] for key in kept])
+        else:
+            suspects = sorted(key for key in touched if key in kept)
+        for key in suspects:
             if (item := self.snapshot_of(new[key], old[key], pointer(path, key))) is not old[key]:
                 updates[key] = item
         for key in reversed(list(islice(reversed(new), len(new) - len(kept)))):
@@ -129,7 +134,11 @@ class _Comparison:
         old_end, new_end = len(old) - moved, len(new) - moved
         paired = min(old_end, new_end)
         updates = {}
-        for at in range(paired) if touched is None else sorted(at for at in touched if at < paired):
+        if touched is None:
+            suspects = _suspects(range(paired), list(new), old)
+        else:
+            suspects = sorted(at for at in touched if at < paired)
+        for at in suspects:
             if (item := self.snapshot_of(new[at], old[at], f"{path}/{at}")) is not old[at]:
                 updates[at] = item
         removed = reversed(range(paired, old_end))
@@ -149,6 +158,14 @@ class _Comparison:
             raise ValueError(f"JSON would not bring back the value at {path}")
         self.changes.append({"op": operation, "path": path, "value": copy})
         return copy
+
+
+def _suspects(keys: Sequence[Any], new: list[Any], old: list[Any]) -> list[Any]:
+    """The keys whose items may differ. Of many, those in a batch that is the same are left out."""
+    if len(keys) <= MANY_ITEMS:
+        return list(keys)
+    batches = (slice(start, start + _BATCH) for start in range(0, len(keys), _BATCH))
+    return [key for each in batches if not _same(new[each], old[each]) for key in keys[each]]
 
 
 def _same(one: Any, other: Any) -> bool:
