@@ -114,9 +114,7 @@ def main() -> None:
     print(f"{len(orjson.dumps(orders)) / 1e6:.1f} MB; {sessions} copies take {copies:.2f} s")
     cost({}, True, "by_key", 1, 1)  # fills the bytecode cache
     empty_seconds, empty_bytes = cost({}, True, "by_key", *size)
-    print(
-        "| Database | Tools | CPU s | Of the empty one, less copies | Journal kB | Of the empty one |"
-    )
+    print("| Database | Tools | CPU s | Ratio, less copies | Journal kB | Ratio |")
     print("|---|---|---|---|---|---|")
     print(f"| empty | by_key | {empty_seconds:.2f} | | {empty_bytes / 1e3:,.0f} | |")
     for in_case, agent in ((True, "by_key"), (True, "searching"), (False, "by_key")):

@@ -21,6 +21,7 @@ Change = dict[str, Any]
 LARGE = 32_000
 """Roughly how many characters of JSON make a value large."""
 _PER_ITEM = 16
+_latest: dict[bytes, State] = {}
 
 
 def is_large(value: Any) -> bool:
@@ -43,8 +44,16 @@ def _validated(state: Any, validate: ValidatorFunctionWrapHandler) -> Any:
         with suppress(TypeError):
             text = orjson.dumps(state, option=orjson.OPT_PASSTHROUGH_DATETIME)
             if b"null" not in text or orjson.loads(text) == state:  # NaN is written as null
-                return state
+                return _shared(state, text)
     return validate(state)
+
+
+def _shared(state: State, text: bytes) -> State:
+    """Give cases in a row that start with one database the same object, so that it is held once."""
+    known = _latest.get(text, state)
+    _latest.clear()
+    _latest[text] = known
+    return known
 
 
 StartingState = Annotated[dict[str, JsonValue], WrapValidator(_validated)]

@@ -53,7 +53,8 @@ def case_viewer(report: Report, runs: Runs) -> tuple[Markup, str]:
     """The data for `cases.js`, and a sentence on what it leaves out."""
     picks = _pick_cases(report, runs)
     ids = {case_id for case_id, _ in picks}
-    cases = {case.id: case for case in read_cases(runs[report.baseline][0], ids)}
+    stored = read_cases(runs[report.baseline][0], ids)
+    cases = {case.id: case.model_copy(update={"state": {}}) for case in stored}  # it may be large
     sessions = _read(runs, picks)
     entries = []
     shown = set()

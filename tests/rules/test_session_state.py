@@ -2,6 +2,7 @@
 
 import bisect
 import copy
+import datetime
 import heapq
 import json
 import pickle
@@ -9,6 +10,7 @@ import random
 
 import pytest
 
+from harness.core.case import Case
 from harness.core.copy_on_read import private_copy
 from harness.core.state import patched
 from harness.rollout.session_state import SessionState
@@ -158,3 +160,13 @@ def test_a_copy_is_a_dict_to_whatever_reads_it():
     assert isinstance(state["rows"], list)
     assert state == database() == json.loads(json.dumps(state))
     assert type(copy.deepcopy(state)["rows"]) is list
+
+
+def test_cases_take_a_large_state_as_they_take_a_small_one():
+    def case(**more):
+        return Case.model_validate({"id": "c", "opening": "Hi", "state": database() | more})
+
+    assert case().state is case().state
+    assert case(a=None).to_json()["state"] == database() | {"a": None}
+    with pytest.raises(ValueError, match="JSON"):
+        case(day=datetime.date(2027, 1, 1))
