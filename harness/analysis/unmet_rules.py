@@ -45,11 +45,15 @@ def _stored(run: Results) -> Iterator[tuple[RuleTargets, str]]:
 
 def _explain(missed: Missed, found: set[Target]) -> str:
     kind, name, detail = missed.target
-    if kind == "path":
-        wanted = f"no {detail}" if detail else "no value"
-        instead = f" ({missed.instead})" if missed.instead else ""
+    instead = f" ({missed.instead})" if missed.instead else ""
+    if kind == "path" and detail:
         return (
-            f"has `state: {name}`, where {wanted} was found in any session{instead}. "
+            f"has `state: {name}`, where no {detail} was written in any session{instead}. "
+            "Compare it with a value of the kind that the tools write."
+        )
+    if kind == "path":
+        return (
+            f"has `state: {name}`, where no value was found in any session{instead}. "
             "If the path is right, give it a starting value, or null, in the case's `state`."
         )
     close = nearest(

@@ -9,6 +9,9 @@ from typing import Literal, NamedTuple, Self
 
 from harness.core import jsonio
 
+Role = Literal["goal", "constraint", "condition"]
+"""Where a rule stands in its case."""
+
 
 class Target(NamedTuple):
     kind: Literal["tool", "argument", "path"]
@@ -19,8 +22,7 @@ class Target(NamedTuple):
 
 class Missed(NamedTuple):
     target: Target
-    role: Literal["goal", "constraint", "condition"]
-    """Where the rule stands in its case."""
+    role: Role
     instead: str = ""
     """What the session had that comes nearest, in words."""
 

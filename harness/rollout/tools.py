@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property, partial
 from pathlib import Path
 from types import UnionType
@@ -92,6 +93,7 @@ class Tool:
 
 def _takes_a_dict(hint: Any) -> bool:
     hint = getattr(hint, "__value__", hint)  # an alias made by `type`
+    hint = getattr(hint, "__supertype__", hint)  # or by `NewType`
     origin = get_origin(hint)
     if origin is Annotated:
         return _takes_a_dict(get_args(hint)[0])
@@ -265,6 +267,8 @@ def _as_declared(value: Any) -> Any:
         return {_as_key(key): _as_declared(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_as_declared, value))
+    if isinstance(value, Decimal):
+        value = float(value)  # pydantic would write it as text
     if isinstance(value, pydantic.SecretStr):
         value = value.get_secret_value()
     text = to_json(value, bytes_mode="base64", inf_nan_mode="strings", fallback=str)

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 from harness.analysis.validity import check_policy
+from harness.core.case import Case
 from harness.core.config.model import ModelSpec
 from harness.core.config.roles import AgentArm, ArmSpec, ModelArm
 from harness.core.config.root import Config
@@ -17,7 +18,7 @@ from harness.files import usercode
 from harness.files.codehash import source_hash
 from harness.logs.suites import read_suite
 from harness.rollout.tools import load_tools
-from harness.runner.known_tools import refusing_unknown_names
+from harness.runner.known_tools import refusing_rules_that_cannot_fire
 from harness.runner.requirements import SuiteRequirements
 from harness.runner.scorers import metric_names, scoring_inputs
 from harness.store.cassette import Cassette
@@ -108,10 +109,9 @@ def make_plan(config: Config) -> Plan:
     if config.suite is None or not config.arms:
         raise InputError("the config needs a `suite` and at least one entry under `arms`")
     requirements = SuiteRequirements()
-    cases = islice(read_suite(config.path(config.suite)), config.limit)
-    suite = Suite(
-        config.suite.stem or "suite", requirements.noting(refusing_unknown_names(cases, config))
-    )
+    cases: Iterator[Case] = islice(read_suite(config.path(config.suite)), config.limit)
+    cases = refusing_rules_that_cannot_fire(cases, config)
+    suite = Suite(config.suite.stem or "suite", requirements.noting(cases))
     requirements.check_simulator(config)
     tags = (entry.tags for entry in suite.entries)
     check_policy(config.analysis, config.gate, metric_names(config, requirements), tags)

@@ -7,7 +7,7 @@ from typing import Any
 
 from harness.core.case import Case
 from harness.core.redaction import excerpt
-from harness.core.rule_targets import Missed, RuleTargets, Target
+from harness.core.rule_targets import Missed, Role, RuleTargets, Target
 from harness.core.rules import Rule
 from harness.core.session import Session
 from harness.core.state import State, states_after
@@ -21,17 +21,14 @@ _MOST_KEYS = 200  # to compare with a mistyped one
 
 
 def with_rule_targets(session: Session, case: Case, tools: KnownTools) -> Session:
-    paths = _Paths(case)
-    if any(rule.state for rule in case.rules):
-        for state in chain([case.state], states_after(session.turns, case.state)):
-            paths.look_in(state)
-    called = _called(session, tools)
-    missed = [*_missed_calls(case, called, tools), *paths.missed()]
-    targets = RuleTargets(sorted(called | paths.found), missed)
+    """The session, with its `rule_targets` if there are any."""
+    called, paths = _called(session, tools), _search_states(case, session)
+    missed = [*_missed_calls(case, called, tools), *paths.missed]
+    targets = RuleTargets(sorted(called.union(paths.found)), missed)
     return replace(session, rule_targets=targets.to_json()) if any(targets) else session
 
 
-def _with_roles(case: Case) -> Iterator[tuple[Rule, Any]]:
+def _with_roles(case: Case) -> Iterator[tuple[Rule, Role]]:
     yield from ((rule, "goal") for rule in case.goal)
     yield from ((rule, "constraint") for rule in case.constraints)
     yield from ((line.unless, "condition") for line in case.user.script if line.unless)
@@ -74,37 +71,30 @@ def _missed_calls(case: Case, called: set[Target], tools: KnownTools) -> Iterato
                 yield Missed(target, role)
 
 
-class _Paths:
-    """Looks for the paths of a case's `state` rules in one state after another."""
-
-    def __init__(self, case: Case) -> None:
-        self._rules = [(rule, role) for rule, role in _with_roles(case) if rule.state is not None]
-        self._instead: dict[Target, str] = {}
-        self.found: set[Target] = set()
-
-    def look_in(self, state: State) -> None:
-        for rule, _ in self._rules:
-            if (target := _target_of(rule)) in self.found:
-                continue
-            ends = list(follow(state, target.name.split(".")))
+def _search_states(case: Case, session: Session) -> RuleTargets:
+    """Look for the path of each `state` rule, and there for a value of the kind that it names."""
+    rules = [(rule, rule.state, role) for rule, role in _with_roles(case) if rule.state]
+    found: set[Target] = set()
+    missed: dict[tuple[Target, Role], str] = {}
+    for state in chain([case.state], states_after(session.turns, case.state)) if rules else ():
+        for rule, path, role in rules:
+            ends = list(follow(state, path.split(".")))
             values = [end for end in ends if not isinstance(end, Nothing)]
-            if any(_suits(rule, value) for value in values):
-                self.found.add(target)
-            elif values:
-                self._instead[target] = f"it holds {excerpt(values[0])}"
+            if values:
+                found.add(Target("path", path))
             elif Nothing.UNKNOWN in ends:
-                close = _nearest_path(state, target.name)
-                self._instead[target] = f"the nearest is `{close}`" if close else ""
-
-    def missed(self) -> Iterator[Missed]:
-        for rule, role in self._rules:
-            if (target := _target_of(rule)) in self._instead and target not in self.found:
-                yield Missed(target, role, self._instead[target])
-
-
-def _target_of(rule: Rule) -> Target:
-    wanted = rule.not_equals if rule.equals is None else rule.equals
-    return Target("path", rule.state or "", "" if wanted is None else _kind_of(wanted))
+                close = _nearest_path(state, path)
+                missed[Target("path", path), role] = f"the nearest is `{close}`" if close else ""
+            for wanted in (rule.equals, rule.not_equals):
+                if wanted is None or not values:
+                    continue
+                target = Target("path", path, _kind_of(wanted))
+                if not any(could_equal(value, wanted) for value in values):
+                    missed[target, role] = f"it holds {excerpt(values[0])}"
+                elif ends != list(follow(case.state, path.split("."))):
+                    found.add(target)  # a starting value does not show what the tools write
+    in_vain = [Missed(*key, instead) for key, instead in missed.items() if key[0] not in found]
+    return RuleTargets(list(found), in_vain)
 
 
 def _kind_of(value: Any) -> str:
@@ -113,11 +103,6 @@ def _kind_of(value: Any) -> str:
     if isinstance(value, bool):
         return "true or false"
     return "text" if as_number(value) is None else "number"
-
-
-def _suits(rule: Rule, value: Any) -> bool:
-    given = (wanted for wanted in (rule.equals, rule.not_equals) if wanted is not None)
-    return all(could_equal(value, wanted) for wanted in given)
 
 
 def _nearest_path(state: State, path: str) -> str | None:

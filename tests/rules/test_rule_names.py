@@ -34,6 +34,29 @@ def test_a_rule_that_no_known_tool_can_meet_is_refused(project, play, rule, prob
     assert not project.out.exists()
 
 
+@pytest.mark.parametrize(
+    ("rule", "problem"),
+    [
+        ({"never_says": "x", "from_turn": 2}, "the script's last turn is 1"),
+        ({"never_says": "\bsorry"}, "is a backspace"),
+        ({"state": "total", "at_least": "10", "at_most": 9}, "`at_least` is above `at_most`"),
+    ],
+)
+def test_a_rule_that_cannot_work_with_any_tools_is_refused(project, play, rule, problem):
+    project.configure(tools=None)
+
+    with pytest.raises(harness.InputError, match=problem):
+        play("Hello.", constraints=named(**rule))
+
+
+def test_a_starting_value_does_not_excuse_a_rule_for_another_kind_of_value(play):
+    goal = {"state": "paid", "equals": True}
+    report = play(call("put", values={"paid": "yes"}), state={"paid": False}, goal=goal)
+
+    assert "it holds 'yes'" in report.invalid_reasons[0]
+    assert play("Hello.", out="idle", state={"paid": False}, goal=goal).valid
+
+
 def test_a_dry_run_refuses_it_and_names_the_file_of_a_folder(project, play):
     project.write("cases/a.yaml", "{id: a, opening: Hi}")
     project.write(
@@ -58,7 +81,7 @@ def test_models_without_tools_can_call_none(project):
         ({"state": "totl", "at_most": 1}, "`state: totl`, .* nearest is `total`"),
         ({"state": "items.*.prise", "at_most": 1}, r"nearest is `items\.\*\.price`"),
         ({"state": "items.price", "at_most": 1}, "no value was found"),
-        ({"state": "label", "not_equals": 10}, r"no number was found .*it holds '€10'"),
+        ({"state": "label", "not_equals": 10}, r"no number was written .*it holds '€10'"),
     ],
 )
 def test_a_rule_that_met_no_value_makes_the_run_invalid(project, play, rule, reason):
