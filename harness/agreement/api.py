@@ -1,10 +1,8 @@
 """How far to trust a judge: its agreement with people, and its offset from another instrument."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from os import PathLike
 from pathlib import Path
-from typing import cast
 
 import polars as pl
 
@@ -19,6 +17,7 @@ from harness.agreement.labelling import (
 )
 from harness.agreement.measure import agreement_on, notes_on_agreement
 from harness.agreement.result import Agreement, Bridge, Correction, Sheet
+from harness.agreement.rubrics import find_rubric
 from harness.analysis.compared_arms import ComparedArms
 from harness.analysis.context import delta_fields
 from harness.analysis.grid import Grid
@@ -32,12 +31,9 @@ from harness.analysis.pairs import pair
 from harness.analysis.result import Delta
 from harness.core.errors import InputError
 from harness.core.instrument import Metric
-from harness.core.manifest import Manifest
-from harness.core.rubric import Rubric
 from harness.core.wording import listed, plural
-from harness.files.documents import read_document
 from harness.files.opening import StrPath
-from harness.scoring.rubric import DEFAULT_RUBRIC, rubric_part, rubric_questions
+from harness.scoring.rubric import rubric_questions
 from harness.store.results import read_run
 from harness.store.sealed import refuse_a_run, store_of
 
@@ -68,7 +64,7 @@ def judge_sample(
     grid = Grid(sessions.compared.results)
     pairs = sessions.compared.pairs
     keys = draw_turns(grid, pairs, sessions.criteria[0].name, cases, turns, seed, final=final)
-    found = _rubric_of(Path(run), manifest, rubric)
+    found = find_rubric(Path(run), manifest, rubric)
     notes = []
     if found is None:
         guide = "\n".join(f"{m.name}: from {m.low:g} to {m.high:g}" for m in sessions.criteria)
@@ -207,25 +203,3 @@ def _corrections(sessions: ComparedSessions, store: Path, final: bool) -> Iterat
                     judged=Delta(**delta_fields(paired.estimate)),
                     corrected=corrected,
                 )
-
-
-def _rubric_of(run: Path, manifest: Manifest, given: StrPath | None) -> Rubric | None:
-    """Find the run's rubric. Format 1 kept only its hash, and its path from the config."""
-    wanted = manifest.instrument.hashes["rubric"]
-
-    def if_same(path: Path) -> Rubric | None:
-        rubric = read_document(path, Rubric)
-        return rubric if rubric_part(rubric).hash == wanted else None
-
-    if given is not None:
-        if rubric := if_same(Path(given)):
-            return rubric
-        raise InputError(f"{given} is not the rubric that {run} was scored with")
-    if manifest.rubric:
-        return manifest.rubric
-    named = cast(dict[str, str], manifest.config.get("judge", {})).get("rubric", DEFAULT_RUBRIC)
-    for folder in (*run.resolve().parents, Path.cwd()):
-        with suppress(InputError, OSError):
-            if rubric := if_same(folder / Path(named).expanduser()):
-                return rubric
-    return None

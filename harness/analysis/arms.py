@@ -42,7 +42,7 @@ def describe_arms(compared: ComparedArms, grid: Grid) -> dict[str, ArmReport]:
         cut_off = usage.filter(role="arm", finish_reason="length").n_unique([*SESSION_KEY, "turn"])
         empty = turns.filter(reply_chars=0, tool_calls=0).height
         reports[arm] = ArmReport(
-            **dict(info),
+            **{key: value for key, value in info if key in ArmReport.model_fields},
             run_id=manifest.id,
             name_in_run=origin.arm,
             end_to_end=_end_to_end(grid, arm),

@@ -98,9 +98,7 @@ def _refuse_other_instruments(baseline: Instrument, candidate: Instrument, commo
     names = baseline.differences(candidate)
     if common and not baseline.differences(candidate, "playing", "scoring"):
         return
-    parts = "; ".join(
-        f"{name}: {_part(baseline, name)} against {_part(candidate, name)}" for name in names
-    )
+    parts = "; ".join(f"{name}: {baseline.describe_change(candidate, name)}" for name in names)
     fixes = []
     if baseline.differences(candidate, "playing"):
         fixes.append("run the baseline arm again under the candidate's config")
@@ -112,11 +110,6 @@ def _refuse_other_instruments(baseline: Instrument, candidate: Instrument, commo
     raise MeasurementError(
         f"the runs were measured with different instruments ({parts}): {', then '.join(fixes)}"
     )
-
-
-def _part(instrument: Instrument, name: str) -> str:
-    part = getattr(instrument, name)
-    return "none" if part is None else str(part)
 
 
 def _cut_to_shared(baseline: Results, candidate: Results) -> tuple[Results, Results, LeftOut]:

@@ -25,6 +25,7 @@ from harness.analysis.result import (
 )
 from harness.analysis.scales import Scale
 from harness.core.config.policy import AnalysisSpec
+from harness.core.drift import Share, has_shifted
 from harness.core.errors import InputError
 from harness.core.frozen import Versioned
 from harness.core.hashing import content_hash
@@ -44,6 +45,8 @@ FEWEST_LABELLED = 10
 
 class _StoredAgreement(Versioned):
     calibration: Calibration
+    probe_scores: tuple[Share, ...] = ()
+    """The judge's, since a record may outlive the runs that would show new weights."""
 
 
 class _StoredLabels(Versioned):
@@ -78,7 +81,9 @@ def save_agreement(
     name = content_hash(found.metric)
     calibration = Calibration(**{key: getattr(found, key) for key in Calibration.model_fields})
     prefix = _judge_prefix(compared.results.manifest.instrument)
-    write_record(store / AGREEMENTS, prefix + name, _StoredAgreement(calibration=calibration))
+    judge = compared.results.manifest.instrument.parts["judge"]
+    record = _StoredAgreement(calibration=calibration, probe_scores=judge.probe_scores)
+    write_record(store / AGREEMENTS, prefix + name, record)
     means = labels.filter(metric=found.metric).group_by(TURN_KEY).agg(pl.mean("label"))
     for arm, (run, name_in_run) in compared.origins.items():
         own = means.filter(arm=arm).with_columns(arm=pl.lit(name_in_run)).sort(TURN_KEY)
@@ -96,7 +101,9 @@ def find_labels(store: Path, compared: ComparedArms) -> HumanLabels:
         return HumanLabels()
     try:
         records = read_records(store / AGREEMENTS, _judge_prefix(instrument), _StoredAgreement)
-        agreement = {each.calibration.metric: each.calibration for each in records}
+        now = instrument.judge.probe_scores
+        current = [each for each in records if not has_shifted(each.probe_scores, now)]
+        agreement = {each.calibration.metric: each.calibration for each in current}
         frames = _stored_labels(store, compared)
     except InputError as error:  # one damaged record must not cost a run its report
         return HumanLabels(notes=(f"The judge's agreement was passed over, because {error}.",))

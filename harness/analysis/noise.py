@@ -18,7 +18,7 @@ def may_give_floors(noise: Manifest, run: Manifest, arm: str) -> bool:
     return (
         noise.kind == "noise"
         and not (noise.replayed or noise.accepted_exclusions)
-        and next(iter(noise.arms.values())).hash == run.arms[arm].hash
+        and next(iter(noise.arms.values())).is_same(run.arms[arm])
         and not noise.instrument.differences(run.instrument, "playing", "scoring")
         and noise.instrument.depth >= run.instrument.depth
     )
@@ -40,7 +40,7 @@ class Reruns:
         noise = noise.only_cases(run.cases["case_id"].to_list()).cut(run.manifest.instrument.depth)
         self._grid = Grid(replace(noise, cases=run.cases))
         self._arm = self._grid.arms[0]
-        self.arm_hash = self.manifest.arms[self._arm].hash
+        self.arm_hash = next(iter(run.manifest.arms.values())).hash
         self._samples: dict[str, dict[int | None, Floats]] = {}
 
     def floor(self, metric: str, rows: Rows, turn: int | None = None) -> float | None:

@@ -9,6 +9,7 @@ from harness.analysis.compared_arms import ComparedArms
 from harness.analysis.human_labels import AGREEMENTS, HumanLabels, find_labels
 from harness.analysis.noise import may_give_floors
 from harness.analysis.result import Report
+from harness.analysis.same_baseline import why_not_its_reruns
 from harness.core.config.policy import AnalysisSpec, GateSpec
 from harness.core.errors import HarnessError, MeasurementError
 from harness.core.manifest import Manifest
@@ -31,8 +32,9 @@ def read_report(folder: Path, manifest: Manifest) -> Report:
     return report.model_copy(update={"run": folder})
 
 
-def find_reruns(store: Path, results: Results) -> tuple[Results | None, list[str]]:
+def find_reruns(store: Path, compared: ComparedArms) -> tuple[Results | None, list[str]]:
     """The newest valid reruns of the baseline arm on these cases, and notes on any passed over."""
+    results = compared.results
     run = results.manifest
     if run.kind == "noise" and len(run.arms) == 1:  # reruns give their own floor
         return (None if run.replayed else results), []
@@ -43,8 +45,14 @@ def find_reruns(store: Path, results: Results) -> tuple[Results | None, list[str
         try:
             reruns = Results.read(folder, verify(folder))
             has_the_cases = set(results.cases["hash"]) <= set(reruns.cases["hash"])
-            if has_the_cases and read_report(folder, manifest).valid:
+            if not (has_the_cases and read_report(folder, manifest).valid):
+                continue
+            if not (why := why_not_its_reruns(reruns, compared.runs[0], store)):
                 return reruns, notes
+            notes.append(
+                f"The noise reruns in {folder} were passed over, because {why}. "
+                "`harness noise` makes new ones."
+            )
         except HarnessError as error:
             notes.append(f"Noise reruns were passed over, because {error}.")
     return None, notes
@@ -65,7 +73,7 @@ def report_on(
     no_baseline: str | None = None,
 ) -> Report:
     """Analyse, with all that the store has on record for this instrument."""
-    noise, notes = find_reruns(store, compared.results)
+    noise, notes = find_reruns(store, compared)
     trust = find_labels(store, compared)
     return analyse(
         compared,

@@ -84,6 +84,7 @@ def pin(run: StrPath, *, arm: str | None = None, store: StrPath | None = None) -
         arm=arm,
         instrument=manifest.instrument.hash,
         pinned_at=datetime.now(UTC),
+        retires_reruns=True,
         store=store_of(folder, manifest) if store is None else Path(store),
     )
     refuse_a_run(pinned.store)

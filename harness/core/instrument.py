@@ -1,9 +1,10 @@
 """The instrument is all that measures. Numbers compare only under one instrument."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import JsonValue
 
+from harness.core.drift import Share, has_shifted
 from harness.core.frozen import Frozen
 from harness.core.hashing import content_hash
 
@@ -18,12 +19,77 @@ class Metric(Frozen):
     scorer: Literal["judge", "checks", "classifier"]
 
 
-class Part(Frozen):
-    """One part of an instrument. Only its hash decides whether it is the same."""
+class Hashed(Frozen):
+    """A part of an instrument, or an arm: a hash of its settings and code, and the files behind it.
+
+    When a file changes, or a server's weights, the same settings make a new edition with a new
+    hash. `runner/editions.py` settles which edition a run has.
+    """
+
+    hash: str
+    edition_of: str | None = None
+    """The hash of the settings alone, for any edition but the first."""
+    files: dict[str, str | None] = {}
+    """The hash of each file that it read, or None for one that was not there."""
+    written: dict[str, str | None] = {}
+    """Files that users' code also writes, as it left them."""
+
+    @property
+    def settings_hash(self) -> str:
+        return self.edition_of or self.hash
+
+    def as_edition(self, edition: str) -> Self:
+        of = None if edition == self.settings_hash else self.settings_hash
+        return self.model_copy(update={"hash": edition, "edition_of": of})
+
+    def as_new_edition(self, *evidence: Any) -> Self:
+        return self.as_edition(content_hash([self.settings_hash, *evidence]))
+
+    def changed_files(self, other: "Hashed") -> list[str]:
+        """List the files that both read, and found different.
+
+        A file that only one read cannot have moved the other's results.
+        """
+        return sorted(n for n, state in self.files.items() if other.files.get(n, state) != state)
+
+    def edited_since(self, earlier: "Hashed") -> list[str]:
+        """List the files that the code wrote then, and that are now otherwise than it left them."""
+        files = self.files.items()
+        return [
+            name for name, state in files if state and earlier.written.get(name, state) != state
+        ]
+
+    def is_same(self, other: "Hashed") -> bool:
+        """Whether nothing behind the two differs, also where they come from different stores."""
+        if self.settings_hash != other.settings_hash or self.changed_files(other):
+            return False
+        have_files = (self.files or self.written) and (other.files or other.written)
+        was_edited = self.edited_since(other) or other.edited_since(self)
+        return self.hash == other.hash or bool(have_files and not was_edited)
+
+
+HashedT = TypeVar("HashedT", bound=Hashed)
+
+
+class Part(Hashed):
+    """One part of an instrument."""
 
     name: str
-    hash: str
     details: dict[str, JsonValue] = {}
+    probe_scores: tuple[Share, ...] = ()
+    """For a judge behind a server, its scores on the fixed turns of `scoring/probes.py`."""
+
+    def is_same(self, other: Hashed) -> bool:
+        theirs = other.probe_scores if isinstance(other, Part) else ()
+        return super().is_same(other) and not has_shifted(self.probe_scores, theirs)
+
+    def hidden_change(self, other: "Part") -> str | None:
+        """Say what differs between two parts that have the same settings."""
+        if self.settings_hash != other.settings_hash:
+            return None
+        if self.probe_scores or other.probe_scores:
+            return f"{self.name} scores the same turns differently, so it has new weights"
+        return f"{', '.join(self.changed_files(other)[:5]) or 'a file behind it'} changed"
 
     @classmethod
     def of(cls, name: str, content: Any, **details: JsonValue) -> "Part":
@@ -74,9 +140,20 @@ class Instrument(Frozen):
     def differences(self, other: "Instrument", *purposes: Purpose) -> list[str]:
         """List the parts that are not the same: all of them, or those with these purposes."""
         mine, theirs = self.hashes, other.hashes
+
+        def is_same(name: str) -> bool:
+            if name in mine and name in theirs and name != "depth":
+                return self.parts[name].is_same(other.parts[name])
+            return mine.get(name) == theirs.get(name)
+
         return [
             name
             for name, field in Instrument.model_fields.items()
-            if mine.get(name) != theirs.get(name)
-            and (not purposes or field.metadata[0] in purposes)
+            if not is_same(name) and (not purposes or field.metadata[0] in purposes)
         ]
+
+    def describe_change(self, other: "Instrument", name: str) -> str:
+        mine, theirs = getattr(self, name), getattr(other, name)
+        if isinstance(mine, Part) and theirs and (hidden := mine.hidden_change(theirs)):
+            return hidden
+        return " against ".join("none" if part is None else str(part) for part in (mine, theirs))

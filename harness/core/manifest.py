@@ -1,5 +1,6 @@
 """What a run says about itself in `manifest.json`."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Literal
@@ -8,7 +9,7 @@ from pydantic import JsonValue
 
 from harness.core.config.policy import AnalysisSpec
 from harness.core.frozen import Frozen, Versioned
-from harness.core.instrument import Instrument, Metric, Part
+from harness.core.instrument import Hashed, Instrument, Metric, Part
 from harness.core.rubric import Rubric
 
 RUN_FORMAT = 2
@@ -24,9 +25,9 @@ class Stop(Frozen):
     looks: int
 
 
-class ArmInfo(Frozen):
-    hash: str
-    """Of all that decides the arm's replies, and of nothing else, such as its name or address."""
+class ArmInfo(Hashed):
+    """Its hash is of all that decides the arm's replies, and not of its name or address."""
+
     model: str | None = None
     agent: str | None = None
     tier: int | None = None
@@ -69,6 +70,8 @@ class Manifest(Versioned):
     """The first is the baseline."""
     metrics: list[Metric]
     seed: int = 0
+    judge_seed: int | None = None
+    """What the judge's calls were seeded from, where a rescore made them."""
     repeats: int = 1
     replayed: bool = False
     """Whether model replies came from a cassette, and so are not fresh samples."""
@@ -93,6 +96,17 @@ class Manifest(Versioned):
     @property
     def origin(self) -> Origin:
         return self.rescored_from or Origin(id=self.id, kind=self.kind, at=self.created_at)
+
+    @property
+    def owners(self) -> dict[str, Hashed]:
+        """The instrument's parts and the arms, each of which may have files behind it."""
+        return {**self.instrument.parts, **{f"arms.{name}": a for name, a in self.arms.items()}}
+
+    def with_owners(self, owners: Mapping[str, Hashed]) -> "Manifest":
+        parts = {name: owners[name] for name in self.instrument.parts if name in owners}
+        arms = {name: owners.get(f"arms.{name}", arm) for name, arm in self.arms.items()}
+        instrument = self.instrument.model_copy(update=parts)
+        return self.model_copy(update={"instrument": instrument, "arms": arms})
 
     @property
     def analysis(self) -> AnalysisSpec:

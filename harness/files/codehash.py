@@ -5,20 +5,28 @@ from collections.abc import Iterator
 from contextlib import suppress
 from importlib.util import resolve_name
 from pathlib import Path
+from typing import NamedTuple
 
 from harness.core.hashing import content_hash
 from harness.files.usercode import load
 
 
-def source_hash(reference: str, folder: Path) -> str:
-    """Hash the named module and what it imports from its own package or the config's folder.
+class Module(NamedTuple):
+    name: str
+    path: Path
+    tree: ast.Module
 
-    Comments and layout do not count. Neither do installed libraries, nor files that are read.
-    """
+
+def source_hash(reference: str, folder: Path) -> str:
+    """Hash the code behind a reference. Comments, layout and installed libraries do not count."""
+    return content_hash({m.name: ast.unparse(m.tree) for m in modules_of(reference, folder)})
+
+
+def modules_of(reference: str, folder: Path) -> Iterator[Module]:
+    """Give the named module and what it imports from its own package or the config's folder."""
     name = reference.partition(":")[0]
     package = name.partition(".")[0]
     root = _root_of(load(package, folder))
-    sources: dict[str, str] = {}
     pending, seen = [name], set()
     while pending:
         name = pending.pop()
@@ -30,9 +38,8 @@ def source_hash(reference: str, folder: Path) -> str:
         if not (path := base and _file_of(name, base)):
             continue
         tree = ast.parse(path.read_bytes())
-        sources[name] = ast.unparse(tree)
+        yield Module(name, path, tree)
         pending += _imports(tree, name if path.stem == "__init__" else name.rpartition(".")[0])
-    return content_hash(sources)
 
 
 def _root_of(package: object) -> Path | None:

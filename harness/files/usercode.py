@@ -18,6 +18,7 @@ from typing import Any
 
 from harness.core import jsonio
 from harness.core.errors import InputError
+from harness.files import reads
 from harness.files.running.call import Call, CallThread, Raised, current_call
 from harness.files.running.clock import the_clock
 from harness.files.running.exits import guard_exits
@@ -67,12 +68,19 @@ def load(reference: str, folder: Path) -> Any:
     """The module, or with `module:name` the object in it."""
     module_name, _, attributes = reference.partition(":")
     _enter(folder)
+    reads.current_watch().packages.add(module_name.partition(".")[0])
     try:
         with redirect_stdout(sys.stderr):
             module = copy_context().run(_import_in_time, module_name)
         return reduce(getattr, filter(None, attributes.split(".")), module)
     except (Exception, SystemExit, ImportTimeout) as error:
         raise InputError(f"cannot load {reference} from {folder}: {describe(error)}") from None
+
+
+def forget_if_data_changed() -> None:
+    """Have modules imported afresh if a file that they read in an earlier run has changed."""
+    if _on_path and reads.current_watch().is_outdated():
+        _on_path.pop().end()
 
 
 def _enter(folder: Path) -> None:
@@ -82,6 +90,7 @@ def _enter(folder: Path) -> None:
     if not _on_path:
         _on_path.append(_ImportFolder(folder))
         sys.path.insert(0, str(folder))
+        reads.start_watching(folder)
     importlib.invalidate_caches()
 
 

@@ -41,7 +41,9 @@ def import_logs(
     inputs = {"logs": content_hash((suite.part.hash, imported.arms))}
     with RunFolder.claim(Path(out)) as folder:
         if folder.is_sealed:
-            return stored_report(folder.path, inputs)
+            report = stored_report(folder.path, inputs)
+            say(f"Nothing is left to do in {folder.path}.")
+            return report
         folder.begin({"command": "import", **inputs})
         folder.write_tables(suite, imported.sessions())
         if unreadable:

@@ -12,6 +12,17 @@ from harness.store.files import file_hash
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "adapter_model.safetensors")
+_DECIDING_FILES = (
+    "config.json",
+    "adapter_config.json",
+    "generation_config.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "tokenizer_config.json",
+    "tokenizer.json",
+    "special_tokens_map.json",
+    "engagement.json",
+)
 _SAMPLES = 1024
 _SAMPLE_BYTES = 16384
 
@@ -80,6 +91,33 @@ def revision(source: str) -> str | None:
                     stream.seek(offset)
                     digest.update(stream.read(_SAMPLE_BYTES))
     return digest.hexdigest()[:16]
+
+
+def deciding_files(model: str, folder: Path, lora_base: str | None) -> dict[str, str | None]:
+    """Hash what decides a model's replies, by name: its weights, its settings and a LoRA's base.
+
+    It fetches nothing, and a model that is not at hand has no files.
+    """
+    try:
+        source = locate(model, folder)
+        files = _own_files(source)
+        is_local = Path(source).is_absolute()
+        if (file_of if is_local else _cached)(source, "adapter_config.json"):
+            adapter = read_settings(source, "adapter_config.json") or {}
+            base = locate(lora_base or adapter.get("base_model_name_or_path") or "?", folder)
+            files |= {f"base/{name}": state for name, state in _own_files(base).items()}
+    except InputError:
+        return {}
+    return files
+
+
+def _own_files(source: str) -> dict[str, str | None]:
+    weights = revision(source)
+    if not Path(source).is_absolute():  # a commit covers every file
+        return {"weights": weights} if weights else {}
+    paths = {name: file_of(source, name) for name in _DECIDING_FILES}
+    settings = {name: file_hash(path)[:16] if path else None for name, path in paths.items()}
+    return {"weights": weights, **settings}
 
 
 def weights_hash(source: str) -> str:

@@ -9,6 +9,7 @@ from harness.analysis.result import Report
 from harness.core.config.root import Config
 from harness.core.errors import InputError
 from harness.core.frozen import Frozen
+from harness.files import usercode
 from harness.files.config import load_config
 from harness.files.opening import StrPath
 from harness.rescoring.baseline import carry_baseline
@@ -92,12 +93,15 @@ def _rescore(
     logs: Path | None = None,
 ) -> Rescored:
     loaded = load_config(config)
-    if not (loaded.judge or loaded.checks or loaded.engagement or loaded.suite):
+    has_policy = {"gate", "analysis"} & loaded.model_fields_set
+    if not (loaded.judge or loaded.checks or loaded.engagement or loaded.suite or has_policy):
         raise InputError("the config names no `judge`, `checks` or `engagement` to score with")
     if sample is not None and sample < 1:
         raise InputError("--sample must be at least 1")
     if sample and baseline:
         raise InputError("a baseline is carried over whole: use --sample and --baseline apart")
+
+    usercode.forget_if_data_changed()
 
     async def work() -> Rescored:
         async with AsyncExitStack() as servers:

@@ -3,12 +3,20 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from harness.analysis.compared_arms import ComparedArms
 from harness.analysis.result import Report
 from harness.analysis.stored import find_reruns, manifests_in
+from harness.core.config.roles import UserSpec
+from harness.core.config.root import Config
 from harness.core.display import say
 from harness.core.errors import InputError, MeasurementError
 from harness.core.hashing import content_hash
+from harness.rescoring.kept import store_for
 from harness.rescoring.run import Rescoring
+from harness.runner.dependencies import changed_files
+from harness.runner.plan import make_plan, tools_part
+from harness.runner.repeating import OutdatedRunError
+from harness.runner.reporting import how_to_replace
 from harness.runner.requirements import SuiteRequirements
 from harness.runner.scorers import scoring_inputs
 from harness.store.pins import Pin, add_pin, current_pin, read_pins
@@ -22,21 +30,33 @@ async def carry_baseline(rescoring: Rescoring, outs: Mapping[Path, Path]) -> lis
     One that is itself in `outs` goes where that says.
     """
     config = rescoring.config
-    store, suffix = (
-        config.path(config.store),
-        content_hash(scoring_inputs(config, SuiteRequirements()))[:8],
-    )
+    first = next(iter(outs))
+    store = store_for(config, first, read_manifest(first))
+    suffix = content_hash(scoring_inputs(config, SuiteRequirements()))[:8]
     chosen = {folder.resolve(): out for folder, out in outs.items()}
     pins, reruns = _on_record(store, list(outs))
+    latest = current_pin(store, read_manifest(first).instrument.hash)
+    if latest and config.suite and config.arms:
+        _refuse_unless_scoring_is_enough(latest, config)
+    if latest and not pins and not reruns:
+        raise InputError(f"{first} has another instrument than the pin: rescore {latest.run}")
     if not pins and not reruns:
         raise InputError(
             f"{store} has no pinned run or noise reruns under the old instrument: "
             "check the config's `store`, or leave out --baseline"
         )
 
+    async def rescored(folder: Path, attempt: str = suffix) -> Report:
+        if out := chosen.get(folder.resolve()):
+            return await rescoring.rescore(folder, out, alone=True)
+        try:
+            return await rescoring.rescore(folder, store / f"{folder.name}-{attempt}", alone=True)
+        except OutdatedRunError:  # the same settings, before a file or the judge's weights changed
+            return await rescored(folder, content_hash(attempt)[:8])
+
     async def carry(folder: Path) -> Report:
-        out = chosen.get(folder.resolve(), store / f"{folder.name}-{suffix}")
-        report = await rescoring.rescore(folder, out, alone=True)
+        report = await rescored(folder)
+        out = report.run
         if not report.valid:
             raise MeasurementError(f"{out} cannot be a baseline: {report.invalid_reasons[0]}")
         if "goals" in report.instrument.parts:
@@ -58,6 +78,35 @@ async def carry_baseline(rescoring: Rescoring, outs: Mapping[Path, Path]) -> lis
     return reports
 
 
+def _refuse_unless_scoring_is_enough(pin: Pin, config: Config) -> None:
+    """Refuse, before any call, if the config's runs could not meet the pin even when rescored."""
+    pinned = read_manifest(pin.run)
+    old, limit = pinned.instrument, config.limit or pinned.config.get("limit")
+    plan = make_plan(config.model_copy(update={"limit": limit}))
+    new = plan.instrument({"tools": tools_part(config)})
+    differing = [
+        name
+        for name in ("suite", "depth", "tools", "tool_cassette")
+        if new.hashes.get(name)
+        != (old.parts[name].settings_hash if name in old.parts else old.hashes.get(name))
+    ]
+    if "user" in old.hashes:
+        user = UserSpec.model_validate(pinned.config["user"])
+        differing += [] if config.user and config.user.identity() == user.identity() else ["user"]
+    for name in old.parts.keys() & {"user", "tools"}:
+        differing += [name] if changed_files(config, name, old.parts[name].files) else []
+    # A rescore keeps the scores of a scorer that the config lacks, and a fresh run has none.
+    scorers = {"judge": "judge", "checks": "checks", "classifier": "engagement"}
+    differing += [
+        name for name, key in scorers.items() if name in old.parts and not plan.inputs[key]
+    ]
+    if differing:
+        raise MeasurementError(
+            f"the config has another {' and '.join(dict.fromkeys(differing))} than the pinned run "
+            f"{pin.run}, which scoring again cannot mend. {how_to_replace(pin)}"
+        )
+
+
 def _on_record(store: Path, folders: list[Path]) -> tuple[list[Pin], list[Path]]:
     """The pins and the noise reruns that serve these runs."""
     pins: dict[str, Pin] = {}
@@ -74,7 +123,8 @@ def _on_record(store: Path, folders: list[Path]) -> tuple[list[Pin], list[Path]]
         baselines[pin.instrument, pinned.arms[pin.arm].hash] = pin.run, pin.arm
     wanted = set()
     for folder, arm in baselines.values():
-        noise, _ = find_reruns(store, Results.read(folder, verify(folder)).only_arms([arm]))
+        results = Results.read(folder, verify(folder)).only_arms([arm])
+        noise, _ = find_reruns(store, ComparedArms.of(results))
         if noise:
             wanted.add(noise.manifest.id)
     return [*pins.values()], [folder for folder, each in manifests_in(store) if each.id in wanted]

@@ -17,10 +17,22 @@ from harness.core.errors import InputError
 from harness.core.instrument import Instrument, Metric, Part
 from harness.core.manifest import Manifest, Setup
 from harness.core.session import Score, ScoredSession, Usage
+from harness.files.reads import state_of
 from harness.models.serving.launch import Served, serve
+from harness.rescoring.kept import config_for
 from harness.rescoring.source import Source
 from harness.rescoring.worker import Family, RescoreWorkerFactory, family_of
+from harness.runner.dependencies import (
+    LoggingFiles,
+    changed_files,
+    check_resume,
+    log_files_of,
+    log_model_files,
+    with_files,
+)
+from harness.runner.drift import may_drift, settle_judge, with_judge
 from harness.runner.pool import Workload, open_pool, serving_plan
+from harness.runner.repeating import refuse_unless_current
 from harness.runner.requirements import SuiteRequirements
 from harness.runner.scorers import scoring_inputs
 from harness.runner.sealing import (
@@ -31,7 +43,7 @@ from harness.runner.sealing import (
 )
 from harness.store.journal import Journal
 from harness.store.run_folder import RunFolder
-from harness.store.sealed import verify
+from harness.store.sealed import read_manifest, verify
 
 _OF_THE_NEW_CONFIG = ("judge", "checks", "engagement", "analysis", "gate")
 
@@ -47,6 +59,7 @@ class Rescoring:
     logs: Path | None = None
     """For the server's logs, if not the run's own folder."""
     _served: Mapping[str, Served] | None = field(default=None, init=False)
+    _judge: Part | None = field(default=None, init=False)
 
     async def rescore(
         self, folder: Path, out: Path, *, sample: int | None = None, alone: bool = False
@@ -58,18 +71,24 @@ class Rescoring:
         if out.resolve().is_relative_to(folder.resolve()):
             raise InputError(f"{out} would change the run {folder}: name another --out")
         manifest = verify(folder)
-        config = _with_policy(self.config, manifest, alone=alone or sample is not None)
+        config = config_for(self.config, folder, manifest, alone=alone or sample is not None)
         scoring = scoring_inputs(config, SuiteRequirements()) | {"seed": config.seed}
         inputs = {"source": manifest.id, "sample": sample, "scoring": scoring}
         with RunFolder.claim(out) as new:
             if new.is_sealed:
-                return stored_report(out, inputs, None if alone else config)
+                report = stored_report(out, inputs, None if alone else config)
+                if not new.was_interrupted:
+                    await refuse_unless_current(out, read_manifest(out), config, report)
+                say(f"Nothing is left to do in {out}.")
+                return report
             new.begin({"command": "rescore"})
             new.check_inputs(inputs)
+            check_resume(new, config)
             source = Source(folder, manifest, sample, config.seed)
             setup = await self._score(source, config, new, inputs)
             new.write_tables(source.suite, _merged(source, setup, new.journal))
             made = _manifest(source, config, setup, inputs, out)
+            made = with_files(made, new, config, setup.parts)
             report = report_and_seal(
                 new, made, config, source.sessions_per_arm, self.accept_exclusions
             )
@@ -80,22 +99,33 @@ class Rescoring:
         self, source: Source, config: Config, folder: RunFolder, inputs: dict[str, Any]
     ) -> Setup:
         journal = folder.journal
-        factory = RescoreWorkerFactory.of(config, source.manifest, source.requirements, source.asks)
         settled = journal.has_result if self.accept_exclusions else journal.is_finished
         if folder.state.setup and all(settled(each.key) for each in source.scorable()):
             return folder.state.setup  # so sealing needs no model to be up
+        if may_drift(config):
+            stored = source.folder, source.manifest
+            self._judge = await settle_judge(config, folder, stored, self._judge)
+        current = _as_configured(source.manifest, config, self._judge)
+        factory = RescoreWorkerFactory.of(config, current, source.requirements, source.asks)
         async with AsyncExitStack() as stack:
             pool = None
             if not factory.is_idle:
                 served = await self._serve(factory.config, folder)
-                opening = open_pool(factory, factory.config, journal, served, self.ray)
+                logging = LoggingFiles(factory, factory.requirements.functions)
+                opening = open_pool(logging, factory.config, journal, served, self.ray)
                 pool = await stack.enter_async_context(opening)
             setup = pool.setup if pool else Setup()
-            _check_names(source, setup, self.config.analysis, factory.config.gate)
+            setup = with_judge(setup, self._judge) if self._judge else setup
+            self._check_names(source, setup, config)
             # Noted only now, so that a mistake which the checks above find can be mended.
             folder.begin(inputs)
             folder.note_setup(setup)
-            _announce(source, setup, folder.path)
+            log_model_files(folder, config, setup.parts)
+            if checks := "checks" in setup.parts and source.manifest.instrument.checks:
+                # Goals are not decided again, so their files would not be read.
+                files = {name: state_of(config.folder / name) for name in checks.files}
+                log_files_of(folder, {"checks": checks.model_copy(update={"files": files})})
+            _announce(source, setup, config, folder.path)
             if pool and setup.metrics:
                 workload = Workload(
                     partial(source.unfinished, journal),
@@ -107,6 +137,15 @@ class Rescoring:
                     await pool.work(workload, progress)
         return setup
 
+    def _check_names(self, source: Source, setup: Setup, config: Config) -> None:
+        try:
+            _check_names(source, setup, self.config.analysis, config.gate)
+        except InputError as error:
+            if self.config.gate or not str(error).startswith("gate"):
+                raise
+            advice = f"That is the gate of {source.folder}: give the config one, or `gate: null`"
+            raise InputError(f"{error}. {advice}") from None
+
     async def _serve(self, config: Config, folder: RunFolder) -> Mapping[str, Served]:
         if config.judge and self._served is None:
             plan = serving_plan(config, {"judge": config.judge}, {})
@@ -115,20 +154,37 @@ class Rescoring:
         return self._served or {}
 
 
-def _announce(source: Source, setup: Setup, out: Path) -> None:
+def _as_configured(source: Manifest, config: Config, judge: Part | None) -> Manifest:
+    """Give each scorer the hash that a worker would, unless something behind it has changed."""
+    parts = {}
+    for name, part in source.instrument.parts.items():
+        is_outdated = _is_outdated(name, part, config, judge)
+        parts[name] = part.as_new_edition() if is_outdated else part.as_edition(part.settings_hash)
+    return source.with_owners(parts)
+
+
+def _is_outdated(name: str, old: Part, config: Config, judge: Part | None) -> bool:
+    if name == "judge" and judge and judge.probe_scores:
+        return not judge.is_same(old)
+    return bool(changed_files(config, name, old.files))
+
+
+def _announce(source: Source, setup: Setup, config: Config, out: Path) -> None:
     if names := ", ".join(metric.name for metric in setup.metrics):
         say(f"Scoring {names} of {source.folder} in {out}")
     else:
         say(f"No scorer differs from those of {source.folder}, so its scores are kept.")
-    if _goals_as_played(source, setup):
+    if _goals_as_played(source, setup, config):
         say("Goals ended these sessions as they were played, so completion is not decided again.")
 
 
-def _goals_as_played(source: Source, setup: Setup) -> Part | None:
+def _goals_as_played(source: Source, setup: Setup, config: Config) -> Part | None:
     """Make the part that tells these sessions from ones whose goals the new scorers decided."""
     old = source.manifest.instrument
+    current = _as_configured(source.manifest, config, setup.parts.get("judge")).instrument.hashes
     deciding = {name: old.hashes.get(name) for name in source.goals_use}
-    changed = any(setup.parts[n].hash != deciding[n] for n in deciding.keys() & setup.parts.keys())
+    replaced = deciding.keys() & setup.parts.keys()
+    changed = any(setup.parts[name].settings_hash != current.get(name) for name in replaced)
     return old.goals or (Part.of("as played", deciding) if changed else None)
 
 
@@ -161,23 +217,12 @@ def _merged(source: Source, setup: Setup, journal: Journal) -> Iterator[ScoredSe
         yield ScoredSession(old.session, scores, usage)
 
 
-def _with_policy(config: Config, source: Manifest, *, alone: bool) -> Config:
-    """Arms are compared as in the source, unless the config says how."""
-    changes = config.analysis.model_dump(exclude_unset=True)
-    if source.kind == "noise":
-        changes["reruns"] = source.analysis.reruns  # it says how the repeats fall into reruns
-    if alone or source.kind == "noise":
-        changes["baseline"] = "first_arm"
-        config = config.model_copy(update={"gate": None})
-    return config.model_copy(update={"analysis": source.analysis.model_copy(update=changes)})
-
-
 def _manifest(
     source: Source, config: Config, setup: Setup, inputs: dict[str, Any], out: Path
 ) -> Manifest:
     old = source.manifest
     metrics = [*_kept_metrics(source, setup), *setup.metrics]
-    of_the_sessions = {"suite": source.part, "goals": _goals_as_played(source, setup)}
+    of_the_sessions = {"suite": source.part, "goals": _goals_as_played(source, setup, config)}
     manifest = new_manifest(
         config,
         out,
@@ -192,10 +237,10 @@ def _manifest(
         arms=old.arms,
         metrics=sorted(metrics, key=lambda metric: get_args(Family).index(family_of(metric))),
         seed=old.seed,
+        judge_seed=config.seed if "judge" in map(family_of, setup.metrics) else old.judge_seed,
         repeats=old.repeats,
         replayed=old.replayed,
     )
     settings = {key: value for key, value in old.config.items() if key != "gate"}
-    new = [*_OF_THE_NEW_CONFIG, *({"store"} & config.model_fields_set)]
-    settings |= {key: value for key in new if (value := manifest.config.get(key))}
+    settings |= {key: value for key in _OF_THE_NEW_CONFIG if (value := manifest.config.get(key))}
     return manifest.model_copy(update={"config": settings, "commit": old.commit})

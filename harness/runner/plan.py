@@ -108,6 +108,7 @@ def role_of(arm: str) -> str:
 def make_plan(config: Config) -> Plan:
     if config.suite is None or not config.arms:
         raise InputError("the config needs a `suite` and at least one entry under `arms`")
+    usercode.forget_if_data_changed()
     requirements = SuiteRequirements()
     cases: Iterator[Case] = islice(read_suite(config.path(config.suite)), config.limit)
     cases = refusing_rules_that_cannot_fire(cases, config)

@@ -1,6 +1,7 @@
 """A run's report: compared with the store's pinned baseline, and written beside its tables."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from harness.analysis.analyse import NO_BASELINE, analyse
@@ -9,12 +10,13 @@ from harness.analysis.result import Report
 from harness.analysis.stored import REPORT, against_pin, report_on
 from harness.core.config.root import Config
 from harness.core.errors import HarnessError
-from harness.core.instrument import Part
+from harness.core.instrument import Instrument, Part
 from harness.core.manifest import Manifest
 from harness.report.files import write_pages
+from harness.runner.dependencies import changed_files
 from harness.runner.plan import Plan
 from harness.store.files import write_atomically
-from harness.store.pins import current_pin
+from harness.store.pins import Pin, current_pin
 from harness.store.results import Results
 from harness.store.sealed import read_manifest
 
@@ -29,6 +31,7 @@ def write_report(folder: Path, manifest: Manifest, config: Config | None) -> Rep
         return report
     policy, store = config.analysis, config.path(config.store)
     no_baseline = NO_BASELINE if policy.baseline == "pinned" else None
+    pin = None
     try:
         wants_a_pin = policy.wants_a_pin(len(manifest.arms))
         if wants_a_pin and (pin := current_pin(store, manifest.instrument.hash)):
@@ -37,6 +40,11 @@ def write_report(folder: Path, manifest: Manifest, config: Config | None) -> Rep
     except HarnessError as error:
         # The run's own numbers are sound, and must not be lost with the comparison.
         no_baseline = f"The pinned baseline cannot be used: {error}."
+        with suppress(HarnessError):
+            if pin and (
+                names := read_manifest(pin.run).instrument.differences(manifest.instrument)
+            ):
+                no_baseline += f" {how_to_renew(pin, names)}"
     report = report_on(compared, policy, config.gate, store, folder, no_baseline)
     if config.map and report.valid:
         from harness.online.predict import forecast_for_report
@@ -73,6 +81,37 @@ def baseline_outlook(
         pinned = read_manifest(pin.run).instrument
     except HarnessError as error:
         return f"The pinned baseline cannot be used, so {outcome}: {error}."
-    if differing := [name for name in pinned.differences(instrument) if name not in unknown]:
-        return f"The pinned run {pin.run} has another {' and '.join(differing)}, so {outcome}."
+    if differing := [n for n in _differences(pinned, instrument, config) if n not in unknown]:
+        return (
+            f"The pinned run {pin.run} has another {' and '.join(differing)}, so {outcome}. "
+            + how_to_renew(pin, differing)
+        )
     return f"The baseline is {pin.arm} of the pinned run {pin.run}."
+
+
+def how_to_renew(pin: Pin, differing: Collection[str]) -> str:
+    """Say what to run so that a pin with these other parts can be a baseline again."""
+    if all("scoring" in Instrument.model_fields[name].metadata for name in differing):
+        return (
+            f"To carry it over, run `harness rescore {pin.run} --config CONFIG --out NEW "
+            "--baseline`."
+        )
+    return how_to_replace(pin)
+
+
+def how_to_replace(pin: Pin) -> str:
+    return (
+        f"To renew it, play {pin.arm} again with `harness run CONFIG --out NEW`, and then run "
+        "`harness pin NEW` and `harness noise CONFIG`."
+    )
+
+
+def _differences(pinned: Instrument, planned: Instrument, config: Config) -> list[str]:
+    """Compare with a run that has read no file yet, and in a dry run has not probed its judge."""
+    parts = {
+        name: part.as_edition(part.settings_hash)
+        for name, part in pinned.parts.items()
+        if not (name == "judge" and planned.judge and planned.judge.probe_scores)
+    }
+    edited = [name for name, part in parts.items() if changed_files(config, name, part.files)]
+    return list(dict.fromkeys([*pinned.model_copy(update=parts).differences(planned), *edited]))

@@ -17,16 +17,19 @@ from harness.core.manifest import Setup
 from harness.core.session import EndReason, ScoredSession, Session
 from harness.models.serving.launch import serve
 from harness.models.serving.plan import Wave
+from harness.runner.dependencies import LoggingFiles, check_resume, log_model_files, with_files
+from harness.runner.drift import note_checked_setup
 from harness.runner.loop import run_async
 from harness.runner.plan import Plan, role_of
 from harness.runner.pool import WorkerPool, Workload, open_pool, serving_plan, too_many_failed
+from harness.runner.repeating import refuse_unless_current
 from harness.runner.reporting import baseline_outlook
 from harness.runner.rollout_worker import WorkItem, open_rollout_worker
 from harness.runner.sealing import manifest_of, report_and_seal, stored_report
 from harness.runner.stopping import as_stopped, blocks_before_the_last
 from harness.store.journal import Journal
 from harness.store.run_folder import RunFolder
-from harness.store.sealed import is_sealed
+from harness.store.sealed import is_sealed, read_manifest
 from harness.store.tables import Row
 
 
@@ -36,15 +39,20 @@ def execute_plan(
     """Play and score what the folder lacks, report, and seal unless a retry could mend the run."""
     with RunFolder.claim(out) as folder:
         if folder.is_sealed:
-            return stored_report(out, plan.inputs, plan.config)
+            report = stored_report(out, plan.inputs, plan.config)
+            if not folder.was_interrupted:
+                run_async(refuse_unless_current(out, read_manifest(out), plan.config, report))
+            say(f"Nothing is left to do in {out}.")
+            return report
         folder.begin({"command": "run", **plan.inputs})
+        check_resume(folder, plan.config)
         say(f"Working in {out}")
         settled = folder.journal.has_result if accept_exclusions else folder.journal.is_finished
         if not all(map(settled, as_stopped(plan, folder).sessions())):
             run_async(_play_waves(as_stopped(plan, folder), folder, ray, accept_exclusions))
         plan = as_stopped(plan, folder)
         folder.write_tables(plan.suite, _every_result(plan, folder.journal))
-        manifest = manifest_of(plan, folder)
+        manifest = with_files(manifest_of(plan, folder), folder, plan.config)
         return report_and_seal(
             folder, manifest, plan.config, plan.sessions_per_arm, accept_exclusions
         )
@@ -72,13 +80,15 @@ async def _play_waves(plan: Plan, folder: RunFolder, ray: str | None, accept: bo
                 arms = [arm for arm in _arms_in(wave, serving.waves, plan) if left[arm]]
                 if not arms:
                     continue
-                factory = partial(open_rollout_worker, arms, plan.requirements)
+                opening = partial(open_rollout_worker, arms, plan.requirements)
+                factory = LoggingFiles(opening, plan.requirements.functions)
                 async with (
                     serve(wave.servers, folder.server_logs) as served,
                     open_pool(factory, config, journal, standing | served, ray) as pool,
                 ):
-                    folder.note_setup(pool.setup)
-                    if outlook := baseline_outlook(plan, pool.setup.parts):
+                    setup = await note_checked_setup(config, folder, pool.setup)
+                    log_model_files(folder, config, [*setup.parts, *map(role_of, arms)])
+                    if outlook := baseline_outlook(plan, setup.parts):
                         say(outlook)
                     await _play_wave(plan, arms, pool, folder, progress, accept)
 

@@ -105,14 +105,16 @@ def stored_report(folder: Path, inputs: Mapping[str, Any], config: Config | None
     manifest = verify(folder)
     if not manifest.inputs.keys() & inputs.keys():
         raise InputError(f"{folder} is a sealed run already: name a new --out")
-    refuse_changes(folder, manifest.inputs, inputs)
+    try:
+        refuse_changes(folder, manifest.inputs, inputs)
+    except InputError as error:
+        raise InputError(f"{error}. `harness report {folder}` shows what was measured") from None
     policy = config.to_json() if config else manifest.config
     if changed := [k for k in ("gate", "analysis") if policy.get(k) != manifest.config.get(k)]:
         raise InputError(
             f"{folder} was sealed with a different {' and '.join(changed)}: to apply this config "
             f"with no model call, use `harness rescore {folder}` with a new --out"
         )
-    say(f"Nothing is left to do in {folder}.")
     return read_report(folder, manifest)
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.core.case import Case
+from harness.core.config.roles import JudgeWithRubric
 from harness.core.config.root import Config
 from harness.core.instrument import Metric, Part
 from harness.core.rubric import Criterion, Rubric
@@ -19,6 +20,8 @@ DEFAULT_RUBRIC = Path(__file__).parents[1] / "starter" / "rubrics" / "turn-quali
 
 
 def read_rubric(config: Config) -> Rubric:
+    if isinstance(config.judge, JudgeWithRubric):
+        return config.judge.held
     named = config.judge.rubric if config.judge else None
     return read_document(config.path(named) if named else DEFAULT_RUBRIC, Rubric)
 

@@ -101,6 +101,10 @@ class Journal:
         return frozenset(self._provisional)
 
     @property
+    def finished_keys(self) -> list[SessionKey]:
+        return list(self._results)
+
+    @property
     def finished(self) -> int:
         return len(self._results)
 

@@ -17,6 +17,8 @@ class Pin(Frozen):
     instrument: str
     """The instrument's hash."""
     pinned_at: datetime
+    retires_reruns: bool = False
+    """Whether reruns that are older than the run stop giving floors. Old pins keep theirs."""
     store: Path = Path()
     """Not stored: it is where the file of pins lies."""
 

@@ -79,6 +79,11 @@ class RunFolder:
     def is_sealed(self) -> bool:
         return is_sealed(self.path)
 
+    @property
+    def was_interrupted(self) -> bool:
+        """Whether the command that sealed the run was killed before it could give its result."""
+        return self.is_sealed and (self.path / UNFINISHED).exists()
+
     @cached_property
     def journal(self) -> Journal:
         journal = self._open_files.enter_context(Journal(self.path / _JOURNAL))
@@ -136,7 +141,7 @@ class RunFolder:
     def _read_state(self) -> None:
         journal = self.path / _JOURNAL
         # If no call was made, there is nothing to keep, and so anything may change.
-        if journal.is_dir() and any(journal.iterdir()) and not self.is_sealed:
+        if journal.is_dir() and any(journal.glob("*.jsonl")) and not self.is_sealed:
             self.state, self._is_from_earlier_release = read_state(self.path)
 
     def _refuse_changes(self, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:

@@ -21,7 +21,7 @@ from harness.sweeps.cells import sweep_of
 from harness.sweeps.rendering import write_sweep_page
 from harness.sweeps.request import Numbers, pairs_to_compare, parse_request
 from harness.sweeps.result import BudgetUnit, Sweep
-from harness.sweeps.run import RUN, SweepEstimate, SweepRun
+from harness.sweeps.run import RESULT, RUN, SweepEstimate, SweepRun
 from harness.sweeps.staircase import metric_for, read_source, refuse_too_small
 
 _DEEPEST = 8
@@ -60,7 +60,7 @@ def sweep(
     notes = [*result.notes, *notes_on_judge(read_report(first, runs[first].manifest))]
     result = result.model_copy(update={"notes": notes, "page": folder and folder / "sweep.html"})
     if folder is not None:
-        write_atomically(folder / "sweep.json", result.model_dump_json(indent=2))
+        write_atomically(folder / RESULT, result.model_dump_json(indent=2))
         write_sweep_page(result, folder / "sweep.html")
     return result
 

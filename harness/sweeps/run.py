@@ -8,8 +8,12 @@ from harness.core.config.root import Config
 from harness.core.errors import InputError, MeasurementError
 from harness.core.frozen import Frozen
 from harness.core.hashing import content_hash
+from harness.core.manifest import Manifest
+from harness.runner.dependencies import log_files_of, refuse_changed_files
 from harness.runner.estimate import RunEstimate, estimate
+from harness.runner.loop import run_async
 from harness.runner.plan import Plan, make_plan
+from harness.runner.repeating import refuse_unless_current
 from harness.runner.run import execute_plan
 from harness.store.results import Results
 from harness.store.run_folder import RunFolder, refuse_changes
@@ -17,7 +21,7 @@ from harness.store.sealed import is_sealed, verify
 from harness.sweeps.request import SweepRequest
 from harness.sweeps.staircase import affordable, staircase, token_prices, turn_price, width_at
 
-RUN, PILOT = "run", "pilot"
+RUN, PILOT, RESULT = "run", "pilot", "sweep.json"
 _PILOT_CASES, _PILOT_EXCLUDED = 20, 0.2
 _SPARE = 1.1  # later cases may be cheaper than the pilot's
 _SHAPE = ("suite", "depth", "staircase")
@@ -83,11 +87,21 @@ class SweepRun:
         """Play what the folder still lacks, and return the sealed run."""
         pilot, run = self._pilot(), self.folder / RUN
         plan, _ = self._staircase(pilot)
+        is_repeated = (self.folder / RESULT).exists() and is_sealed(run)
         if pilot and not is_sealed(run):
             with RunFolder.claim(run) as folder:  # the pilot's sessions are the first ones
                 folder.begin(plan.inputs)
-                folder.take_over(self.folder / PILOT, pilot.manifest)
-        self._play(plan, run)
+                if folder.state.setup is None:
+                    log_files_of(folder, pilot.manifest.owners)
+                folder.take_over(self.folder / PILOT, _before_sealing(pilot.manifest))
+        results = self._play(plan, run)
+        if is_repeated:
+            try:
+                run_async(refuse_unless_current(run, results.manifest, plan.config))
+            except InputError as error:
+                advice = f"`harness sweep {self.folder}` reads its cells as they were"
+                raise InputError(f"{error}. {advice}") from None
+        refuse_changed_files(run, plan.config, results.manifest.owners)
         return run
 
     def _pilot(self) -> Results | None:
@@ -136,6 +150,18 @@ class SweepRun:
         depths = staircase((depth, min(size, len(plan.suite))) for depth, size in steps)
         inputs = plan.inputs | {"staircase": content_hash(depths)}
         return replace(plan, depths=depths, inputs=inputs, kind="sweep")
+
+
+def _before_sealing(manifest: Manifest) -> Manifest:
+    """Give the parts and arms as workers find them, without the files that sealing adds."""
+    no_files: dict[str, object] = {"files": {}, "written": {}}
+    return manifest.with_owners(
+        {
+            owner: each.as_edition(each.settings_hash).model_copy(update=no_files)
+            for owner, each in manifest.owners.items()
+            if each.files or each.written
+        }
+    )
 
 
 def _refuse_unless_it_holds(run: Path, results: Results, plan: Plan) -> None:

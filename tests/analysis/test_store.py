@@ -158,7 +158,8 @@ def test_an_unusable_pin_voids_the_gate_and_keeps_the_run(run):
 
 
 def test_later_runs_find_the_floor_for_their_own_cases_and_repeats(run):
-    noise = run("noise", scores(shape=(40, 5, 3), spread=0.6), kind="noise")
+    declared = {"arms": {"bot": {"agent": "bot:reply", "revision": "1"}}}
+    noise = run("noise", scores(shape=(40, 5, 3), spread=0.6), declared, kind="noise")
     own = harness.load_report(noise).noise_floor
     assert own.metrics["quality"] == pytest.approx(2.77 * 0.6 / 120**0.5, rel=0.25)
 

@@ -46,7 +46,7 @@ def out(project):
 def test_only_the_judge_is_called_and_the_source_is_untouched(project, server, out):
     old = project.run()
     before, config = contents(project.out), config_with(project)
-    server.respond = lambda body: verdict(body, 1)
+    server.respond = lambda body: verdict(body, 1) if "flawless" in str(body) else None
     new = harness.rescore(project.out, config, out)
     assert {body["model"] for body in server.requests} == {"judge"}
     assert len(server.calls()) == new.tokens["judge"].calls == 18
@@ -68,13 +68,13 @@ def test_it_gives_the_instrument_and_scores_of_a_fresh_run(project, server, out)
     assert table(out, "scores").equals(project.table("scores"))
 
 
-def test_an_unchanged_judge_is_not_even_contacted(project, server, out):
+def test_an_unchanged_judge_is_only_checked_for_drift(project, server, out):
     project.run()
     project.write("rescore_checks.py", "def short(view):\n    return len(view.reply) < 99\n")
     checks = [{"name": "short", "python": "rescore_checks:short"}]
     config = config_with(project, judge=server.role("judge"), checks=checks)
     report = harness.rescore(project.out, config, out)
-    assert not server.requests
+    assert not server.calls() and len(server.rechecks) == 18
     assert [metric.name for metric in report.metrics] == ["quality", "short"]
     assert table(out, "scores").filter(metric="quality").equals(project.table("scores"))
 
@@ -111,7 +111,7 @@ def test_an_outage_leaves_it_unfinished_and_the_same_command_mends_it(project, s
     assert harness.rescore(project.out, config_with(project), out).valid
     assert len(server.calls()) == 6
     assert harness.rescore(project.out, config_with(project), out).valid
-    assert not server.requests
+    assert not server.calls()
 
 
 def test_accepting_exclusions_seals_it_as_invalid_with_no_model_up(project, server, out):
@@ -139,7 +139,8 @@ def test_after_a_kill_only_the_call_in_flight_is_made_again(project, server, out
     server.respond = lambda body: None
     assert harness.rescore(project.out, config, out).valid
     assert table(out, "scores").height == 18
-    assert 19 <= len(server.calls()) <= 20
+    assert 18 <= len(server.calls()) <= 20
+    assert len(server.rechecks) <= 10
 
 
 def test_a_sample_takes_whole_cases_at_random(project, server, out):

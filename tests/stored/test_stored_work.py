@@ -119,7 +119,7 @@ def test_a_run_resumes_with_its_tools_state(server):
 
 def test_an_unfinished_rescore_resumes(server):
     assert harness.rescore("runs/first", "judge.yaml", "runs/unfinished-rescore").valid
-    assert len(server.calls()) == 4
+    assert len(server.calls()) == 4 + 12  # the turns that it had scored are checked for drift
 
     harness.rescore("runs/first", "judge.yaml", "fresh")
     assert_same_tables("runs/unfinished-rescore", "fresh")

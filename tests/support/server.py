@@ -64,6 +64,9 @@ class Server:
         self.listing = None
         """Entries for /v1/models. With them, /tokenize counts words too."""
         self.requests, self.headers = [], []
+        self.rechecks = []
+        """The requests by which the harness judged stored turns again, to look for drift."""
+        self._judged, self._may_recheck = set(), set()
         self.in_flight = self.peak = 0
         self.port = port
 
@@ -75,8 +78,20 @@ class Server:
         return {"model": model, "base_url": self.url, "retries": 1, **settings}
 
     def calls(self, model=""):
-        """The requests for models with this prefix, without the start-up checks."""
-        return [b for b in self.requests if b["model"].startswith(model) and not is_probe(b)]
+        """The requests for models with this prefix, without the start-up and drift checks."""
+        rechecks = set(map(id, self.rechecks))
+        own = (b for b in self.requests if b["model"].startswith(model) and id(b) not in rechecks)
+        return [body for body in own if not is_probe(body)]
+
+    def _note_recheck(self, body):
+        """Rechecks come straight after the probes, and each repeats an answered request once."""
+        if is_probe(body):
+            self._may_recheck = set(self._judged)
+        elif digest(body) in self._may_recheck:
+            self._may_recheck.remove(digest(body))
+            self.rechecks.append(body)
+        else:
+            self._may_recheck = set()
 
     def __enter__(self):
         self._loop = asyncio.new_event_loop()
@@ -116,6 +131,7 @@ class Server:
         body = await request.json()
         self.requests.append(body)
         self.headers.append(request.headers)
+        self._note_recheck(body)
         self.in_flight += 1
         self.peak = max(self.peak, self.in_flight)
         try:
@@ -126,6 +142,8 @@ class Server:
         if answer is Reset:
             request.transport.abort()
             return web.Response()
+        if body["model"].startswith("judge") and getattr(answer, "status", 200) == 200:
+            self._judged.add(digest(body))
         if answer is None:
             return self._usual(body)
         return answer if isinstance(answer, web.Response) else completion(answer)

@@ -65,6 +65,8 @@ class ModelSpec(Frozen):
     max_tokens: int | None = Field(None, ge=1)
     extra_body: dict[str, JsonValue] = {}
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    revision: str | None = Field(None, min_length=1)
+    """A promise: for as long as this is the same, so are the weights behind the name."""
 
     base_url: Annotated[tuple[Url, ...], BeforeValidator(as_list)] = ()
     """One address, or those of several replicas."""
@@ -101,6 +103,7 @@ class ModelSpec(Frozen):
         """All that decides the reply to a request. Where and how fast it is served does not."""
         given = {key: value for key in _SAMPLING if (value := getattr(self, key)) not in _UNSET}
         served = self.vllm.identity()
+        given |= {"declared_revision": self.revision} if self.revision else {}
         return given | ({"vllm": served} if served else {})
 
     def identity(self) -> dict[str, Any]:

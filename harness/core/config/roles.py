@@ -7,6 +7,7 @@ from pydantic import Discriminator, Field, Tag, model_validator
 
 from harness.core.config.model import ModelSpec
 from harness.core.frozen import Frozen
+from harness.core.rubric import Rubric
 
 Reference = Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")]
 """A Python object as `module:name`."""
@@ -33,9 +34,12 @@ class AgentArm(Arm):
     agent: Reference
     timeout: float = Field(300, gt=0)
     """Seconds for one call, after which the session is the arm's failure."""
+    revision: str | None = Field(None, min_length=1)
+    """A promise: for as long as this is the same, so is all that the agent calls."""
 
     def identity(self) -> dict[str, Any]:
-        return {"agent": self.agent, "timeout": self.timeout} | self._setting()
+        declared = {"declared_revision": self.revision} if self.revision else {}
+        return {"agent": self.agent, "timeout": self.timeout} | declared | self._setting()
 
 
 def _kind_of_arm(value: Any) -> str:
@@ -65,6 +69,12 @@ class JudgeSpec(ModelSpec):
     rubric: Path | None = None
     """Without one, the rubric for turn quality that comes with the harness."""
     mode: Literal["auto", "logprobs", "json"] = "auto"
+
+
+class JudgeWithRubric(JudgeSpec):
+    """A judge that is given a stored run's rubric, which may no longer be in any file."""
+
+    held: Rubric
 
 
 class CheckSpec(Frozen):

@@ -1,0 +1,70 @@
+"""What a rescore keeps of a run's own settings: all that its config does not mention."""
+
+from pathlib import Path
+from typing import Any
+
+from harness.agreement.rubrics import find_rubric
+from harness.core.config.roles import CheckSpec, JudgeSpec, JudgeWithRubric
+from harness.core.config.root import Config
+from harness.core.errors import InputError
+from harness.core.manifest import Manifest
+from harness.files import usercode
+from harness.files.documents import validate
+from harness.store.sealed import store_of
+
+
+def config_for(config: Config, folder: Path, source: Manifest, *, alone: bool) -> Config:
+    """Fill in a rescore's config from the run's. With `alone`, it has no gate and meets no pin.
+
+    A config with a suite describes whole runs, and must give the instrument that they have. So its
+    rubric, its list of checks and its store stand as they are.
+    """
+    stored = {key: source.config[key] for key in ("gate", "checks") if key in source.config}
+    own = validate(Config, stored, str(folder))
+    policy = config.analysis.model_dump(exclude_unset=True)
+    kept: dict[str, Any] = {"arms": {}, "tools": None, "user": None}  # no session is played
+    if "gate" not in config.model_fields_set:
+        kept["gate"] = own.gate
+    if source.kind == "noise":
+        policy["reruns"] = source.analysis.reruns  # it says how the repeats fall into reruns
+    if alone or source.kind == "noise":
+        policy["baseline"], kept["gate"] = "first_arm", None
+    kept["analysis"] = source.analysis.model_copy(update=policy)
+    if config.suite is None:
+        kept["store"] = store_for(config, folder, source)
+        if config.judge and config.judge.rubric is None and source.instrument.rubric:
+            kept["judge"] = _with_rubric(config.judge, folder, source)
+        if config.checks:
+            kept["checks"] = _with_other_checks(config, own.checks, folder)
+    return config.model_copy(update=kept)
+
+
+def store_for(config: Config, folder: Path, source: Manifest) -> Path:
+    is_named = config.suite or "store" in config.model_fields_set
+    return config.path(config.store).absolute() if is_named else store_of(folder, source)
+
+
+def _with_rubric(judge: JudgeSpec, folder: Path, source: Manifest) -> JudgeWithRubric:
+    if (rubric := find_rubric(folder, source)) is None:
+        raise InputError(
+            f"{folder} is from a release that kept no rubric, and its file has changed or moved: "
+            "name a `rubric` under `judge`"
+        )
+    return JudgeWithRubric.model_construct(judge.model_fields_set, **dict(judge), held=rubric)
+
+
+def _with_other_checks(
+    config: Config, own: tuple[CheckSpec, ...], folder: Path
+) -> tuple[CheckSpec, ...]:
+    """Add the config's checks to the run's, in place of any of the same name."""
+    checks = {check.name: check for check in (*own, *config.checks)}
+    for check in checks.values():
+        if check not in config.checks:
+            try:
+                usercode.load(check.python, config.folder)
+            except InputError as error:
+                raise InputError(
+                    f"{folder} has the check {check.name!r}, which is kept and runs again: "
+                    f"{error}. Put this config in the folder of the run's own"
+                ) from None
+    return tuple(checks.values())

@@ -1,0 +1,213 @@
+"""The files behind each arm and each part of the instrument: code's data, and models' own files.
+
+An owner is such an arm or part, by its place in the config. Which files code reads is known only
+once it has run, so workers log them, and they join the manifest when the run is sealed.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Generic
+
+from harness.core.config.model import ModelSpec
+from harness.core.config.roles import AgentArm
+from harness.core.config.root import Config
+from harness.core.errors import InputError
+from harness.core.instrument import Hashed
+from harness.core.manifest import Manifest
+from harness.core.wording import listed
+from harness.files.codehash import modules_of
+from harness.files.reach import Reach
+from harness.files.reads import Access, Stack, current_watch, state_of
+from harness.models.sources import deciding_files
+from harness.rollout.tools import load_tools
+from harness.runner.editions import with_editions
+from harness.runner.worker import ItemT, SetupT, Worker, WorkerContext, WorkerFactory
+from harness.store.file_log import FileLog, FileUse, clear_file_log, read_file_log
+from harness.store.run_folder import RunFolder
+
+OF_A_MODEL = "model:"
+"""Begins the name of a model's file, which is not a path from the config's folder."""
+
+
+@dataclass(frozen=True)
+class LoggingFiles(Generic[SetupT, ItemT]):
+    """Opens a worker, and logs the files of its code for as long as it is open."""
+
+    factory: WorkerFactory[SetupT, ItemT]
+    functions: Collection[str]
+    """Those that the suite's rules name."""
+
+    async def __call__(self, context: WorkerContext) -> Worker[SetupT, ItemT]:
+        worker = await self.factory(context)
+        if reaches := _reaches(context.config, self.functions):
+            context.stack.enter_context(_logging(reaches, context.config, context.journal.folder))
+        return worker
+
+
+def _reaches(config: Config, functions: Collection[str]) -> dict[str, Reach]:
+    arms = config.arms.items()
+    references = {f"arms.{name}": [arm.agent] for name, arm in arms if isinstance(arm, AgentArm)}
+    references["checks"] = [*functions, *(check.python for check in config.checks)]
+    if config.tools:
+        tools = load_tools(config.tools, config.folder)
+        references["tools"] = [f"{config.tools}:{name}" for name in tools]
+    return {
+        owner: Reach(
+            {m.path: m for each in named for m in modules_of(each, config.folder)}.values(),
+            {part for each in named for part in each.partition(":")[2].split(".")},
+        )
+        for owner, named in references.items()
+        if named
+    }
+
+
+@contextmanager
+def _logging(reaches: Mapping[str, Reach], config: Config, journal: Path) -> Iterator[None]:
+    watch, log = current_watch(), FileLog(journal)
+    places = map(watch.name_of, (config.path(config.store), journal.parent))
+    own_folders = tuple(f"{name}/" for name in places if name)
+
+    @cache
+    def owners_of(stack: Stack) -> list[str]:
+        """Ask whose code the outermost frame is. Where that is unclear, it is every importer's."""
+        for file, line in stack:
+            if importers := [owner for owner, reach in reaches.items() if reach.imports(file)]:
+                return [
+                    each for each in importers if reaches[each].reaches(file, line)
+                ] or importers
+        return []
+
+    def note(access: Access) -> None:
+        use, name, stack = access
+        if not f"{name}/".startswith(own_folders):
+            log.add(*(FileUse(use, owner, name, watch.states[name]) for owner in owners_of(stack)))
+
+    watch.listeners.append(note)
+    for access in watch.accesses.copy():
+        note(access)
+    for owner, reach in reaches.items():
+        for name in set(filter(None, map(watch.name_of, reach.named_files(config.folder)))):
+            if not name.startswith(own_folders):
+                state = watch.states.setdefault(name, state_of(config.folder / name))
+                log.add(FileUse("named", owner, name, state))
+    try:
+        yield
+    finally:
+        watch.listeners.remove(note)
+        with suppress(OSError):  # a full disk must not hide the error that stopped the run
+            for each in [each for each in log.uses if each.use in ("named", "connected")]:
+                is_same = state_of(config.folder / each.name) == each.state
+                log.add(each._replace(use="closed" if is_same else "changed"))
+
+
+def model_files(config: Config, owner: str) -> dict[str, str | None]:
+    """Hash the files of a model that the harness runs. Any other owner has none."""
+    if owner == "classifier":
+        model, base = config.engagement and config.engagement.model, None
+    else:
+        arms = {f"arms.{name}": arm for name, arm in config.arms.items()}
+        spec = {"user": config.user, "judge": config.judge, **arms}.get(owner)
+        is_replayed = config.cassettes.models and not config.cassettes.record
+        if not isinstance(spec, ModelSpec) or spec.base_url or is_replayed:
+            return {}
+        model, base = spec.model, spec.vllm.lora_base
+    files = deciding_files(model, config.folder, base) if model else {}
+    return {OF_A_MODEL + name: state for name, state in files.items()}
+
+
+def log_model_files(folder: RunFolder, config: Config, owners: Collection[str]) -> None:
+    log = FileLog(folder.journal.folder)
+    for owner in owners:
+        log.add(*(FileUse("read", owner, *file) for file in model_files(config, owner).items()))
+
+
+def log_files_of(folder: RunFolder, earlier: Mapping[str, Hashed]) -> None:
+    """Log the files behind an earlier run's owners, whose work this run goes on from."""
+    log = FileLog(folder.journal.folder)
+    for owner, hashed in earlier.items():
+        log.add(*(FileUse("read", owner, *file) for file in hashed.files.items()))
+
+
+def changed_files(config: Config, owner: str, files: Mapping[str, str | None]) -> list[str]:
+    """List those of an owner's files that are no longer as they were."""
+    of_the_model = model_files(config, owner) if files else {}
+
+    def now(name: str) -> str | None:
+        if name.startswith(OF_A_MODEL):
+            return of_the_model.get(name, files[name])  # a model that is not at hand has no say
+        return state_of(config.folder / name)
+
+    return [name for name, state in files.items() if now(name) != state]
+
+
+def refuse_changed_files(folder: Path, config: Config, owners: Mapping[str, Hashed]) -> None:
+    changed = [
+        f"{name} ({owner})"
+        for owner, hashed in owners.items()
+        for name in changed_files(config, owner, hashed.files)
+    ]
+    if changed:
+        raise InputError(
+            f"{folder} was started with a different {listed(changed[:5])}: "
+            "name a new --out, or undo the change"
+        )
+
+
+def check_resume(folder: RunFolder, config: Config) -> None:
+    """Refuse to go on if a file behind the work so far has changed."""
+    journal = folder.journal.folder
+    if folder.state.setup is None:
+        clear_file_log(journal)  # no call was made
+        return
+    uses = set(read_file_log(journal))
+    # A killed process may have written to its databases, and had no time to say so.
+    unclosed = [u for u in uses if u.use == "connected" and u._replace(use="closed") not in uses]
+    FileLog(journal).add(
+        *(
+            each._replace(use="changed")
+            for each in unclosed
+            if state_of(config.folder / each.name) != each.state
+        )
+    )
+    refuse_changed_files(folder.path, config, _logged(journal, config))
+
+
+def with_files(
+    manifest: Manifest, folder: RunFolder, config: Config, only: Collection[str] | None = None
+) -> Manifest:
+    """Give each owner, or only these, its files from the run's log and the hash that follows."""
+    logged = _logged(folder.journal.folder, config)
+    owners = {name: each for name, each in manifest.owners.items() if only is None or name in only}
+    manifest = manifest.with_owners(
+        {
+            owner: owners[owner].model_copy(update={"files": each.files, "written": each.written})
+            for owner, each in logged.items()
+            if owner in owners
+        }
+    )
+    return with_editions(manifest, config.path(config.store), owners)
+
+
+def _logged(journal: Path, config: Config) -> dict[str, Hashed]:
+    uses = sorted(read_file_log(journal), key=lambda each: (each.name, each.use != "read"))
+
+    def names(use: str) -> set[str]:
+        return {each.name for each in uses if each.use == use}
+
+    written = names("written") | (names("changed") - names("read"))
+    written |= {folder.as_posix() for name in written for folder in Path(name).parents}
+    files: dict[str, dict[str, str | None]] = {}
+    for each in uses:
+        if each.use in ("read", "named", "connected"):
+            files.setdefault(each.owner, {}).setdefault(each.name, each.state)
+    return {
+        owner: Hashed(
+            hash="",
+            files={name: state for name, state in own.items() if name not in written},
+            written={name: state_of(config.folder / name) for name in own if name in written},
+        )
+        for owner, own in files.items()
+    }

@@ -1,0 +1,57 @@
+"""A command that is repeated on its sealed run gets the stored report only if that is current."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from harness.analysis.result import Report
+from harness.core.config.root import Config
+from harness.core.errors import InputError
+from harness.core.manifest import Manifest
+from harness.core.wording import listed
+from harness.runner.dependencies import OF_A_MODEL, changed_files, model_files
+from harness.runner.drift import live_judge, may_drift
+from harness.store.pins import current_pin
+
+
+class OutdatedRunError(InputError):
+    """A sealed run cannot stand for what its command would measure now."""
+
+
+async def refuse_unless_current(
+    folder: Path, manifest: Manifest, config: Config, report: Report | None = None
+) -> None:
+    """Refuse, unless what the config names would give this run again. Its settings are the same."""
+    doubt = next(_doubts(manifest, config, report), None)
+    if not doubt and may_drift(config) and config.judge and not config.judge.revision:
+        async with live_judge(config) as live:
+            if not await live.gave([(folder, manifest)]):
+                doubt = "its judge no longer scores as it did"
+    if doubt:
+        raise OutdatedRunError(
+            f"{folder} is sealed, and {doubt}. `harness report {folder}` shows what was measured "
+            "then; to measure again, name a new --out"
+        )
+
+
+def _doubts(manifest: Manifest, config: Config, report: Report | None) -> Iterator[str]:
+    owners = manifest.owners
+    for owner, hashed in owners.items():
+        if _names(config, owner) and (changed := changed_files(config, owner, hashed.files)):
+            yield f"{listed(changed[:5])} ({owner}) changed since"
+    for name, arm in config.arms.items():
+        weights, owner = f"{OF_A_MODEL}weights", f"arms.{name}"
+        is_hashed = weights in owners[owner].files and weights in model_files(config, owner)
+        if not (arm.revision or is_hashed):
+            yield f"the arm {name} may have changed since, as it declares no `revision`"
+    if report and manifest.kind != "noise" and config.analysis.wants_a_pin(len(manifest.arms)):
+        pin = current_pin(config.path(config.store), manifest.instrument.hash)
+        is_usable = pin and pin.instrument == manifest.instrument.hash
+        if pin and is_usable and pin.run_id not in {run.id for run in report.runs}:
+            yield f"it was not compared with {pin.run}, which is pinned now"
+
+
+def _names(config: Config, owner: str) -> bool:
+    """Whether the config has a say in this owner. That of a rescore may have in only a few."""
+    if owner == "checks":
+        return bool(config.checks or config.suite)
+    return bool(config.arms) or owner in ("judge", "classifier")

@@ -1,0 +1,47 @@
+"""The log of the files behind an unfinished run. It lies in the journal, so it outlives a kill."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from harness.core import jsonio
+
+_SUFFIX = ".files"
+
+
+class FileUse(NamedTuple):
+    use: Literal["read", "named", "connected", "written", "changed", "closed"]
+    """`changed` is for a file that was only named or connected to, and `closed` for a database
+    that was left as it was found."""
+    owner: str
+    """Its place in the config: `tools`, `checks`, `judge` or `arms.NAME`, for example."""
+    name: str
+    state: str | None = None
+
+
+class FileLog:
+    """One writer's part of the log."""
+
+    def __init__(self, journal: Path) -> None:
+        self._path = journal / f"{secrets.token_hex(8)}{_SUFFIX}"
+        self.uses: set[FileUse] = set()
+
+    def add(self, *uses: FileUse) -> None:
+        if new := set(uses) - self.uses:
+            with self._path.open("ab") as file:
+                file.write(b"".join(jsonio.dumps(tuple(use)) + b"\n" for use in new))
+            self.uses |= new
+
+
+def read_file_log(journal: Path) -> Iterator[FileUse]:
+    for path in journal.glob(f"*{_SUFFIX}"):
+        for line in path.read_bytes().splitlines():
+            with suppress(ValueError, TypeError):  # torn by a crash
+                yield FileUse(*jsonio.loads(line))
+
+
+def clear_file_log(journal: Path) -> None:
+    for path in journal.glob(f"*{_SUFFIX}"):
+        path.unlink()
