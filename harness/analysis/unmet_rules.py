@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+import polars as pl
+
 from harness.core.rule_targets import Missed, RuleTargets, Target
 from harness.scoring.rule_names import nearest
 from harness.store.results import Results
@@ -17,13 +19,12 @@ _ROLES = {
 def unmet_rules(runs: Sequence[Results]) -> Iterator[str]:
     """A sentence for each name that a rule looked for, and that no session of these runs had."""
     # Any session shows a name to be right, even one of an arm or case that is not compared.
-    wholes = (run.unsliced or run for run in runs)
-    found = {target for run in wholes for targets, _ in _stored(run) for target in targets.found}
+    found = {target for run in runs for each, _ in _stored(_whole(run)) for target in each.found}
     missed: dict[tuple[Target, str], tuple[Missed, str]] = {}
     for run in runs:
         if run.manifest.kind == "noise" or run.manifest.sample:
             continue  # these hold only a part of the sessions that a verdict rests on
-        for targets, case_id in _stored(run):
+        for targets, case_id in _stored(run.sessions):
             for each in targets.missed:
                 key = each.target, each.role
                 if key not in missed or (each.instead and not missed[key][0].instead):
@@ -36,9 +37,13 @@ def unmet_rules(runs: Sequence[Results]) -> Iterator[str]:
         yield f"{len(unmet) - _MOST_SHOWN:,} more names in rules met no value."
 
 
-def _stored(run: Results) -> Iterator[tuple[RuleTargets, str]]:
-    """Each distinct record of the run's sessions, with the first case that has it."""
-    records = run.sessions.select("rule_targets", "case_id").drop_nulls()
+def _whole(run: Results) -> pl.DataFrame:
+    return run.sessions if run.sessions_before_slicing is None else run.sessions_before_slicing
+
+
+def _stored(sessions: pl.DataFrame) -> Iterator[tuple[RuleTargets, str]]:
+    """Each distinct record of these sessions, with the first case that has it."""
+    records = sessions.select("rule_targets", "case_id").drop_nulls()
     for text, case_id in records.unique("rule_targets", keep="first", maintain_order=True).rows():
         yield RuleTargets.from_json(text), case_id
 

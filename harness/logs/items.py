@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from harness.core.messages import reports_failure
 from harness.files.tables import keyed
 from harness.logs.parts import Fields, first_of
 
@@ -51,7 +52,8 @@ def _last(path: Any) -> Any:
 def _from_responses_item(item: Fields, kind: str) -> Fields:
     call_id = first_of(item, ("call_id", "id"))
     if kind.endswith("_output"):
-        return {"role": "tool", "content": item.get("output"), "tool_call_id": call_id}
+        result = {"role": "tool", "content": item.get("output"), "tool_call_id": call_id}
+        return result | ({"is_error": True} if reports_failure(item) else {})
     if kind == "reasoning":
         thought = {"type": kind, "text": item.get("content") or item["summary"]}
         return {"role": "assistant", "content": [thought]}
@@ -64,4 +66,5 @@ def _from_responses_item(item: Fields, kind: str) -> Fields:
         # The server ran this tool itself, so no item with its output follows.
         output = first_of(item, ("output", "outputs", "results"))
         parts.append({"type": "tool_result", "id": call_id, "content": output})
+        parts[-1]["is_error"] = reports_failure(item)
     return {"role": "assistant", "content": parts}

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from harness.core import jsonio
-from harness.core.messages import Message, Role, ToolCall, message
+from harness.core.messages import Message, Role, ToolCall, message, reports_failure
 from harness.files.jsonfiles import check_depth
 from harness.files.tables import keyed
 from harness.files.values import is_empty, key
@@ -42,6 +42,8 @@ class ParsedMessages:
         """The messages' other fields, by index."""
         self.notes: Counter[str] = Counter() if notes is None else notes
         """What was not read as it stood, and how often."""
+        self.failed: set[int] = set()
+        """The indexes of the tool results that were marked as failures."""
         self._roles = roles or {}
         self._unanswered: list[str] = []
         self._calls = 0
@@ -93,7 +95,8 @@ class ParsedMessages:
             text = shown(parts)
             if not text and isinstance(error := logged.get("error"), dict):
                 text = as_text(error.get("message"))
-            parts = [Part("result", text, as_text(_pop_first(logged, ("tool_call_id", "id"))))]
+            call_id = as_text(_pop_first(logged, ("tool_call_id", "id")))
+            parts = [Part("result", text, call_id, failed=reports_failure(logged))]
         self._add_parts(role, parts, is_step)
         self.notes.update(f"parts of the unknown type {text} became a mark" for text in _odd(parts))
         others = {name: value for name, value in logged.items() if not is_empty(value)}
@@ -114,6 +117,8 @@ class ParsedMessages:
             if role == "assistant" and waiting:
                 self._add_message(role, waiting, is_step)
                 waiting = []
+            if part.failed:
+                self.failed.add(len(self.messages))
             self._add_result(part.call_id, part.text)
             has_results = True
         says_more = shown(waiting) or any(part.kind == "call" for part in waiting)

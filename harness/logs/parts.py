@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from harness.core import jsonio
+from harness.core.messages import reports_failure
 from harness.files.jsonfiles import check_depth
 from harness.files.tables import keyed
 from harness.files.values import is_empty, key
@@ -31,6 +32,8 @@ class Part(NamedTuple):
     """What was said, a call's arguments, or the type of an attachment or an unknown part."""
     call_id: str = ""
     name: str = ""
+    failed: bool = False
+    """Whether a result is marked as a failure."""
 
 
 def as_text(value: Any) -> str:
@@ -139,9 +142,12 @@ def _words(value: Any) -> str:
 
 def _result_of(part: Fields) -> Part:
     output = first_of(part, _OUTPUTS)
+    failed = reports_failure(part) or bool(part.get("error_text"))
     if isinstance(output, dict) and output.keys() == {"type", "value"}:  # the AI SDK's wrapper
+        failed |= str(output["type"]).startswith("error")
         output = output["value"]
-    return Part("result", shown(result_parts(output)), as_text(first_of(part, _CALL_IDS)))
+    call_id = as_text(first_of(part, _CALL_IDS))
+    return Part("result", shown(result_parts(output)), call_id, failed=failed)
 
 
 def _is_ui_tool(part: Fields) -> bool:

@@ -12,12 +12,10 @@ import pydantic
 from harness.core import jsonio
 from harness.core.messages import Message, message, reports_failure
 from harness.core.redaction import excerpt
+from harness.logs.items import is_item
 from harness.logs.messages import ParsedMessages
+from harness.logs.parts import Fields, parts_of
 from harness.models.chat import arguments_object
-
-Fields = dict[str, Any]
-
-_BLOCKS = ("text", "tool_use", "tool_result", "thinking", "redacted_thinking")
 
 
 class AgentStep(NamedTuple):
@@ -51,34 +49,32 @@ def _without_models(value: Any) -> Any:
 def _read(items: list[Any]) -> AgentStep:
     parsed = ParsedMessages()
     for fields in _as_messages(items):
-        before = len(parsed.messages)
-        parsed.add(dict(fields))
-        for each in parsed.messages[before:]:
-            if each["role"] not in ("assistant", "tool"):
-                raise ValueError(f"it has a new {each['role']} message")
-            if each["role"] == "tool" and _is_flagged(fields, each["tool_call_id"]):
-                each["content"] = _as_failure(each["content"])
+        parsed.add(fields)
     if not parsed.messages:
         raise ValueError("it has no new message")
+    for index, each in enumerate(parsed.messages):
+        if each["role"] not in ("assistant", "tool"):
+            raise ValueError(f"it has a new {each['role']} message")
+        if index in parsed.failed:
+            each["content"] = _as_failure(each["content"])
     names = ("reasoning", "reasoning_content")
     thoughts = (fields.get(name) for fields in parsed.fields.values() for name in names)
-    reasoning = "\n".join(map(str, filter(None, thoughts)))
-    return AgentStep(_with_parallel_calls_joined(parsed.messages), reasoning or None)
+    return AgentStep(parsed.messages, "\n".join(map(str, filter(None, thoughts))) or None)
 
 
 def _as_messages(items: list[Any]) -> Iterator[Fields]:
     """Fill in what an agent may leave out: the role, or the whole message around its content."""
-    for role, group in groupby(items, _role_of_block):
-        if role:
-            yield {"role": role, "content": list(group)}
+    for are_blocks, group in groupby(items, _is_block):
+        if are_blocks:
+            yield {"role": "assistant", "content": list(group)}
         else:
             yield from map(_as_message, group)
 
 
-def _role_of_block(item: Any) -> str | None:
-    if isinstance(item, dict) and "role" not in item and item.get("type") in _BLOCKS:
-        return "user" if item["type"] == "tool_result" else "assistant"
-    return None
+def _is_block(item: Any) -> bool:
+    if not isinstance(item, dict) or "role" in item or "type" not in item or is_item(item):
+        return False
+    return "tool_calls" not in item and all(part.kind != "unknown" for part in parts_of(item))
 
 
 def _as_message(item: Any) -> Fields:
@@ -86,7 +82,7 @@ def _as_message(item: Any) -> Fields:
         return {"role": "assistant", "content": item}
     if not isinstance(item, dict):
         raise ValueError("a message is text, or has a role and content")
-    if not item.keys() & {"role", "type"} and item.keys() & {"content", "tool_calls"}:
+    if "role" not in item and not is_item(item) and item.keys() & {"content", "tool_calls"}:
         return {"role": "assistant", "content": None, **item}
     if item.get("role") == "tool" and _is_data(content := item.get("content", "")):
         return item | {"content": jsonio.dumps(content).decode()}
@@ -100,26 +96,8 @@ def _is_data(content: Any) -> bool:
     return not isinstance(content, str)
 
 
-def _is_flagged(fields: Fields, call_id: str) -> bool:
-    """Whether the message, or its block that answers this call, marks the result as a failure."""
-    blocks = content if isinstance(content := fields.get("content"), list) else []
-    answers = (b for b in blocks if isinstance(b, dict) and b.get("tool_use_id") == call_id)
-    return any(map(reports_failure, (fields, *answers)))
-
-
 def _as_failure(result: str) -> str:
     """Put the mark of failure in the text, which is all that is stored and that the judge reads."""
     if reports_failure(arguments_object(result) or {}):
         return result
     return jsonio.dumps({"error": result or "the call failed"}).decode()
-
-
-def _with_parallel_calls_joined(messages: list[Message]) -> list[Message]:
-    """Make one message of calls that came one to a message, so that all of them are run."""
-    joined: list[Message] = []
-    for each in messages:
-        if joined and "tool_calls" in joined[-1] and "tool_calls" in each and not each["content"]:
-            joined[-1]["tool_calls"] += each["tool_calls"]
-        else:
-            joined.append(each)
-    return joined

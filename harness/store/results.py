@@ -29,8 +29,7 @@ class Results:
     turns: pl.DataFrame
     scores: pl.DataFrame
     usage: pl.DataFrame
-    unsliced: "Results | None" = None
-    """The whole run, if this is a slice of it."""
+    sessions_before_slicing: pl.DataFrame | None = None
 
     @classmethod
     def read(cls, folder: Path, manifest: Manifest) -> Self:
@@ -113,7 +112,9 @@ class Results:
 
     def _filtered(self, keep: pl.Expr, tables: Collection[str]) -> Self:
         kept = {name: getattr(self, name).filter(keep) for name in tables}
-        return replace(self, **kept, unsliced=self.unsliced or self)
+        if self.sessions_before_slicing is None:
+            kept["sessions_before_slicing"] = self.sessions
+        return replace(self, **kept)
 
     def _with_instrument(self, **parts: object) -> Self:
         instrument = self.manifest.instrument.model_copy(update=parts)

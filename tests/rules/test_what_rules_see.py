@@ -133,6 +133,19 @@ def answer(**more):
         (own_call("wire", {"content": '{"isError": true}'}), False),
         ([{"content": [USE]}, {"role": "user", "content": [answer()]}, "Done."], True),
         ([{"content": [USE]}, {"role": "user", "content": [answer(is_error=True)]}, "Ok."], False),
+        (
+            [
+                {"content": [{"toolUse": {"toolUseId": "1", "name": "wire", "input": {}}}]},
+                {
+                    "role": "user",
+                    "content": [{"toolResult": {"toolUseId": "1", "status": "error"}}],
+                },
+                {"type": "answer", "content": "Done."},
+            ],
+            False,
+        ),
+        ([{"type": "mcp_call", "id": "1", "name": "wire", "error": "down"}, "Done."], False),
+        ([USE | {"type": "server_tool_use"}, answer(), "Done."], True),
         ([USE, answer(is_error=True), {"type": "text", "text": "Done."}], False),
         (
             [
