@@ -1,13 +1,14 @@
 """Times the calls that are under way, and charges each only for the time that was its own.
 
 One thread looks at them many times a second. A call's clock stands still while another's code
-blocks the event loop that it needs, and runs slow while another's threads crowd the interpreter.
+blocks the event loop that it needs, or another's threads crowd the interpreter, which shows in
+that this thread wakes late.
 """
 
 import os
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import cache
 
 from harness.core.display import say
@@ -76,17 +77,22 @@ class Clock:
                 call.abort(lack)
             return
         step = None if self._loop_came_round.is_set() else self.loop.step
-        is_crowded = elapsed > 2 * _TICK
-        crowding = _busiest_owner(calls) if is_crowded else None
+        is_late = elapsed > 2 * _TICK
+        crowding = _busiest_owner(calls) if is_late else None
+
+        def own_time(call: Call) -> float:
+            if crowding:
+                return elapsed if call.owner == crowding else 0
+            return _TICK if is_late else elapsed  # the machine is busy, or the job was suspended
+
         for call in calls:
             if step and call.is_on_loop and call is not step.call:
                 continue
-            own_time = _TICK if is_crowded and call.owner != crowding else elapsed
-            call.seconds_used += min(own_time, now - call.began)
+            call.seconds_used += min(own_time(call), now - call.began)
             if call.seconds_used >= call.timeout:
                 call.abort(TimeoutError())
         if step:
-            step.seconds_used += _TICK if crowding not in (None, step.call.owner) else elapsed
+            step.seconds_used += own_time(step.call)
             self._free_loop_if_stuck(step)
 
     def _free_loop_if_stuck(self, step: Step) -> None:
@@ -104,10 +110,12 @@ class Clock:
 
 
 def _busiest_owner(calls: set[Call]) -> str | None:
-    used: Counter[str] = Counter()
+    """Whose running threads have used the most CPU time, if it is enough to matter."""
+    used: defaultdict[str, float] = defaultdict(float)
     for call in calls:
-        used[call.owner] += int(sum(each.cpu_seconds() for each in call.threads.copy()) / _TICK)
-    return next((owner for owner, ticks in used.most_common(1) if ticks), None)
+        used[call.owner] += sum(thread.cpu_seconds() for thread in call.threads.copy())
+    busy = [owner for owner, seconds in used.items() if seconds > _TICK]
+    return max(busy, key=used.__getitem__, default=None)
 
 
 @cache
