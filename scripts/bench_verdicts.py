@@ -110,16 +110,18 @@ def kinds(worlds: int, suites: int) -> None:
 
 
 def power(worlds: int, suites: int) -> None:
-    print("Verdicts on a real effect of 0.1 and 300 cases: corrected, and if plain means agree")
+    print("Verdicts on a real effect and 300 cases: corrected, and if plain means agree")
     alike = (0.4, 0.5), (0.4, 0.5)
     users = {
         "never leave": World(alike, chance=0),
         "leave at random": World(alike, chance=0, at_random=0.12),
         "leave after bad turns": World(alike),
     }
-    for name, world in users.items():
-        found = world.suites(np.random.default_rng(0), 10 * suites, 300, effect=0.1)
-        row(f"users {name}", shares(found, verdict, plain_means_agree))
+    for kind, effect in {"graded": 0.1, "generous": 0.1, "rate": 0.15}.items():
+        for name, world in users.items():
+            rng = np.random.default_rng(0)
+            found = world.suites(rng, 10 * suites, 300, effect=effect, kind=kind)
+            row(f"{kind}, {effect}, users {name}", shares(found, verdict, plain_means_agree))
 
 
 def main() -> None:

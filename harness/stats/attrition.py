@@ -23,8 +23,7 @@ JACKKNIFE_GROUPS = 200
 FEWEST_PAIRS = 10
 """A turn with fewer has no regression of its own, and uses the last slopes that were fitted."""
 
-# Chosen so that false verdicts stay under 5% in the worlds of scripts/bench_verdicts.py.
-_MISSING, _MISSING_AT_THE_ENDS = 0.25, 2
+_MISSING = 0.25  # of the correction; scripts/bench_verdicts.py shows what that leaves
 _NEAR_AN_END = 0.05  # of the scale
 
 
@@ -34,8 +33,8 @@ class Jackknifed(NamedTuple):
     baseline: float
     delta: float
     replicates: Floats
-    correction: float
-    """How far the correction moved the two arms' means, added up whatever the direction."""
+    selection: float
+    """How far these pairs' earlier scores lie from everybody's, added over the two arms."""
 
     @property
     def se(self) -> float:
@@ -60,6 +59,8 @@ class Attrition:
     """(arms, steps, samples): the means of the pairs that reached each step."""
     shifts: Floats
     """(arms, steps, samples): what the correction adds to those means."""
+    gaps: Floats
+    """(arms, steps): everybody's earlier mean, less that of the pairs that reached each step."""
     at_the_ends: float
     """The share of the scores that lie at an end of their scale: all of them, for a rate."""
 
@@ -96,10 +97,11 @@ class Attrition:
         steps = min(fitted + 1, len(pairs_reaching))
         moments = _moments(earlier, centred, weights, step * groups + group, steps, groups)
         limits = scale[0] - centre, scale[1] - centre
-        shifts = _shifts(moments, pairs_reaching[:fitted], limits)
+        shifts, gaps = _shifts(moments, pairs_reaching[:fitted], limits)
         from_the_middle = np.abs(scores - np.mean(scale)) / np.ptp(scale)
         at_the_ends = float(np.mean(from_the_middle > 0.5 - _NEAR_AN_END))
-        return cls(scores, weights, group, step, moments.scores + centre, shifts, at_the_ends)
+        observed = moments.scores + centre
+        return cls(scores, weights, group, step, observed, shifts, gaps, at_the_ends)
 
     def mean_over(self, rows: Ints | slice) -> Jackknifed:
         """The corrected means of these rows: of all of them, or of those of one turn."""
@@ -117,13 +119,14 @@ class Attrition:
 
         Users react to more than the judge sees, so a part of the correction is always missing. A
         score at an end of its scale, such as a pass, hides how near to leaving the user was, and
-        then most of it may be. The first turn shows in which direction: nobody has left before it.
+        then the bias may be as large as the selection itself. The first turn shows its direction,
+        since nobody has left before it.
         """
         either_way = _MISSING * max(abs(found.delta - each) for each in plain_means)
-        most = _MISSING_AT_THE_ENDS * self.at_the_ends**2 * found.correction
+        most = self.at_the_ends**2 * found.selection
         first_turn = float(self.observed[1, 0, 0] - self.observed[0, 0, 0])
         towards = min(max(first_turn - found.delta, -most), most)
-        return either_way + max(-towards, 0), either_way + max(towards, 0)
+        return max(either_way, -towards), max(either_way, towards)
 
     def _mean(self, rows: Ints | slice, values: Floats, added: Floats) -> Jackknifed:
         """The weighted mean of the rows' `values`, each with what is `added` at its step."""
@@ -138,8 +141,8 @@ class Attrition:
         sizes = by_step.sum(axis=0)
         baseline, candidate = totals / np.where(sizes > 1e-9 * sizes[0], sizes, np.nan)
         deltas = candidate - baseline
-        moved = self.shifts[:, first : first + steps, 0] @ by_step[:, 0] / sizes[0]
-        return Jackknifed(float(baseline[0]), float(deltas[0]), deltas[1:], np.abs(moved).sum())
+        gaps = self.gaps[:, first : first + steps] @ by_step[:, 0] / sizes[0]
+        return Jackknifed(float(baseline[0]), float(deltas[0]), deltas[1:], np.abs(gaps).sum())
 
 
 @lru_cache(maxsize=64)
@@ -184,13 +187,13 @@ def _moments(
     return _Moments(x, y, xx - x[:, None] * x, xy - x[:, None] * y)
 
 
-def _shifts(moments: _Moments, pairs: Ints, limits: tuple[float, float]) -> Floats:
-    """The correction of each step's means. `pairs` counts those at each step that is fitted."""
-    shifts = np.zeros_like(moments.scores)
+def _shifts(moments: _Moments, pairs: Ints, limits: tuple[float, float]) -> tuple[Floats, Floats]:
+    """The `shifts` and `gaps` of `Attrition`. `pairs` counts those at each step that is fitted."""
+    shifts, gaps = np.zeros((2, *moments.scores.shape))
     slopes = np.zeros_like(moments.links[:, :, 0])
     total_so_far = moments.scores[:, 0].copy()
     for step in range(1, shifts.shape[1]):
-        gap = total_so_far / step - moments.earlier[:, step]
+        gap = gaps[:, step] = total_so_far / step - moments.earlier[:, step]
         if step < len(pairs):
             # A ridge along the gap, worth one pair, stops a wild extrapolation from pairs that
             # are all alike to ended ones that were nothing like them.
@@ -201,7 +204,7 @@ def _shifts(moments: _Moments, pairs: Ints, limits: tuple[float, float]) -> Floa
         corrected = np.clip(observed + shift, *limits)
         shifts[:, step] = corrected - observed
         total_so_far += corrected
-    return shifts
+    return shifts, gaps[:, :, 0]
 
 
 def _solve(spread: Floats, links: Floats) -> Floats:
