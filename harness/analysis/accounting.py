@@ -149,8 +149,8 @@ def account_for(grid: Grid, arms: ArmPair, metric: Metric) -> TurnAccount:
     return TurnAccount(
         reached=int(np.count_nonzero(left)),
         failed=take(forfeited[1] & has_value[0]),
-        compared=take(has_value.all(axis=0)),
-        unknown=take(unknown.any(axis=0)),
+        compared=take(has_value[0] & has_value[1]),
+        unknown=take(unknown[0] | unknown[1]),
         gave_up=take(ended & ended_with(grid, GAVE_UP)[candidate, session]),
         finished=take(ended),
         no_score=int(np.count_nonzero(left)),

@@ -148,12 +148,12 @@ def _doubt_from_lost_turns(guardrail: _Guardrail) -> str | None:
     # The candidate's turns also count where the baseline's are unknown, against its usual score.
     filled = seen.with_unknown_at(seen.means[0], seen.metric.low)
     rows = "session" if seen.rows.per_session else "turn"
-    unknown = f"one arm has {plural(len(filled) - len(seen), f'more unknown {rows}')}"
     if filled is not seen:
         worst = guardrail.context.turns_to_compare(filled)
         if not _interval_is_above(worst, bound) or _after_a_rare_failure(worst) <= bound:
             size = scale.delta_in_words(worst.estimate.mean, worst.estimate.interval())
-            return f"{unknown} than the other, which could make it {size}"
+            unknown = plural(len(filled) - len(seen), f"unknown {rows}")
+            return f"{unknown}, which the other arm has, could make it {size}"
 
     # A turn at the minimum adds spread as well as loss, which could blur a drop that was there.
     # So where turns were lost, a drop counts here without the correction for many looks.

@@ -151,7 +151,7 @@ class Paired:
         if self._corrected is None or units < 2:
             return self.unit_deltas
         found = self._fit(units).mean_over(slice(None))
-        return found.delta + (units - 1) * (found.replicates.mean() - found.replicates)
+        return found.delta + (units - 1) * (float(found.replicates.mean()) - found.replicates)
 
     def _plain(self, deltas: Floats, sizes: Ints | Floats | None = None) -> Estimate:
         return (rate_difference if self.metric.kind == "rate" else mean_of)(deltas, sizes)

@@ -153,7 +153,7 @@ def _dealt(units: int, groups: int) -> Ints:
     return np.random.default_rng(0).permutation(units) % groups
 
 
-def _whole_then_without_each(sums: Floats) -> Floats:
+def _whole_then_without_each(sums: np.ndarray) -> Floats:
     """From sums by group, on the last axis, the sums of each sample."""
     total = sums.sum(axis=-1, keepdims=True)
     return np.concatenate([total, total - sums], axis=-1)
@@ -176,7 +176,7 @@ def _moments(
 ) -> _Moments:
     def sums(values: Floats) -> Floats:
         by_cell = np.bincount(cell, values, steps * groups).reshape(steps, groups)
-        return _whole_then_without_each(by_cell.astype(float, copy=False))
+        return _whole_then_without_each(by_cell)
 
     sizes = np.maximum(sums(weights), 1e-9)
     weighted = earlier * weights
@@ -211,5 +211,8 @@ def _solve(spread: Floats, links: Floats) -> Floats:
     """Solve each sample's two equations. Arms that never vary, or vary as one, are allowed."""
     ridge = 1e-7 * (spread[0, 0] + spread[1, 1]) + 1e-12
     a, b, d = spread[0, 0] + ridge, spread[0, 1], spread[1, 1] + ridge
-    slopes: Floats = np.array([d * links[0] - b * links[1], a * links[1] - b * links[0]])
-    return slopes / np.maximum(a * d - b * b, ridge**2)
+    determinant = np.maximum(a * d - b * b, ridge**2)
+    slopes: Floats = (
+        np.array([d * links[0] - b * links[1], a * links[1] - b * links[0]]) / determinant
+    )
+    return slopes
