@@ -38,7 +38,14 @@ _LABEL_TYPES = KEY_TYPES | {"metric": pl.String, "rater": pl.String, "label": pl
 _LONGEST_QUOTE = 300
 TURN_ID, RATER = "turn_id", "rater"
 _TEXTS = ("conversation_so_far", "reply_to_rate", "how_to_rate")
-_REMARKS = {"comment", "comments", "note", "notes", "reason", "remarks", "why"}
+_REMARKS = {
+    *("comment", "comments", "note", "notes", "reason", "reasons", "remark", "remarks", "why"),
+    *("confidence", "conf", "certainty", "sure", "unsure", "difficulty", "flag", "weight"),
+    *("explanation", "rationale", "reasoning", "justification", "evidence"),
+    *("time", "seconds", "minutes", "duration", "date", "timestamp", "rater", "by"),
+}
+"""Words that make a column such as `quality confidence` say something about a label."""
+_ENOUGH_TO_USE_THREE_SCORES = 20
 _LONGEST_CELL = 32_000  # a spreadsheet breaks the row at 32,767
 
 
@@ -189,7 +196,12 @@ def labels_in_sheets(sessions: ComparedSessions, paths: Sequence[Path]) -> pl.Da
                 "if they are by two people, name them in a column `rater`"
             )
     rows = [(*key, metric, rater, label) for (key, metric, rater), (label, _) in seen.items()]
-    return pl.DataFrame(rows, _LABEL_TYPES, orient="row")
+    labels = pl.DataFrame(rows, _LABEL_TYPES, orient="row")
+    for name, scale in scales.items():
+        _refuse_thumbs(
+            labels.filter(metric=name), scale, f"{listed(list(map(str, paths)))}: {name}"
+        )
+    return labels
 
 
 def labels_in_logs(sessions: ComparedSessions, field: str, metric: Metric) -> pl.DataFrame:
@@ -212,7 +224,19 @@ def labels_in_logs(sessions: ComparedSessions, field: str, metric: Metric) -> pl
     if not rows:
         mend = f"name one of {listed(list(others), 8)} with --field" if others else "name a sheet"
         raise InputError(f"no reply in {sessions.folders[-1]} has a `{field}`: {mend}")
-    return pl.DataFrame(rows, _LABEL_TYPES, orient="row")
+    labels = pl.DataFrame(rows, _LABEL_TYPES, orient="row")
+    _refuse_thumbs(labels, scale_of(metric), f"{sessions.folders[-1]}: {field}")
+    return labels
+
+
+def _refuse_thumbs(labels: pl.DataFrame, scale: range, place: str) -> None:
+    """Thumbs of 0 and 1 would be read as a longer scale's two lowest scores."""
+    is_unlikely = len(scale) > 3 or (len(scale) == 3 and len(labels) >= _ENOUGH_TO_USE_THREE_SCORES)
+    if is_unlikely and set(labels["label"]) == {0, 1}:
+        raise InputError(
+            f"{place}: every label is 0 or 1, as thumbs are, but the rubric's scale is {scale[0]} "
+            f"to {scale[-1]}: rate on that scale, or rescore with a criterion of 0 and 1"
+        )
 
 
 def write_sheet(path: Path, rows: Iterable[SheetRow], criteria: Sequence[str], guide: str) -> None:

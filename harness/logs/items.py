@@ -13,9 +13,9 @@ _OTHER_ITEMS |= {"item_reference", "compaction"}
 
 def is_item(logged: Fields) -> bool:
     """Whether it is a LangChain message or an item of the Responses API."""
-    kind = logged.get("type")
+    kind = logged.get("type", "constructor")
     return isinstance(kind, str) and (
-        (kind == "constructor" and "kwargs" in logged)
+        (kind == "constructor" and _is_langchain(logged))
         or (kind in _LANGCHAIN_TYPES and ("content" in logged or "data" in logged))
         or (kind == "reasoning" and "summary" in logged)
         or (kind.endswith(("_call", "_call_output")) and "args" not in logged)
@@ -30,12 +30,18 @@ def with_role(logged: Fields) -> Fields | None:
         logged = logged | {n: extra[n] for n in names if extra.get(n) and not logged.get(n)}
     if "role" in logged or not is_item(logged):
         return logged
-    kind = logged["type"]
+    kind = logged.get("type", "constructor")
     if kind == "constructor":
-        return _unwrapped(logged["kwargs"], str(_last(logged.get("id"))))
+        return _unwrapped(
+            logged["kwargs"], str(_last(logged.get("id")) or logged["kwargs"].get("type"))
+        )
     if kind in _LANGCHAIN_TYPES:
         return _unwrapped(logged.get("data") or logged, kind)
     return None if kind in _OTHER_ITEMS else _from_responses_item(logged, kind)
+
+
+def _is_langchain(logged: Fields) -> bool:
+    return isinstance(logged.get("kwargs"), dict) and "content" in logged["kwargs"]
 
 
 def _unwrapped(fields: Any, speaker: str) -> Fields | None:

@@ -64,7 +64,7 @@ class ParsedMessages:
             logged = {"speaker": logged[0], "text": logged[1]}
         if not isinstance(logged, dict):
             raise ValueError("expected an object with a role and content")
-        role, text = logged.get("role"), logged.get("content")
+        role, text = logged.get("role"), _sole_text(logged.get("content", logged.get("parts")))
         plain = len(logged) == 2 and role in ("user", "assistant", "system") and not self._roles
         if plain and isinstance(text, str) and "\0" not in text and not self._last_is_item:
             self.messages.append({"role": role, "content": text})  # type: ignore[typeddict-item]
@@ -98,7 +98,9 @@ class ParsedMessages:
             call_id = as_text(_pop_first(logged, ("tool_call_id", "id")))
             parts = [Part("result", text, call_id, failed=reports_failure(logged))]
         self._add_parts(role, parts, is_step)
-        self.notes.update(f"parts of the unknown type {text} became a mark" for text in _odd(parts))
+        for part in parts:
+            if part.kind == "unknown":
+                self.notes[f"parts of the unknown type {part.text} became a mark"] += 1
         others = {name: value for name, value in logged.items() if not is_empty(value)}
         if thoughts := "".join(part.text for part in parts if part.kind == "thought"):
             others["reasoning"] = as_text(others.get("reasoning")) + thoughts
@@ -157,12 +159,16 @@ class ParsedMessages:
         self.messages.append({"role": "tool", "content": text, "tool_call_id": answered})
 
 
+def _sole_text(content: Any) -> Any:
+    """The text of a list with one part that is plain text, or else the content as it is."""
+    if isinstance(content, list) and len(content) == 1 and isinstance(part := content[0], dict):
+        is_plain = len(part) == 2 and part.get("type") == "text"
+        return part.get("text", part.get("content")) if is_plain else content
+    return content
+
+
 def _is_step(item: Fields) -> bool:
     return str(item.get("type")).endswith(("_call", "reasoning"))
-
-
-def _odd(parts: list[Part]) -> list[str]:
-    return [part.text for part in parts if part.kind == "unknown"]
 
 
 def _pop_speaker(logged: Fields) -> tuple[str, Any]:

@@ -51,14 +51,17 @@ def as_text(value: Any) -> str:
 
 
 def first_of(fields: Fields, names: tuple[str, ...]) -> Any:
-    return next((fields[name] for name in names if fields.get(name) is not None), None)
+    """The first of these fields that has a value."""
+    for name in names:
+        if name in fields and fields[name] is not None:
+            return fields[name]
+    return None
 
 
 def parts_of(content: Any) -> list[Part]:
     """Read what a user or an assistant sent. Data that is no kind of part is a `ValueError`."""
     if not isinstance(content, list | dict):
         return [Part("text", as_text(content))]
-    check_depth(content)
     if isinstance(content, dict):
         content = content["parts"] if isinstance(content.get("parts"), list) else [content]
     return [part for each in content for part in _read_part(each)]
@@ -135,13 +138,16 @@ def _kind_of(part: Fields) -> tuple[str, Fields]:
 
 def _words(value: Any) -> str:
     """Text that may be wrapped once more, as the Assistants API and reasoning summaries are."""
+    if isinstance(value, str):
+        return as_text(value)
+    check_depth(value)
     if isinstance(value, dict):
         return _words(first_of(value, ("value", "text")))
     return "\n".join(map(_words, value)) if isinstance(value, list) else as_text(value)
 
 
 def _result_of(part: Fields) -> Part:
-    output = first_of(part, _OUTPUTS)
+    check_depth(output := first_of(part, _OUTPUTS))
     failed = reports_failure(part) or bool(part.get("error_text"))
     if isinstance(output, dict) and output.keys() == {"type", "value"}:  # the AI SDK's wrapper
         failed |= str(output["type"]).startswith("error")

@@ -87,7 +87,8 @@ def from_trace(record: TracedRecord, mapping: Columns, account: Account) -> Requ
     row = Row(record.place, mapping.cells(record.fields))
     columns = mapping.of(row)
     transcript = ParsedMessages()
-    transcript.extend(record.messages)
+    transcript.messages = record.messages
+    transcript.fields = {len(record.messages) - 1: record.reply_fields}
     account.used(columns, ("id", "user_id", "arm", "task", "trial", "completed"))
     session = row.label(columns["id"]) if columns.get("id", "id") != "id" else None
     row.cells.pop("id" if session else "", None)

@@ -50,8 +50,18 @@ def _for_a_list(values: dict[str, Any]) -> dict[str, str] | None:
             continue
         if is_message(first := value[0]) or (isinstance(first, list) and len(first) == 2):
             return {"messages": path}
-        if isinstance(first, dict) and (inner := _speech(dict(_values(first, "", 0)))):
+        items = [dict(_values(each, "", 0)) for each in value[:20] if isinstance(each, dict)]
+        if items and (inner := _speech(items[0], _alternating(items))):
             return {"messages": path} | inner
+    return None
+
+
+def _alternating(items: list[dict[str, Any]]) -> str | None:
+    """A field that has two short values, as a speaker's does."""
+    for path in items[0]:
+        names = {str(each.get(path)) for each in items}
+        if len(names) == 2 and all(len(name) < 20 and " " not in name for name in names):
+            return path
     return None
 
 
@@ -61,10 +71,10 @@ def _for_a_row(values: dict[str, Any]) -> dict[str, str] | None:
     return speech and ({"id": name} if name else {}) | speech
 
 
-def _speech(values: dict[str, Any]) -> dict[str, str] | None:
+def _speech(values: dict[str, Any], speaker: str | None = None) -> dict[str, str] | None:
     """Guess a speaker and a text, or a question and an answer."""
     texts = {path: value for path, value in values.items() if isinstance(value, str) and value}
-    speaker = next((path for path, text in texts.items() if _is_role(text)), None)
+    speaker = next((path for path, text in texts.items() if _is_role(text)), speaker)
     prose = sorted(
         texts.keys() - {speaker}, key=lambda p: (-texts[p].count(" "), -len(texts[p]), p)
     )

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from harness.core.conversation import LATENCY, MODEL_CALLS, ModelCall
 from harness.core.errors import InputError
-from harness.core.messages import message
+from harness.core.messages import Message, message
 from harness.files.jsonfiles import OnUnreadable
+from harness.files.values import key
 from harness.logs.columns import Columns
 from harness.logs.grouping import Groups
 from harness.logs.traces.span import Span
@@ -23,7 +24,8 @@ class TracedRecord(NamedTuple):
     place: str
     fields: dict[str, Any]
     """Those of the conversation, under the usual names."""
-    messages: list[Any]
+    messages: list[Message]
+    reply_fields: dict[str, Any]
     trace: str
     is_stated: bool
 
@@ -61,17 +63,16 @@ def _records(place: str, tree: SpanTree, turns: list[TracedTurn]) -> Iterator[Tr
         end = max((span.end for span in own if span.end), default=None)
         # Feedback on the trace as a whole is about the answer that it ends with.
         rated = own + around if own is _last_spans(turns) else own
-        extras = {name: value for span in rated for name, value in span.feedback.items()}
+        extras = {key(name): value for span in rated for name, value in span.feedback.items()}
         if turn.spans:
             extras[MODEL_CALLS] = _model_calls(tree, own)
         if start and end:
             extras[LATENCY] = round(end - start, 3)
-        messages: list[Any] = [*turn.request, *turn.reply]
+        messages = [*turn.request, *turn.reply]
         error = next((span.error for span in own if span.error and span.kind != "tool"), None)
         if error and messages[-1]["role"] != "assistant":  # the user got nothing: an empty turn
             messages.append(message("assistant", ""))
             extras["error"] = error
-        messages[-1] = extras | messages[-1]
         described = [span for span in around + own if span.kind != "tool"]
         fields = {
             "session_id": next(filter(None, (span.session for span in around + own + spans)), None),
@@ -83,7 +84,7 @@ def _records(place: str, tree: SpanTree, turns: list[TracedTurn]) -> Iterator[Tr
             "metadata": {k: v for span in reversed(described) for k, v in span.metadata.items()},
         }
         fields = {name: value for name, value in fields.items() if value is not None}
-        yield TracedRecord(place, fields, messages, spans[0].trace, turn.is_stated)
+        yield TracedRecord(place, fields, messages, extras, spans[0].trace, turn.is_stated)
 
 
 def _last_spans(turns: list[TracedTurn]) -> list[Span]:

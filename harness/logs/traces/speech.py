@@ -22,6 +22,7 @@ from harness.logs.traces.span import Span, object_in
 _QUESTIONS = "user_message user_input user_query question query input prompt message text task"
 _ANSWERS = "answer response reply final_answer final_output output result content message text"
 _PYTHON_OBJECT = re.compile(r"\[?(?:[A-Z][\w.]*\(\w*[=)]|<[\w.]+ object |content=['\"])")
+_PRINTED_CALL = re.compile(r"[A-Z]\w*ToolCall\(\w+=")
 _SPEAKER = re.compile(r"(?im)^(system|developer|human|user|ai|assistant|tool): ")
 
 
@@ -95,6 +96,9 @@ class SpeechReader:
             parsed.extend(logged or [])
         except ValueError:
             return None
+        for each in parsed.messages:  # some SDKs print a tool call as Python would
+            if each["role"] == "assistant" and _PRINTED_CALL.match(each["content"]):
+                each["content"] = ""
         return parsed.messages or None
 
 

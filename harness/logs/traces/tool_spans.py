@@ -21,7 +21,8 @@ def with_tool_spans(reply: list[Message], tools: list[Span], speech: SpeechReade
             tool = _take_span_of(call, unmatched)
             if tool and call["id"] not in answered:
                 whole.append(_result(call["id"], tool, speech))
-    for tool in unmatched.values():
+    # A span that matches no call by name, as a handoff's does not, may still be one of them.
+    for tool in list(unmatched.values())[: max(len(tools) - len(called), 0)]:
         call = _call_of(tool)
         whole.append({"role": "assistant", "content": "", "tool_calls": [call]})
         whole.append(_result(call["id"], tool, speech))

@@ -13,6 +13,7 @@ class SpanTree:
         ordered = sorted(spans, key=lambda span: span.end or 0)
         by_id = {span.id: span for span in ordered if span.kind != "event"}
         self.spans = sorted(by_id.values(), key=lambda span: (span.start or 0, span.id))
+        _move_under_tools(self.spans, by_id)
         self.roots = [span for span in self.spans if span.parent not in by_id]
         self._children: dict[str | None, list[Span]] = defaultdict(list)
         for span in self.spans:
@@ -40,6 +41,21 @@ class SpanTree:
             yield (span := waiting.pop())
             if span.kind not in stop_at:
                 waiting += self.children(span)[::-1]
+
+
+def _move_under_tools(spans: list[Span], by_id: dict[str, Span]) -> None:
+    """An agent that runs as a tool may be recorded beside that tool's span, and not under it."""
+    running: Span | None = None
+    """Of the tools that have started, the one that ends last."""
+    for span in (each for each in spans if each.start and each.end):
+        ends_sooner = running and (span.end or 0) < (running.end or 0)
+        if span.kind == "tool" and not ends_sooner:
+            running = span
+        elif running and ends_sooner and span.kind in ("agent", "model"):
+            parent = by_id.get(span.parent or "")
+            is_beside = parent is None or (parent.start or 0) < (running.start or 0)
+            if is_beside and (span.start or 0) > (running.start or 0):
+                span.parent = running.id
 
 
 def _add_event(span: Span, event: Span) -> None:
