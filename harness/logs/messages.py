@@ -97,13 +97,15 @@ class ParsedMessages:
                 text = as_text(error.get("message"))
             call_id = as_text(_pop_first(logged, ("tool_call_id", "id")))
             parts = [Part("result", text, call_id, failed=reports_failure(logged))]
+        known = len(self.messages)
         self._add_parts(role, parts, is_step)
         for part in parts:
             if part.kind == "unknown":
                 self.notes[f"parts of the unknown type {part.text} became a mark"] += 1
         others = {name: value for name, value in logged.items() if not is_empty(value)}
         if thoughts := "".join(part.text for part in parts if part.kind == "thought"):
-            others["reasoning"] = as_text(others.get("reasoning")) + thoughts
+            first = self.fields.setdefault(min(known, len(self.messages) - 1), {})
+            first["reasoning"] = as_text(others.pop("reasoning", first.get("reasoning"))) + thoughts
         if others:
             check_depth(others)
             self.fields.setdefault(len(self.messages) - 1, {}).update(others)

@@ -5,8 +5,9 @@ sign that a reply was shown is that a later request has it in its history.
 """
 
 from collections import Counter, defaultdict
+from dataclasses import replace
 
-from harness.core.conversation import MODEL_CALLS
+from harness.core.conversation import LATENCY, MODEL_CALLS
 from harness.logs.payloads import looks_structured
 from harness.logs.requests.request import Request
 
@@ -104,5 +105,15 @@ def _move_cost(request: Request, hidden: dict[int, Request]) -> None:
     calls = [*theirs.get(MODEL_CALLS, ()), *own.get(MODEL_CALLS, ())]
     if request.trace and request.trace == main.trace:  # the trace's feedback goes with its answer
         theirs.update({name: value for name, value in own.items() if name not in theirs})
+        _extend_wait(main, request)
     if calls:
         theirs[MODEL_CALLS] = calls
+
+
+def _extend_wait(main: Request, other: Request) -> None:
+    """The user also waited for the calls behind the scenes of their turn."""
+    both = main.conversation, other.conversation
+    times = [time for each in both for time in (each.started_at, each.ended_at) if time]
+    if times:
+        main.conversation = replace(main.conversation, started_at=min(times), ended_at=max(times))
+        main.turns[-1].entries[-1].fields[LATENCY] = (max(times) - min(times)).total_seconds()

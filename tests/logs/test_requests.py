@@ -1,0 +1,128 @@
+"""Logs with a record for every request, each of which repeats the history."""
+
+import json
+import random
+
+import pytest
+
+import harness
+from harness.logs.conversations import read_conversations
+from harness.store.tables import read_sessions
+from tests.logs.tracing import SYSTEM, assistant, conversation, user, write
+
+
+@pytest.fixture
+def read(tmp_path):
+    def messages(records, **columns):
+        found = read_conversations(write(tmp_path / "log.jsonl", records), columns)
+        return [each.messages for each in found]
+
+    return messages
+
+
+def chat(name, turns):
+    return [said(f"{said.__name__} {name} {n}") for n in range(turns) for said in (user, assistant)]
+
+
+def requests_of(messages, window=None, **fields):
+    ends = [n for n, each in enumerate(messages) if each["role"] == "assistant"]
+    return [
+        {
+            "request": {"messages": messages[max(end - (window or end), 0) : end]},
+            "response": {"choices": [{"message": messages[end]}], "usage": {"prompt_tokens": 7}},
+            "created": 1_700_000_000 + end,
+            **fields,
+        }
+        for end in ends
+    ]
+
+
+@pytest.mark.parametrize("id_field", ["session_id", "request_id", "id"])
+def test_each_turn_is_read_once_in_any_order(read, id_field):
+    chats = [conversation("A"), conversation("A"), conversation("B"), chat("c", 5)]
+    records = [r for n, each in enumerate(chats) for r in requests_of(each, session_id=f"s{n}")]
+    for number, record in enumerate(records):
+        if id_field != "session_id":
+            del record["session_id"]
+            record[id_field] = number
+    random.Random(0).shuffle(records)
+    assert sorted(read(records), key=str) == sorted(chats, key=str)
+
+
+@pytest.mark.parametrize("window", [1, 3, 5, None])
+def test_a_history_may_be_a_window_or_left_out(read, window):
+    messages = [*chat("a", 4), user("Yes."), assistant("Sure?"), user("Yes."), assistant("Done.")]
+    assert read(requests_of(messages, window, session_id="s")) == [messages]
+
+
+def test_a_request_that_the_log_lacks_comes_from_the_next_ones_history(read):
+    records = requests_of(chat("a", 4), session_id="s")
+    assert read([records[0], records[3]]) == [chat("a", 4)]
+
+
+@pytest.mark.parametrize("fields", [{"session_id": "s"}, {}])
+def test_a_reply_made_again_or_an_edited_message_leaves_one_path(read, fields):
+    first, second = chat("a", 3), [*chat("a", 1), user("Edited"), assistant("Other"), *chat("b", 1)]
+    again = [*second[:-1], assistant("Again")]
+    records = [*requests_of(first), *requests_of(second)[1:], requests_of(again)[-1]]
+    records = [each | fields | {"created": 1_700_000_000 + n} for n, each in enumerate(records)]
+    assert read(records) == [again]
+
+
+@pytest.mark.parametrize("fields", [{"conversation_id": "c"}, {}])
+def test_growing_lists_of_messages_are_one_conversation(read, fields):
+    messages = [SYSTEM, *chat("a", 3)]
+    assert read([{"messages": messages[:end], **fields} for end in (3, 5, 7)]) == [messages]
+
+
+def test_a_chat_that_only_happens_to_start_another_stays(read):
+    chats = [chat("a", 1), chat("a", 2), chat("b", 2), chat("c", 3)]
+    assert read([{"messages": each} for each in chats]) == chats
+    assert read([{"id": n, "messages": each} for n, each in enumerate(chats[:2])]) == chats[:2]
+
+
+def test_models_that_answer_side_by_side_stay_apart(read):
+    chats = {name: [user("Hi"), assistant(name), user("More"), assistant(name)] for name in "xy"}
+    records = [r for name, c in chats.items() for r in requests_of(c, session_id="s", model=name)]
+    assert read(records) == list(chats.values())
+
+
+def test_a_requests_own_fields_and_tokens_go_with_its_reply(tmp_path):
+    records = requests_of(conversation(), session_id="s", plan="free")
+    records = [each | {"rating": number} for number, each in enumerate(records)]
+    harness.import_logs(write(tmp_path / "log.jsonl", records), tmp_path / "run")
+    [stored] = read_sessions(tmp_path / "run")
+    assert [(each.turn, each.prompt_tokens) for each in stored.usage] == [(0, 7), (0, 7), (1, 7)]
+    fields = [json.loads(turn.metadata) for turn in stored.session.turns]
+    assert fields == [{"rating": 1}, {"rating": 2, "conversation": {"plan": "free"}}]
+
+
+@pytest.mark.parametrize("as_cell", [json.dumps, repr, lambda value: value])
+@pytest.mark.parametrize(
+    "names", [("prompt", "completion"), ("input", "output"), ("request", "response")]
+)
+def test_messages_may_lie_under_a_prompt_and_a_completion(read, names, as_cell):
+    messages = chat("a", 2)
+    for at, reply in ((1, messages[1:]), (3, messages[3])):
+        record = dict(zip(names, map(as_cell, (messages[:at], reply)), strict=True))
+        assert read([record | {"id": 1, "answer": "the reference"}]) == [messages]
+    assert read([dict(zip(names, (as_cell(messages[:3]), "assistant a 1"), strict=True))]) == [
+        messages
+    ]
+
+
+def test_a_named_column_of_messages_is_joined_to_its_response(read):
+    records = [{"sent": chat("a", 2)[:3], "response": "assistant a 1"}]
+    assert read(records, messages="sent") == [chat("a", 2)]
+
+
+def test_rollouts_of_one_example_are_its_repeats(tmp_path):
+    records = [
+        {"id": example, "prompt": [user("Guess.")], "completion": [assistant(guess)], "answer": "7"}
+        for example in range(2)
+        for guess in "12"
+    ]
+    harness.import_logs(write(tmp_path / "log.jsonl", records), tmp_path / "run")
+    sessions = [each.session for each in read_sessions(tmp_path / "run")]
+    found = [(each.case_id, each.repeat, each.reply(0)) for each in sessions]
+    assert found == [("0", 0, "1"), ("0", 1, "2"), ("1", 0, "1"), ("1", 1, "2")]
