@@ -127,7 +127,7 @@ def test_ratings_in_imported_logs_need_no_sheet(project, server):
     chats = [
         {"id": n, "messages": [{"role": "user", "content": f"Say {n % 3}"}, reply]}
         for n in range(12)
-        for reply in [{"role": "assistant", "content": "=SUM(A1)", "rating": min(n % 3, 1)}]
+        for reply in [{"role": "assistant", "content": "=SUM(A1)", "rating": (0, 2, 2)[n % 3]}]
     ]
     project.write("chats.jsonl", "\n".join(map(json.dumps, chats)))
     imported = project.out.with_name("imported")
