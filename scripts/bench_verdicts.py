@@ -1,6 +1,6 @@
 """Simulate how often equal arms get a verdict, and how often a real effect gets one.
 
-    python -m scripts.bench_verdicts [--worlds 40] [--suites 200] [hard random kinds power]
+    python -m scripts.bench_verdicts [--worlds 40] [--suites 100] [hard random power kinds]
 
 The worlds differ in how uneven each arm is, in what makes users leave, and in the judge's noise.
 """
@@ -83,18 +83,13 @@ def hard(worlds: int, suites: int) -> None:
 
 def random(worlds: int, suites: int) -> None:
     print(f"False verdicts in {worlds} random worlds: the mean, and the worst world")
-    rules: dict[str, Rule] = {
-        "corrected": verdict,
-        "plain means": plain_means_agree,
-        "scan over turns": some_turn,
-        "final turn": final_turn,
-    }
+    rules: dict[str, Rule] = {"corrected": verdict, "plain means": plain_means_agree}
     for cases in (40, 300, 3000):
         over_worlds(f"{cases:,} cases", worlds, suites, cases, rules)
 
 
 def kinds(worlds: int, suites: int) -> None:
-    print("The same for other kinds of data: the mean, and the worst world")
+    print("False verdicts on 300 cases, from a quarter as many suites: the mean, and the worst")
     shapes: dict[str, dict[str, Any]] = {
         "whole scores": {"kind": "whole"},
         "a generous judge": {"kind": "generous"},
@@ -102,11 +97,14 @@ def kinds(worlds: int, suites: int) -> None:
         "3 repeats": {"repeats": 3},
         "groups of 5": {"group": 5},
     }
-    rules: dict[str, Rule] = {"corrected": verdict, "scan over turns": some_turn}
     for name, shape in shapes.items():
-        for cases in (300, 3000) if "kind" in shape else (300,):
-            over_worlds(f"{name}, {cases:,} cases", worlds, suites // 2, cases, rules, **shape)
-    over_worlds(f"{LOOKS} looks, 300 cases", worlds, suites // 2, 300, {"corrected": some_look})
+        over_worlds(name, worlds, suites // 4, 300, {"corrected": verdict}, **shape)
+    rules: dict[str, Rule] = {
+        "any turn": some_turn,
+        "final turn": final_turn,
+        "any look": some_look,
+    }
+    over_worlds("graded", worlds, suites // 4, 300, rules)
 
 
 def power(worlds: int, suites: int) -> None:
@@ -120,12 +118,12 @@ def power(worlds: int, suites: int) -> None:
     for kind, effect in {"graded": 0.1, "generous": 0.1, "rate": 0.15}.items():
         for name, world in users.items():
             rng = np.random.default_rng(0)
-            found = world.suites(rng, 10 * suites, 300, effect=effect, kind=kind)
+            found = world.suites(rng, 5 * suites, 300, effect=effect, kind=kind)
             row(f"{kind}, {effect}, users {name}", shares(found, verdict, plain_means_agree))
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (hard, random, kinds, power)}
+    tables = {table.__name__: table for table in (hard, random, power, kinds)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--worlds", type=int, default=40)
     parser.add_argument("--suites", type=int, default=100)

@@ -152,8 +152,8 @@ def _doubt_from_lost_turns(guardrail: _Guardrail) -> str | None:
         worst = guardrail.context.turns_to_compare(filled)
         if not _interval_is_above(worst, bound) or _after_a_rare_failure(worst) <= bound:
             size = scale.delta_in_words(worst.estimate.mean, worst.estimate.interval())
-            unknown = plural(len(filled) - len(seen), f"unknown {rows}")
-            return f"{unknown}, which the other arm has, could make it {size}"
+            excess = plural(len(filled) - len(seen), f"unknown {rows}")
+            return f"one arm's excess of {excess} could make it {size}"
 
     # A turn at the minimum adds spread as well as loss, which could blur a drop that was there.
     # So where turns were lost, a drop counts here without the correction for many looks.

@@ -1,6 +1,6 @@
 """Seeded simulations of false verdicts and coverage.
 
-`SUITES=4000 pytest -s tests/analysis/test_error_rates.py` prints the figures of docs/methods.md.
+`SUITES=4000 pytest -s tests/analysis/test_error_rates.py` prints the figures, from more suites.
 """
 
 import os

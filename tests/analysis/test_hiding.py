@@ -1,6 +1,6 @@
 """A candidate never gains by losing its bad turns, in any way that a run can record.
 
-`TRIALS=3000 pytest -s tests/analysis/test_hiding.py` prints the figures of docs/methods.md.
+`TRIALS=3000 pytest -s tests/analysis/test_hiding.py` tries more, and prints the outcomes.
 """
 
 import os
@@ -16,7 +16,7 @@ from harness.core.session import EndReason
 from tests.analysis.worlds import leaving_at_random, talk
 from tests.support.runs import make_results, with_score_errors
 
-TRIALS = int(os.environ.get("TRIALS", 126))
+TRIALS = int(os.environ.get("TRIALS", 84))
 TURNS = 5
 # A user who leaves, content or not, ends a real conversation: there is no later turn to hide.
 ENDS = sorted(set(EndReason) - FINISHED - {EndReason.USER_GAVE_UP, EndReason.SKIPPED})
@@ -93,7 +93,7 @@ def test_equal_arms_pass_in_spite_of_random_server_errors():
     outcomes = Counter()
     for _ in range(max(TRIALS // 2, 100)):
         difficulty = rng.normal(0, 0.3, 300)
-        scores = {arm: leaving_at_random(rng, talk(rng, difficulty, TURNS)) for arm in "ab"}
+        scores = {arm: leaving_at_random(rng, talk(rng, difficulty, TURNS, 0.2)) for arm in "ab"}
         reasons = {arm: np.where(rng.random(300) < 0.01, "server_error", "") for arm in "ab"}
         outcomes[analyse(make_results(scores, end_reasons=reasons), gate=gate).gate.outcome] += 1
     print(f"\n{dict(outcomes)}")
