@@ -154,7 +154,7 @@ def _read(runs: Runs, picks: dict[Key, _ShownCase]) -> dict[Key, dict[str, Json]
             for arm in pick.arms
             if runs[arm][0] == folder
         }
-        arms, ids = ({key[index] for key in wanted} for index in (0, 1))
+        arms, ids = {key[0] for key in wanted}, {key[1] for key in wanted}
         chosen = pl.col("arm").is_in(arms) & pl.col("case_id").is_in(ids)
         turns, scores = (
             _scan(folder, name).filter(chosen).collect().rows_by_key(SESSION_KEY, named=True)

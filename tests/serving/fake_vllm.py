@@ -22,6 +22,7 @@ record = {
 with Path(args[1], "starts.jsonl").open("a") as starts:
     starts.write(json.dumps(record) + "\n")
 print(f"settings: key={key}", flush=True)
+print(f"hub: {os.environ.get('HF_TOKEN')}, {os.environ.get('HARNESS_SECRETS')}", flush=True)
 
 if "--fail" in args:
     print("ValueError: no room for the weights", *(f"frame {i}" for i in range(99)), sep="\n")

@@ -83,6 +83,16 @@ def test_servers_are_private_and_gone_when_the_block_ends(node):
     assert "settings: key=<key>\n" in (node.folder / "logs/vllm-a-0.log").read_text()
 
 
+def test_a_servers_log_holds_no_secret(node, monkeypatch):
+    async def use(served):
+        pass
+
+    monkeypatch.setenv("HF_TOKEN", "hf_" + "a1" * 15)
+    run(node, use, a=node.model("a"))
+
+    assert "hub: [redacted:$HF_TOKEN], None\n" in (node.folder / "logs/vllm-a-0.log").read_text()
+
+
 def test_a_failed_start_shows_its_cause_and_ends_the_others(node):
     with pytest.raises(InputError) as failure:
         run(node, None, a=node.model("a", args=["--hang"]), b=node.model("b", args=["--fail"]))

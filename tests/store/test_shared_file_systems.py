@@ -1,5 +1,6 @@
 """What a cluster's file system may lack: `flock`, and writes that others see at once."""
 
+import asyncio
 import errno
 import fcntl
 import os
@@ -7,11 +8,14 @@ import signal
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 
 import harness
+from harness.core.display import Progress
 from harness.core.session import SessionKey
+from harness.runner.pool import WorkerPool, Workload
 from harness.store.journal import Journal
 from harness.store.locks import claiming
 
@@ -72,3 +76,30 @@ def test_publishing_syncs_all_that_was_written_and_writing_goes_on(tmp_path, mon
 
     with Journal(tmp_path) as driver:
         assert driver.finished == 2
+
+
+class WorkerOnAnotherHost:
+    """Its results reach the folder only when it publishes them, as they may on NFS."""
+
+    def __init__(self, journal):
+        self.journal, self.unseen = journal, []
+
+    async def catch_up(self):
+        pass
+
+    async def do(self, item):
+        self.unseen += item.keys
+
+    async def publish(self):
+        for key in self.unseen:
+            self.journal.finish(key, {})
+
+
+def test_the_driver_has_workers_publish_before_its_last_read(tmp_path):
+    item = SimpleNamespace(keys=[SessionKey("a", "one", 0)])
+    with Journal(tmp_path) as driver, Journal(tmp_path) as theirs:
+        workers = [WorkerOnAnotherHost(theirs)]
+        pool = WorkerPool(harness.Config(), driver, workers, remote=workers)
+        failed = asyncio.run(pool.work(Workload(lambda: [item], 1), Progress("sessions", 1)))
+
+        assert (failed, driver.finished) == ([], 1)
