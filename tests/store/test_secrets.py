@@ -165,6 +165,38 @@ def test_a_resume_gives_the_same_scores(leaking, server, monkeypatch, is_still_s
     assert bool(server.calls("arm")) != is_still_set
 
 
+def test_a_secret_in_the_tools_state_comes_back_in_a_resume(project, server):
+    project.write(
+        "shop.py",
+        """
+        import os, harness
+
+        @harness.tool
+        def log_in(state: dict) -> str:
+            was_right = state.get("password") == os.environ["DB_PASSWORD"]
+            state["password"] = os.environ["DB_PASSWORD"]
+            return "again" if was_right else "first"
+        """,
+    )
+    call = {"id": "x", "type": "function", "function": {"name": "log_in", "arguments": "{}"}}
+
+    def respond(body):
+        calls_it = not is_probe(body) and body["messages"][-1]["role"] == "user"
+        return {"content": None, "tool_calls": [call]} if calls_it else None
+
+    cases = [{"id": "c", "opening": "Hi.", "user": {"script": ["Once more."]}}]
+    project.configure(cases, depth=1, tools="shop", judge=None)
+    server.respond = lambda body: failure(400) if "Once more." in str(body) else respond(body)
+    assert not project.run().valid
+    assert_no_secret(project.stored_text())
+    server.respond = respond
+    project.run()
+
+    results = [m["content"] for m in project.session()["messages"] if m["role"] == "tool"]
+    assert results == ["first", "again"]
+    assert_no_secret(project.stored_text())
+
+
 def test_a_rescore_sees_the_secret_or_is_refused(leaking, server, monkeypatch):
     leaking.run()
     config = harness.Config(judge=server.role("judge-2"))

@@ -28,8 +28,10 @@ def stored(tmp_path, monkeypatch, server):
 
 
 def assert_same_tables(one, other):
+    """In the columns of format 1, since what it recorded has only the default of a later one."""
     for name in ("sessions", "turns", "scores", "usage"):
-        first, second = (pl.read_parquet(f"{run}/{name}.parquet") for run in (one, other))
+        columns = list(pl.read_parquet_schema(f"runs/first/{name}.parquet"))
+        first, second = (pl.read_parquet(f"{run}/{name}.parquet")[columns] for run in (one, other))
         assert first.equals(second), name
 
 
