@@ -23,6 +23,7 @@ from harness.analysis.notes import notes_on, notes_on_judge
 from harness.analysis.ranking import rankings
 from harness.analysis.result import InstrumentReport, Report, RunInfo, SuiteReport
 from harness.analysis.stopping import work_saved
+from harness.analysis.unpaired import unpaired_arms, unpaired_contrasts, unpaired_notes
 from harness.analysis.validity import invalid_reasons
 from harness.core.config.policy import AnalysisSpec, GateSpec
 from harness.core.errors import ExitCode
@@ -64,7 +65,8 @@ def analyse(
     invalid = invalid_reasons(compared, arms, policy)
     reruns = Reruns(noise, compared.results, final=policy.turns == "final") if noise else None
     context = AnalysisContext(compared, grid, policy, gate, reruns, valid=not invalid)
-    contrasts = all_contrasts(context)
+    unpaired = unpaired_arms(context)
+    contrasts = [c for c in all_contrasts(context) if (c.baseline, c.candidate) not in unpaired]
     sessions = session_contrasts(context)
     if not invalid:
         contrasts = list(with_corrections(contrasts, grid, human, policy))
@@ -109,12 +111,13 @@ def analyse(
         baseline=grid.arms[0],
         arms=arms,
         contrasts=contrasts,
+        unpaired_contrasts=unpaired_contrasts(context, unpaired),
         session_contrasts=sessions,
         ranking={} if invalid else rankings(contrasts, grid.metrics),
         tokens=tokens,
         cost=total_cost(tokens.values()),
     )
-    all_notes = [*notes, *human.notes, *notes_on(report, context)]
+    all_notes = [*notes, *unpaired_notes(report), *human.notes, *notes_on(report, context)]
     if no_baseline:
         all_notes.insert(0, no_baseline)
     said = _MIXED_DEPTHS if manifest.mixed_depths and report.valid else headline(report)

@@ -56,7 +56,10 @@ class ComparedArms:
         refuse_mixed_depths(candidate)
         instruments = baseline.manifest.instrument, candidate.manifest.instrument
         left_out = None
-        if instruments[0].differences(instruments[1]):
+        if _are_ab_logs(baseline, candidate):
+            cases = pl.concat([baseline.cases, candidate.cases])
+            baseline, candidate = replace(baseline, cases=cases), replace(candidate, cases=cases)
+        elif instruments[0].differences(instruments[1]):
             _refuse_other_instruments(*instruments, common)
             baseline, candidate, left_out = _cut_to_shared(baseline, candidate)
         pairs = [(arm, arm) for arm in baseline.manifest.arms if arm in candidate.manifest.arms]
@@ -92,6 +95,16 @@ def refuse_mixed_depths(results: Results) -> None:
             f"run {results.manifest.id} is a sweep's, whose cases differ in depth: "
             "use a run of one depth (`harness run --depth D --limit K`)"
         )
+
+
+def _are_ab_logs(baseline: Results, candidate: Results) -> bool:
+    """Whether they are imports of different conversations, scored alike."""
+    old, new = baseline.manifest, candidate.manifest
+    return (
+        old.origin.kind == new.origin.kind == "import"
+        and not old.instrument.differences(new.instrument, "playing", "scoring")
+        and set(baseline.cases["case_id"]).isdisjoint(candidate.cases["case_id"])
+    )
 
 
 def _refuse_other_instruments(baseline: Instrument, candidate: Instrument, common: bool) -> None:

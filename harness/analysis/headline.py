@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from harness.analysis.result import LOSSES, Contrast, NoiseFloor, Report
 from harness.analysis.scales import Scale, scales
+from harness.analysis.unpaired import unpaired_finding
 from harness.core.wording import listed, number, plural
 
 _GATE = {"fail": "fails", "cannot_tell": "cannot tell", "invalid": "is invalid"}
@@ -47,6 +48,8 @@ def _as_scored(report: Report) -> str:
     if report.runs[-1].kind == "noise" and report.noise_floor and not report.contrasts:
         return _floors(report.noise_floor, scales(report))
     contrasts = report.against_baseline()
+    if report.unpaired_contrasts and not contrasts:
+        return unpaired_finding(report)
     if not contrasts:
         if len(report.arms) > 1:
             sessions = sum(arm.accounting.planned for arm in report.arms.values())

@@ -149,6 +149,18 @@ class Tested(Delta):
     verdict: Verdict
 
 
+class UnpairedContrast(Tested):
+    """Two arms that had different users. `n` counts those of the smaller."""
+
+    baseline: str
+    candidate: str
+    metric: str
+    baseline_mean: float
+    candidate_mean: float
+    baseline_users: int
+    candidate_users: int
+
+
 class TurnDelta(Tested):
     turn: int
     pairs: int
@@ -474,6 +486,8 @@ class Report(Versioned):
     arms: dict[str, ArmReport]
     contrasts: list[Contrast]
     """Pair by pair, those against the baseline first, each in the order of `metrics`."""
+    unpaired_contrasts: list[UnpairedContrast] = []
+    """For imported arms that share no cases, and so have no other contrast."""
     session_contrasts: list[SessionContrast]
     ranking: dict[str, list[Ranked]]
     """By metric, from three arms up."""

@@ -14,7 +14,7 @@ from typing import Any
 import polars as pl
 
 from harness.core.errors import InputError
-from harness.files.tables import DELIMITED, PARQUET, Row, read_table
+from harness.files.tables import DELIMITED, PARQUET, WORKBOOKS, Row, read_table
 from harness.files.values import key, unguarded
 from harness.online.decisions import Z95, Estimates
 from harness.online.history import (
@@ -271,10 +271,11 @@ def read_features(path: Path, names: Collection[str]) -> dict[str, dict[str, flo
 
 
 def _files(paths: Sequence[Path]) -> Iterator[Path]:
+    suffixes = (*DELIMITED, *PARQUET, *WORKBOOKS)
     for path in paths:
         if not path.is_dir():
             yield path
-        elif found := [p for p in path.glob("[!.]*") if p.suffix.lower() in (*DELIMITED, *PARQUET)]:
+        elif found := [p for p in path.glob("[!.~]*") if p.suffix.lower() in suffixes]:
             yield from sorted(found)
         else:
             raise InputError(f"{path} holds no CSV or Parquet file")

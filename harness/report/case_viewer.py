@@ -53,7 +53,8 @@ def case_viewer(report: Report, runs: Runs) -> tuple[Markup, str]:
     """The data for `cases.js`, and a sentence on what it leaves out."""
     picks = _pick_cases(report, runs)
     ids = {case_id for case_id, _ in picks}
-    stored = read_cases(runs[report.baseline][0], ids)
+    folders = dict.fromkeys(folder for folder, _ in runs.values())  # A/B logs share no cases
+    stored = (case for folder in folders for case in read_cases(folder, ids))
     cases = {case.id: case.model_copy(update={"state": {}}) for case in stored}  # it may be large
     sessions = _read(runs, picks)
     entries = []

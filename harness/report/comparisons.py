@@ -8,6 +8,7 @@ from harness.core.instrument import Metric
 from harness.core.wording import MISSING, count_of, estimate, p_value
 from harness.report.summary import baseline_name, baselines, means_by_turn, verdict
 from harness.report.text import Cell, Listing, Toned, sparkline
+from harness.report.unpaired import unpaired_deltas
 
 _DELTA = "Delta [95%]"
 _MEANS = "Baseline → candidate"
@@ -31,7 +32,7 @@ def deltas(report: Report) -> list[Listing]:
     """A table for each pair of arms or, where many arms share one baseline, for each metric."""
     if len(report.arms) > 2 and len(baselines(report)) == 1:
         rankings = [_ranking(report, metric) for metric in report.metrics]
-        return [listing for listing in rankings if listing.rows]
+        return [listing for listing in rankings if listing.rows] + unpaired_deltas(report)
     pairs: dict[str, list[list[Cell]]] = defaultdict(list)
     for each in report.against_baseline():
         scale = scales(report)[each.metric]
@@ -42,7 +43,8 @@ def deltas(report: Report) -> list[Listing]:
             outcome: list[Cell] = [verdict(fixed.verdict), scale.delta(fixed), "", fixed.n]
             pairs[title].append([f"{each.metric}, corrected", *outcome, ""])
     headers = ["Metric", *_OUTCOME, _MEANS]
-    return [_with_n_once(Listing(headers, rows, title)) for title, rows in pairs.items()]
+    paired = [_with_n_once(Listing(headers, rows, title)) for title, rows in pairs.items()]
+    return paired + unpaired_deltas(report)
 
 
 def _outcome(contrast: Contrast, scale: Scale) -> list[Cell]:

@@ -53,7 +53,8 @@ def tone(report: Report) -> Tone:
         return "bad"
     if report.gate:
         return _TONES[report.gate.outcome]
-    found = {each.verdict for each in report.against_baseline()} & {"better", "worse"}
+    contrasts = (*report.against_baseline(), *report.unpaired_contrasts)
+    found = {each.verdict for each in contrasts} & {"better", "worse"}
     if len(found) == 1:
         return _TONES[found.pop()]
     return "unsure" if found else "strong"
