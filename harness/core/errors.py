@@ -9,7 +9,7 @@ from typing import ClassVar, Literal
 
 from harness.core.redaction import redact
 
-CallFailure = Literal["server_error", "context_overflow", "cassette_miss"]
+CallFailure = Literal["server_error", "context_overflow", "cassette_miss", "blocked"]
 
 
 class ExitCode(IntEnum):
@@ -49,6 +49,16 @@ class CallError(Exception):
 
 class RequestRefusedError(CallError):
     """The server understood the request and will not take it, however often it is sent."""
+
+
+class BlockedError(RequestRefusedError):
+    """A content filter stopped the call. Nothing shows that the model's reply was the cause."""
+
+    cause = "blocked"
+
+
+class OutputBlockedError(BlockedError):
+    """The server withheld the model's reply: its filter stopped it, or it could not parse it."""
 
 
 class ContextOverflowError(CallError):

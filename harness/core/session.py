@@ -20,6 +20,7 @@ class EndReason(StrEnum):
     SCRIPT_ENDED = "script_ended"
     LOG_ENDED = "log_ended"
     STALL = "stall"
+    """Only in stored runs, as is `user_repeated`: to repeat oneself ends no session."""
 
     USER_BLANK = "user_blank"
     USER_REPEATED = "user_repeated"
@@ -29,7 +30,7 @@ class EndReason(StrEnum):
     USER_CONTEXT_OVERFLOW = "user_context_overflow"
     JUDGE_CONTEXT_OVERFLOW = "judge_context_overflow"
     USER_BLOCKED = "user_blocked"
-    """The simulator's server would not let it read or answer the conversation."""
+    """A content filter stopped the simulator, or text that the arm did not write."""
 
     ARM_ERROR = "arm_error"
     ARM_OUTPUT_REFUSED = "arm_output_refused"
@@ -67,7 +68,7 @@ EXCLUSIONS = frozenset({EndReason.SERVER_ERROR, EndReason.CASSETTE_MISS, EndReas
 BULKY = "bulky"
 """Marks a field whose column analysis does not load."""
 
-ScoreFailure = CallFailure | Literal["invalid_verdict", "check_error", "blocked"]
+ScoreFailure = CallFailure | Literal["invalid_verdict", "check_error"]
 """`blocked` is for a turn that the judge's server would not let it read or answer."""
 Outcome = Literal["scored", "arm_failed", "excluded", "skipped"]
 
@@ -86,6 +87,7 @@ class Turn:
     end: int
     """`messages[start:end]` are the arm's messages, and `messages[start - 1]` is the user's."""
     completed: bool | None = None
+    """Whether the goal held after this turn."""
     bad_tool_calls: int = 0
     correction: bool = False
     """Whether the user's message corrected the arm."""
@@ -144,6 +146,8 @@ class Score:
     """The judge's probability for each point of the scale, from the lowest."""
     truncated: bool = False
     """Whether the oldest context was dropped to fit the scorer."""
+    mass: Annotated[float | None, BULKY] = None
+    """How much of the judge's probability was on the scale, before `distribution` was scaled."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,6 +17,7 @@ from harness.models.calls import Calls
 from harness.models.chat import Reply, Request
 from harness.models.pool import CheckedModel, Models
 from harness.scoring.judge_parsing import InvalidVerdictError, Verdict, from_json, from_logprobs
+from harness.scoring.judge_prose import Asked
 from harness.scoring.transcript import HOW_TO_READ, transcript
 from harness.store.journal import CallKey
 
@@ -62,8 +63,7 @@ class Judge:
             request = self.request(question, quoted, attempt)
             try:
                 reply = await calls.ask(self.model.model, key, request)
-                value, reason, distribution = self.verdict(reply, question)
-                return Score(turn, question.name, value, None, reason, distribution)
+                return Score(turn, question.name, **self.verdict(reply, question, quoted)._asdict())
             except CallError as error:
                 return Score(turn, question.name, None, error.cause, str(error))
             except InvalidVerdictError as error:
@@ -87,9 +87,9 @@ class Judge:
         schema = {"type": "object", "properties": fields, **closed}
         return Request(messages, schema=schema if self.takes_schema else None)
 
-    def verdict(self, reply: Reply, question: Question) -> Verdict:
+    def verdict(self, reply: Reply, question: Question, quoted: str) -> Verdict:
         read = from_logprobs if self.mode == "logprobs" else from_json
-        return read(reply, question.scale)
+        return read(reply, Asked(question.scale, question.name, quoted))
 
 
 async def open_judge(models: Models, spec: JudgeSpec, questions: list[Question]) -> Judge:
@@ -117,7 +117,7 @@ async def _obstacle_to_logprobs(judge: Judge, questions: list[Question]) -> str 
     if any(question.scale[0] < 0 or question.scale[-1] > 9 for question in questions):
         return "only a scale within 0 to 9 can be answered in one token"
     try:
-        judge.verdict(await _probe(judge, questions[0]), questions[0])
+        judge.verdict(await _probe(judge, questions[0]), questions[0], _PROBE)
     except (RequestRefusedError, InvalidVerdictError) as error:
         return str(error)
     return None

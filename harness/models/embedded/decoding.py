@@ -92,6 +92,11 @@ class ChoiceDecoder(Decoder):
         may_wait = len(self.reply) < min(_LEADING_BLANKS, self.limit - 1)
         if may_wait and not self._spell(likeliest).strip():
             return [likeliest]  # many tokenizers spell " 4" as a bare space and a digit
+        if likeliest not in self._labels and self._spell(likeliest).strip().isdigit():
+            # Forcing a choice would turn an answer that is off the scale into a score.
+            self.logprobs.append([(self._spell(likeliest), float(logits.log_softmax(0).max()))])
+            self.finish_reason = "stop"
+            return [likeliest]
         tokens = list(self._labels)
         logprobs = logits.log_softmax(0)[tokens]
         chosen = tokens[self.sampling.draw(logprobs.clone(), [], self.generator)]
