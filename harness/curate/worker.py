@@ -50,7 +50,8 @@ class CurationWorker:
             journal.finish(step.key, {"value": await self._value(step, calls)})
         except (UnratedError, CallError) as error:
             failure = {"error": error.cause, "reason": str(error)}
-            journal.finish(step.key, failure, provisional=error.cause != "context_overflow")
+            is_lasting = error.cause in ("context_overflow", "blocked")
+            journal.finish(step.key, failure, provisional=not is_lasting)
 
     async def _value(self, step: CurationStep, calls: Calls) -> object:
         if step.key.arm == RATINGS:

@@ -1,8 +1,9 @@
 """A session's model calls: seeded by their key, made once, and counted."""
 
+from harness.core.errors import OutputBlockedError
 from harness.core.hashing import derive_seed
 from harness.core.session import Usage
-from harness.models.chat import ChatModel, Reply, Request
+from harness.models.chat import WITHHELD, ChatModel, Reply, Request
 from harness.store.journal import CallKey, SessionJournal
 
 
@@ -24,4 +25,6 @@ class Calls:
             self.journal.record(call, reply, reply.prompt_tokens + reply.completion_tokens)
         tokens = reply.prompt_tokens, reply.completion_tokens, reply.cached_tokens
         self.usage.append(Usage(call.turn, call.role, reply.finish_reason, *tokens))
+        if WITHHELD.search(reply.finish_reason):
+            raise OutputBlockedError(f"the server withheld the reply ({reply.finish_reason})")
         return reply

@@ -1,5 +1,6 @@
 """Requests, replies, and the interface that every engine gives."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -8,6 +9,8 @@ from harness.core import jsonio
 from harness.core.messages import Message, ToolCall, message
 
 OPENER = "(The conversation begins.)"
+WITHHELD = re.compile(r"content_filter|malformed_function_call|^refusal$|^safety$", re.IGNORECASE)
+"""The finish reasons of a reply that the server did not let through whole."""
 
 Alternatives = list[tuple[str, float]]
 """Tokens with their logprobs at one position, the sampled one first."""

@@ -1,5 +1,6 @@
 """One server: its connections, the load that it takes, and whether it is up."""
 
+import asyncio
 import time
 import urllib.request
 from collections.abc import Mapping
@@ -15,6 +16,10 @@ from harness.core import jsonio
 from harness.core.config.model import origin
 from harness.models.limits import Slots
 
+LARGEST_RESPONSE = 16 * 2**20
+"""In bytes, once decompressed. The longest replies that models give are under 1 MiB."""
+_USUAL_RESPONSE = 2**19
+_LARGE_RESPONSES_AT_ONCE = 4
 _OVERLOADED = (429, 503)
 _FAILURES_WHEN_DOWN = 3
 _SECONDS_DOWN = 2.0
@@ -26,6 +31,8 @@ class Response(NamedTuple):
     """0 when no answer came, and then the body says why."""
     body: bytes
     retry_after: float = 0.0
+    is_too_large: bool = False
+    """Whether the body went on past the limit, so that only its start is here."""
 
     def field(self, name: str) -> Any:
         """A field of the JSON body, or None, for an answer that not every server gives."""
@@ -50,6 +57,7 @@ class Endpoint:
         self._http = http
         self._overall_slots = overall
         self._slots = Slots(ceiling)
+        self._large_responses = asyncio.Semaphore(_LARGE_RESPONSES_AT_ONCE)
         # Looked up once, and for TLS only: a proxy could read plain HTTP to a server nearby.
         proxied = base.scheme == "https" and not urllib.request.proxy_bypass(base.host or "")
         self._proxy = urllib.request.getproxies().get("https") if proxied else None
@@ -77,8 +85,7 @@ class Endpoint:
                     proxy=self._proxy,
                     allow_redirects=False,  # suite text goes only where the config says
                 ) as answer:
-                    retry_after = _seconds_to_wait(answer.headers.get("Retry-After"))
-                    response = Response(answer.status, await answer.read(), retry_after)
+                    response = await self._read(answer)
             except TimeoutError:
                 response = _TIMED_OUT
             except aiohttp.ClientError as error:
@@ -87,6 +94,16 @@ class Endpoint:
                 self._in_flight -= 1
             self._learn_from(response)
             return response
+
+    async def _read(self, answer: aiohttp.ClientResponse) -> Response:
+        retry_after = _seconds_to_wait(answer.headers.get("Retry-After"))
+        body = bytearray()
+        if not await _read_to_the_end(answer, body, _USUAL_RESPONSE):
+            # Or a server that never stops would fill the limit once for each request in flight.
+            async with self._large_responses:
+                if not await _read_to_the_end(answer, body, LARGEST_RESPONSE):
+                    return Response(answer.status, bytes(body[:4096]), retry_after, True)
+        return Response(answer.status, bytes(body), retry_after)
 
     def _learn_from(self, response: Response) -> None:
         status = response.status
@@ -97,6 +114,15 @@ class Endpoint:
         self._failures = self._failures + 1 if status == 0 or status >= 500 else 0
         if self._failures >= _FAILURES_WHEN_DOWN:
             self._down_until = time.monotonic() + _SECONDS_DOWN
+
+
+async def _read_to_the_end(answer: aiohttp.ClientResponse, body: bytearray, limit: int) -> bool:
+    """Add to `body`, and return whether the answer ended within the limit."""
+    while len(body) <= limit:
+        if not (chunk := await answer.content.readany()):
+            return True
+        body += chunk
+    return False
 
 
 def _url_below(base: URL, path: str) -> URL:

@@ -20,7 +20,7 @@ from harness.core.hashing import derive_seed
 from harness.core.messages import Message, message
 from harness.core.redaction import redact
 from harness.models.chat import ModelInfo, Reply, Request, alternating
-from harness.models.endpoint import Endpoint, Response
+from harness.models.endpoint import LARGEST_RESPONSE, Endpoint, Response
 from harness.models.limits import RateLimiter
 from harness.models.protocols.base import AccessError, RoleOrderError, TransientError, WireProtocol
 
@@ -117,6 +117,11 @@ class HttpModel:
         response = await replica.send(protocol.path, body, protocol.headers, self._spec.timeout)
         if response.status != 200:
             raise self._failure(replica, response)
+        if response.is_too_large:
+            raise CallError(
+                f"{replica.name} sent more than {LARGEST_RESPONSE >> 20} MiB for "
+                f"{self._spec.model}, which is the limit for one response"
+            )
         try:
             reply = protocol.parse_reply(response.body, request)
         except ValueError:
@@ -136,6 +141,8 @@ class HttpModel:
         kind = self._protocol.error_kind(status, said)
         if kind is AccessError and status in (404, 405) and "model" not in said.lower():
             problem += " (a `base_url` usually ends in /v1)"
+        if kind is RequestRefusedError and "temperature" in said.lower():
+            problem += " (`temperature: null` sends none)"
         error = kind(problem)
         if isinstance(error, TransientError):
             self._stop_if_in_an_outage(problem)

@@ -6,9 +6,11 @@ from typing import Any
 
 from harness.core.config.model import ModelSpec
 from harness.core.errors import (
+    BlockedError,
     CassetteMissError,
     ContextOverflowError,
     MeasurementError,
+    OutputBlockedError,
     RequestRefusedError,
 )
 from harness.core.messages import Message
@@ -16,7 +18,12 @@ from harness.models.chat import ChatModel, ModelInfo, Reply, Request
 from harness.store.cassette import Cassette
 
 # These depend on the request alone, so they are part of what a replay must reproduce.
-_LASTING_ERRORS = {"overflow": ContextOverflowError, "refused": RequestRefusedError}
+_LASTING_ERRORS = {
+    "overflow": ContextOverflowError,
+    "output_blocked": OutputBlockedError,
+    "blocked": BlockedError,
+    "refused": RequestRefusedError,  # last, since the two above are kinds of it
+}
 
 
 class RecordedModel:
@@ -53,7 +60,9 @@ class RecordedModel:
             try:
                 return {"answer": await ask(self._live)}
             except (ContextOverflowError, RequestRefusedError) as error:
-                kind = "overflow" if isinstance(error, ContextOverflowError) else "refused"
+                kind = next(
+                    k for k, lasting in _LASTING_ERRORS.items() if isinstance(error, lasting)
+                )
                 return {"error": kind, "message": str(error)}
 
         response = await self._cassette.play(self._spec | asked, record)

@@ -6,9 +6,16 @@ from typing import Any
 
 from harness.core import jsonio
 from harness.core.config.model import ModelSpec
-from harness.core.errors import CallError, ContextOverflowError, InputError, RequestRefusedError
+from harness.core.errors import (
+    BlockedError,
+    CallError,
+    ContextOverflowError,
+    InputError,
+    OutputBlockedError,
+    RequestRefusedError,
+)
 from harness.core.messages import Message, ToolCall
-from harness.models.chat import Alternatives, ModelInfo, Reply, Request, tool_call
+from harness.models.chat import WITHHELD, Alternatives, ModelInfo, Reply, Request, tool_call
 from harness.models.endpoint import Endpoint
 from harness.models.protocols.base import AccessError, Ping, RoleOrderError, WireProtocol
 from harness.models.reasoning import split_reasoning
@@ -25,6 +32,23 @@ _WRONG_ROLE_ORDER = re.compile(
     r"|successive|consecutive",
     re.IGNORECASE,
 )
+_UNPARSABLE_OUTPUT = re.compile(
+    r"tool_use_failed|failed_generation|(error parsing|failed to parse) tool call"
+    r"|invalid sequence as part of tool.?use",
+    re.IGNORECASE,
+)
+_CONTENT_FILTER = re.compile(
+    r"content.?(filter|policy|management policy|exists risk)|ResponsibleAIPolicyViolation"
+    r"|data.?inspection.?failed|violating our usage polic|input was flagged",
+    re.IGNORECASE,
+)
+_ABOUT_THE_OUTPUT = re.compile(
+    r'"param": ?"(completion|output|response)"|generated (content|text|output)'
+    r"|\b(output|completion|response|reply) (was |data )?(blocked|filtered|flagged|may contain)"
+    r"(?! due to the prompt)",
+    re.IGNORECASE,
+)
+_MOST_TOKENS = 100_000_000  # far above any model's context
 _LIST_ALL_THEY_SERVE = ("vllm", "llamacpp")
 _TOP_LOGPROBS = 20  # the most that vLLM and OpenAI give
 _ROOM_FOR_A_PREAMBLE = 16  # tokens, where nothing holds the answer to the choices
@@ -88,7 +112,7 @@ class ChatCompletions(WireProtocol):
             self._constrains_choices = True
         entry = listed.get(self.spec.model, {})
         base = listed.get(entry.get("parent") or "", entry)  # a LoRA has its base's context
-        return ModelInfo(context=base.get("max_model_len"))
+        return ModelInfo(context=_token_count(base.get("max_model_len")) or None)
 
     async def count_tokens(self, replica: Endpoint, messages: Sequence[Message]) -> int | None:
         body = jsonio.dumps({"model": self.spec.model, "messages": messages})
@@ -96,6 +120,11 @@ class ChatCompletions(WireProtocol):
         return count if isinstance(count := response.field("count"), int) else None
 
     def error_kind(self, status: int, said: str) -> type[CallError]:
+        # These come first, since they may quote the model, whose words could match anything.
+        if status in (400, 422, 424, 500) and _UNPARSABLE_OUTPUT.search(said):
+            return OutputBlockedError
+        if status in (400, 403, 422, 451) and _CONTENT_FILTER.search(said):
+            return OutputBlockedError if _ABOUT_THE_OUTPUT.search(said) else BlockedError
         if status in (400, 413, 422, 500):
             if _OVERFLOW.search(said):
                 return ContextOverflowError
@@ -116,21 +145,32 @@ async def _allow_unfinished(ping: Ping) -> None:
 
 def _reply(body: dict[str, Any], request: Request) -> Reply:
     choice, usage = body["choices"][0], body.get("usage") or {}
-    said, finish_reason = choice["message"], choice.get("finish_reason") or "stop"
+    finish_reason = str(choice.get("finish_reason") or "stop")
+    said = (choice.get("message") or {}) if WITHHELD.search(finish_reason) else choice["message"]
     if finish_reason in ("abort", "error"):
         raise ValueError(f"the server gave up on the reply ({finish_reason})")
     text, reasoning, tool_calls = parse_message(said)
     positions = (choice.get("logprobs") or {}).get("content") or ()
+    is_one_token_answer = text in request.choices and finish_reason == "length"
     return Reply(
         text=text,
-        finish_reason="stop" if text in request.choices else finish_reason,
+        finish_reason="stop" if is_one_token_answer else finish_reason,
         tool_calls=tool_calls,
         reasoning=reasoning,
         logprobs=[_alternatives(position) for position in positions],
-        prompt_tokens=int(usage.get("prompt_tokens") or 0),
-        completion_tokens=int(usage.get("completion_tokens") or 0),
-        cached_tokens=int((usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0),
+        prompt_tokens=_token_count(usage.get("prompt_tokens")),
+        completion_tokens=_token_count(usage.get("completion_tokens")),
+        cached_tokens=_token_count((usage.get("prompt_tokens_details") or {}).get("cached_tokens")),
     )
+
+
+def _token_count(reported: Any) -> int:
+    """A count that cannot be true is taken as not given, since the reply itself may be sound."""
+    try:
+        count = int(reported)
+    except (TypeError, ValueError, OverflowError):
+        return 0
+    return count if 0 <= count <= _MOST_TOKENS else 0
 
 
 def parse_message(said: dict[str, Any]) -> tuple[str, str | None, list[ToolCall]]:
@@ -151,8 +191,8 @@ def _tool_call(call: dict[str, Any]) -> ToolCall:
 
 
 def _alternatives(position: dict[str, Any]) -> Alternatives:
-    sampled = position["token"], position["logprob"]
-    listed = [(each["token"], each["logprob"]) for each in position.get("top_logprobs") or ()]
+    sampled = str(position["token"]), position["logprob"]
+    listed = [(str(each["token"]), each["logprob"]) for each in position.get("top_logprobs") or ()]
     if not listed:
         return []  # the sampled token alone is no distribution
     return [sampled, *(each for each in listed if each[0] != sampled[0])]
