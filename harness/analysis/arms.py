@@ -116,7 +116,8 @@ def _mean(metric: Metric, rows: Rows, values: Floats) -> Mean:
 def _efficiency(sessions: pl.DataFrame, turns: pl.DataFrame) -> Efficiency:
     totals = turns.group_by(SESSION_KEY).agg(
         pl.col("tool_calls", "correction").sum(),
-        to_completion=pl.col("turn").filter("completed").min() + 1,
+        # A goal may hold and then be undone, so the count runs to the turn after the last miss.
+        to_completion=pl.col("turn").filter(pl.col("completed").ne_missing(True)).max() + 2,
     )
     played = sessions.filter(PLAYED)
     completed = pl.col("completed") & pl.col("outcome").eq("scored")
@@ -124,7 +125,9 @@ def _efficiency(sessions: pl.DataFrame, turns: pl.DataFrame) -> Efficiency:
         played.join(totals, SESSION_KEY, "left")
         .select(
             turns_per_session=pl.mean("turns"),
-            median_turns_to_completion=pl.coalesce("to_completion", "turns")
+            median_turns_to_completion=pl.min_horizontal(
+                pl.col("to_completion").fill_null(1), "turns"
+            )
             .filter(completed)
             .median(),
             median_tool_calls_per_session=pl.col("tool_calls").fill_null(0).median(),

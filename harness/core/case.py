@@ -41,11 +41,14 @@ class Brief(Frozen):
         return self.then_simulate or not self.script
 
 
+Goal = Annotated[tuple[Rule, ...], BeforeValidator(as_list)]
+
+
 class Case(Frozen):
     id: str = Field(min_length=1)
     messages: list[Message]
     user: Brief = Brief()
-    goal: Annotated[tuple[Rule, ...], BeforeValidator(as_list)] = ()
+    goal: Goal = ()
     """The session is complete when all of these hold. Without any, it has no completion."""
     constraints: Annotated[tuple[Constraint, ...], BeforeValidator(as_list)] = ()
     state: StartingState = {}
@@ -82,6 +85,9 @@ class Case(Frozen):
     def rules(self) -> list[Rule]:
         conditions = [line.unless for line in self.user.script if line.unless]
         return [*self.goal, *self.constraints, *conditions]
+
+    def with_default_goal(self, goal: Goal) -> Self:
+        return self if self.goal or not goal else self.model_copy(update={"goal": goal})
 
     def to_json(self) -> dict[str, Any]:
         # Without defaults, a new optional field changes no existing hash.

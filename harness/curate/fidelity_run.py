@@ -101,7 +101,7 @@ class FidelityWorker:
             said = await self.simulator.speak(brief or Brief(), sampled.messages, turn, calls)
             journal.finish(key, {"value": said.text})
         except SessionEnded as ended:
-            left = ended.reason == EndReason.USER_ENDED
+            left = ended.reason in (EndReason.USER_ENDED, EndReason.USER_GAVE_UP)
             journal.finish(key, {"value": None} if left else {"error": str(ended.reason)})
         except CallError as error:
             journal.finish(key, {"error": error.cause, "reason": str(error)}, provisional=True)

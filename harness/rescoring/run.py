@@ -74,6 +74,7 @@ class Rescoring:
         config = config_for(self.config, folder, manifest, alone=alone or sample is not None)
         scoring = scoring_inputs(config, SuiteRequirements()) | {"seed": config.seed}
         inputs = {"source": manifest.id, "sample": sample, "scoring": scoring}
+        self.config.refuse_another_goal(manifest.config, folder)
         with RunFolder.claim(out) as new:
             if new.is_sealed:
                 report = stored_report(out, inputs, None if alone else config)
@@ -175,7 +176,7 @@ def _announce(source: Source, setup: Setup, config: Config, out: Path) -> None:
     else:
         say(f"No scorer differs from those of {source.folder}, so its scores are kept.")
     if _goals_as_played(source, setup, config):
-        say("Goals ended these sessions as they were played, so completion is not decided again.")
+        say("Goals were decided as these sessions were played, so completion is not decided again.")
 
 
 def _goals_as_played(source: Source, setup: Setup, config: Config) -> Part | None:

@@ -8,14 +8,27 @@ from harness.models.chat import arguments_object
 
 def prompt(messages: Sequence[Message], system_prompt: str | None) -> list[Message]:
     """The history as the arm gets it: under its own system prompt, and valid to send."""
-    sent = [_sendable(each) if "tool_calls" in each else each for each in messages]
+    sent = [_sendable(each) for each in messages]
     if system_prompt is None:
         return sent
     own = [message("system", system_prompt)] if system_prompt else []
     return own + [each for each in sent if each["role"] != "system"]
 
 
+def or_nothing(text: str) -> str:
+    """The text, or a note that there was none, since strict servers refuse a blank message."""
+    return text if text.strip() else "(nothing)"
+
+
 def _sendable(said: Message) -> Message:
+    if "tool_calls" in said:
+        return _without_broken_arguments(said)
+    if said["role"] in ("user", "assistant") and not said["content"].strip():
+        return {**said, "content": or_nothing(said["content"])}
+    return said
+
+
+def _without_broken_arguments(said: Message) -> Message:
     """Empty any broken arguments, since servers refuse a history that has them."""
     calls = list(said["tool_calls"])
     for index, call in enumerate(calls):

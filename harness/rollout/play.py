@@ -1,19 +1,31 @@
-"""Playing one session, turn by turn, until something ends it."""
+"""Playing one session, turn by turn, until something ends it.
+
+A goal ends nothing: what holds now may be undone later, so the user is always heard out. It is
+still decided after every turn, since each turn is the last one at some smaller depth.
+"""
 
 from dataclasses import dataclass, field, replace
 
 from harness.core.case import Case
-from harness.core.errors import CallError
-from harness.core.messages import Message, message, reply_text, tool_calls_in
+from harness.core.errors import CallError, RequestRefusedError
+from harness.core.messages import Message, message
 from harness.core.session import ARM_FAULTS, EndReason, Session, Turn
 from harness.models.calls import Calls
 from harness.rollout.agents import SessionEnded
 from harness.rollout.arm_turn import ArmPlayer
-from harness.rollout.users import BriefedUser, Utterance
+from harness.rollout.refusals import end_reason_for
+from harness.rollout.users import BriefedUser
+from harness.rollout.utterance import Utterance
 from harness.scoring.rules import RuleEvaluator, UndecidedError
 from harness.scoring.turn_view import TurnView
 
-STALL_TURNS = 3
+_RAN_ITS_COURSE = {
+    EndReason.MAX_TURNS,
+    EndReason.GOAL_SATISFIED,
+    EndReason.SCRIPT_ENDED,
+    EndReason.USER_ENDED,
+    EndReason.USER_GAVE_UP,
+}
 _UNDECIDED = {
     "context_overflow": EndReason.JUDGE_CONTEXT_OVERFLOW,
     "server_error": EndReason.SERVER_ERROR,
@@ -45,7 +57,6 @@ class Play:
             reason, error = EndReason(failure.cause), str(failure)
         except UndecidedError as failure:
             reason, error = _UNDECIDED.get(failure.cause, EndReason.CHECK_ERROR), str(failure)
-        completed = bool(self.turns and self.turns[-1].completed) and reason not in ARM_FAULTS
         return Session(
             *self.calls.journal.key,
             messages=self.messages,
@@ -53,34 +64,38 @@ class Play:
             turns=self.turns,
             end_reason=reason,
             end_turn=number,
-            completed=completed if self.case.goal else None,
+            completed=self._completed(reason) if self.case.goal else None,
             error=error,
         )
+
+    def _completed(self, reason: EndReason) -> bool | None:
+        """None where another role cut the conversation short, so that nobody knows how it ends."""
+        if reason in _RAN_ITS_COURSE:
+            return self.turns[-1].completed
+        return False if reason in ARM_FAULTS else None
 
     async def _turn(self, number: int) -> None:
         said = Utterance("")
         if number:
             said = await self.user.speak(self.messages, number)
             self.messages.append(message("user", said.text))
-        self.turns.append(await self.arm.take_turn(self.messages, number, said.correction))
+        try:
+            self.turns.append(await self.arm.take_turn(self.messages, number, said.correction))
+        except RequestRefusedError as refusal:
+            reason = await end_reason_for(refusal, self.arm, self.messages, number)
+            raise SessionEnded(reason, str(refusal)) from None
         if self.case.goal or self.case.user.script:
             await self._apply_scenario(number)
-        if said.is_last:
-            raise SessionEnded(EndReason.USER_ENDED)
+        if said.ending:
+            raise SessionEnded(said.ending)
 
     async def _apply_scenario(self, number: int) -> None:
         case, turn = self.case, self.turns[-1]
         view = TurnView.of(case, self.messages, self.turns, self.arm.state, len(case.messages))
         completed = await self._goal_holds(view) if case.goal else None
         self.turns[-1] = replace(turn, completed=completed)
-        # A script that goes on may yet undo the goal, so it is heard out.
-        if not await self.user.has_a_line(view):
-            if completed:
-                raise SessionEnded(EndReason.GOAL_SATISFIED)
-            if not case.user.simulated:
-                raise SessionEnded(EndReason.SCRIPT_ENDED)
-        if completed is False and self._stalled():
-            raise SessionEnded(EndReason.STALL)
+        if not await self.user.has_a_line(view) and not case.user.simulated:
+            raise SessionEnded(EndReason.GOAL_SATISFIED if completed else EndReason.SCRIPT_ENDED)
 
     async def _goal_holds(self, view: TurnView) -> bool:
         rules = sorted(enumerate(self.case.goal), key=lambda each: each[1].ask is not None)
@@ -88,12 +103,3 @@ class Play:
             if not await self.evaluator.holds(rule, view, f"<goal {index}>", self.calls):
                 return False
         return True
-
-    def _stalled(self) -> bool:
-        """Whether the arm has said and done the same thing several turns running."""
-        recent = [self.messages[turn.start : turn.end] for turn in self.turns[-STALL_TURNS:]]
-        actions = [
-            (reply_text(turn), [call["function"] for call in tool_calls_in(turn)])
-            for turn in recent
-        ]
-        return actions.count(actions[-1]) == STALL_TURNS

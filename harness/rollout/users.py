@@ -1,14 +1,12 @@
 """The user's side: a script, and a model that works from a brief and sees the roles flipped."""
 
-import re
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from harness.core.case import Brief
 from harness.core.config.roles import UserSpec
-from harness.core.errors import ContextOverflowError
+from harness.core.errors import BlockedError, ContextOverflowError
 from harness.core.instrument import Part
 from harness.core.messages import Message, message, spoken
 from harness.core.session import EndReason
@@ -16,6 +14,8 @@ from harness.models.calls import Calls
 from harness.models.chat import OPENER, Request
 from harness.models.pool import CheckedModel
 from harness.rollout.agents import SessionEnded
+from harness.rollout.history import or_nothing
+from harness.rollout.utterance import Utterance, flaw_in, read_utterance
 from harness.scoring.rules import RuleEvaluator
 from harness.scoring.turn_view import TurnView
 from harness.store.journal import CallKey
@@ -27,20 +27,10 @@ You are playing a person who is chatting with an AI assistant. You are the one w
 Write only that person's next message, in the language, tone and length of their earlier ones. \
 Never write the assistant's side, and never offer to help.
 If the message corrects the assistant or repeats something that it ignored, start with [CORRECTION].
-When you have what you came for, or would give up, finish with [END]."""
+When you have what you came for, finish with [END].
+If you would leave without it, finish with [GIVE UP] instead."""
 
-_SHORT_QUOTE = 60  # characters
-_PIECE = 16
-_END = re.compile(r"\[END\]", re.IGNORECASE)
-_CORRECTION = re.compile(r"\[CORRECTION\]:?", re.IGNORECASE)
-_OWN_LABEL = re.compile(r"\A\W*(?:user|customer|human)\**:\**", re.IGNORECASE)
-_OTHER_SIDE = re.compile(r"^\W*(?:assistant|ai|agent|bot|user)\**:", re.IGNORECASE | re.MULTILINE)
-
-
-class Utterance(NamedTuple):
-    text: str
-    is_last: bool = False
-    correction: bool = False
+_LONGEST_ACKNOWLEDGEMENT = 4  # words, as in "Yes, please go ahead."
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,19 +48,20 @@ class Simulator:
         """The user's next message, or `SessionEnded`."""
         seen = spoken(messages)
         request = Request([message("system", self._briefing(brief)), *_flipped(seen)])
-        earlier = {m["content"].strip().casefold() for m in messages if m["role"] == "user"}
         for attempt in range(ATTEMPTS):
             key = CallKey(turn, "user", 0, attempt)
             try:
                 reply = await calls.ask(self.model.model, key, request)
             except ContextOverflowError as error:
                 raise SessionEnded(EndReason.USER_CONTEXT_OVERFLOW, str(error)) from None
-            said = _utterance(reply.text)
-            if said.is_last and not any(map(str.isalnum, said.text)):
-                raise SessionEnded(EndReason.USER_ENDED)
-            flaw = _flaw(said.text, earlier, seen[-1]["content"])
+            except BlockedError as error:
+                raise SessionEnded(EndReason.USER_BLOCKED, str(error)) from None
+            said = read_utterance(reply.text)
+            if said.ending and not said.text:
+                raise SessionEnded(said.ending)
+            flaw = flaw_in(said.text, seen[-1]["content"])
             if flaw is None:
-                return said
+                return said._replace(correction=said.correction or _asks_again(said.text, messages))
         raise SessionEnded(flaw or EndReason.USER_BLANK)
 
     def _briefing(self, brief: Brief) -> str:
@@ -85,33 +76,16 @@ class Simulator:
 
 def _flipped(seen: Sequence[Message]) -> list[Message]:
     flipped = [
-        message("assistant" if each["role"] == "user" else "user", each["content"] or "(nothing)")
+        message("assistant" if each["role"] == "user" else "user", or_nothing(each["content"]))
         for each in seen
     ]
     return flipped if flipped[0]["role"] == "user" else [message("user", OPENER), *flipped]
 
 
-def _utterance(text: str) -> Utterance:
-    text, *after_the_end = _END.split(text, maxsplit=1)
-    if after_the_end and not text.strip():
-        text = _END.sub("", after_the_end[0])
-    text, corrections = _CORRECTION.subn("", text)
-    return Utterance(_OWN_LABEL.sub("", text).strip(), bool(after_the_end), bool(corrections))
-
-
-def _parrots(text: str, reply: str) -> bool:
-    """Whether it is mostly the arm's own words, as when a model loses track of its side."""
-    pieces = [text[end - _PIECE : end] for end in range(_PIECE, len(text) + 1, _PIECE)]
-    copied = sum(piece in reply for piece in pieces)
-    return copied * _PIECE > max(_SHORT_QUOTE, 0.6 * len(text))
-
-
-def _flaw(text: str, earlier: set[str], reply: str) -> EndReason | None:
-    if not text:
-        return EndReason.USER_BLANK
-    if (":" in text and _OTHER_SIDE.search(text)) or _parrots(text, reply):
-        return EndReason.USER_WROTE_BOTH_SIDES
-    return EndReason.USER_REPEATED if text.casefold() in earlier else None
+def _asks_again(text: str, messages: Sequence[Message]) -> bool:
+    """Whether the user has to repeat a request, which is a correction with or without a marker."""
+    earlier = (each["content"].strip().casefold() for each in messages if each["role"] == "user")
+    return len(text.split()) > _LONGEST_ACKNOWLEDGEMENT and text.casefold() in earlier
 
 
 @dataclass

@@ -111,6 +111,8 @@ def make_plan(config: Config) -> Plan:
     usercode.forget_if_data_changed()
     requirements = SuiteRequirements()
     cases: Iterator[Case] = islice(read_suite(config.path(config.suite)), config.limit)
+    # The goal becomes part of each case, so the suite's hash covers it and the run stores it.
+    cases = (case.with_default_goal(config.goal) for case in cases)
     cases = refusing_rules_that_cannot_fire(cases, config)
     suite = Suite(config.suite.stem or "suite", requirements.noting(cases))
     requirements.check_simulator(config)

@@ -36,6 +36,8 @@ class SuiteRequirements:
 
     def check_judge(self, config: Config) -> None:
         if self.judge and not config.judge:
+            if any(rule.ask for rule in config.goal):
+                raise InputError("the config's `goal` has an `ask` rule, and it has no `judge`")
             raise InputError(f"case {self.judge} has an `ask` rule, and the config has no `judge`")
 
     def check_simulator(self, config: Config) -> None:

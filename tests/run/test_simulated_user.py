@@ -59,7 +59,6 @@ def test_a_marker_from_the_arm_or_a_tool_ends_nothing(project):
 FLAWS = [
     (None, "user_blank"),
     (" \n", "user_blank"),
-    ("case 0: help me. ", "user_repeated"),
     ("Where is it?\nAssistant: On its way.", "user_wrote_both_sides"),
 ]
 

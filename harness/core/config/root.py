@@ -1,10 +1,12 @@
 """A whole config file."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
+from harness.core.case import Goal
 from harness.core.config.curate import CurateSpec
 from harness.core.config.engagement import EngagementSpec
 from harness.core.config.policy import AnalysisSpec, GateSpec
@@ -36,6 +38,8 @@ class Config(Frozen):
 
     arms: dict[str, ArmSpec] = {}
     user: UserSpec | None = None
+    goal: Goal = ()
+    """For the cases that have none."""
     tools: str | None = None
     """The module that holds the `@tool` functions."""
     agent_tools: AgentTools = {}
@@ -70,6 +74,14 @@ class Config(Frozen):
             raise InputError("there is nothing to record: name a file under `cassettes`")
         cassettes = self.cassettes.model_copy(update={"record": True})
         return self.model_copy(update={"cassettes": cassettes})
+
+    def refuse_another_goal(self, stored: Mapping[str, Any], run: Path) -> None:
+        """Refuse a `goal` that differs from the one in a run's stored config."""
+        if self.goal and self.to_json()["goal"] != stored.get("goal"):
+            raise InputError(
+                f"{run} was not played with the config's `goal`, and a rescore does not decide "
+                "goals: run the arms again, or leave `goal` out to keep the run's completion"
+            )
 
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_none=True)

@@ -1,0 +1,88 @@
+"""Reads what the simulator wrote: the user's words, and the markers that it was told to add.
+
+Models respell a marker, and users write things that look like one. So the further a spelling is
+from the one that was asked for, the more it must stand apart from the message to count.
+"""
+
+import re
+from typing import NamedTuple
+
+from harness.core.session import EndReason
+
+
+class Utterance(NamedTuple):
+    text: str
+    ending: EndReason | None = None
+    """Why the session ends after this message, if it does."""
+    correction: bool = False
+
+
+_GIVE_UP = r"(?:I[ _])?(?:GIVES?|GAVE|GIVING|GIVEN)[ _\\-]{0,2}UP"
+_WORDS = rf"(?:{_GIVE_UP}|END(?:ED)?(?:[ _](?:OF[ _])?(?:THE[ _])?(?i:CONVERSATION|CHAT))?)"
+_OPENING, _CLOSING = r"(?:\\?[\[\u3010\uff3b]){1,2}", r"(?:\\?[\]\u3011\uff3d]){1,2}"
+_BRACKETED = rf"{_OPENING}[ *]*{_WORDS}(?::[^\]\n]{{0,80}}|[ *.!]*){_CLOSING}"
+_SPEAKS_OF_IT = r"""[*_`"']* [ ] (?:to|in|at|on|when|after|before|is|means?|marker|tag|token) \b"""
+_MARKER = re.compile(
+    rf"""
+    [*_`]{{0,3}} (?:
+        # [END], unless the user speaks of it, as in: do I type [END] to quit?
+        {_BRACKETED} (?! {_SPEAKS_OF_IT} )
+        # [end], where it opens the message, or closes a line and is no index, as in: items[end]
+        | \A \W* (?i:{_BRACKETED})
+        | (?<![\w\])]) (?i:{_BRACKETED}) (?= [^\w\n]* $ )
+        # <END>, or [END without its bracket, where it closes the message
+        | [<\[] {_WORDS} >? (?= \s* \Z )
+        # END or (END), where it is the whole message or follows its last sentence
+        | (?: \A | (?<=[.!?\u3002]) ) [\s*_#(]{{0,8}} {_WORDS} [\s*_#).!]* \Z
+    ) [*_`]*
+    """,
+    re.VERBOSE | re.MULTILINE,
+)
+_CORRECTION = re.compile(r"\*{0,3}\\?\[ ?CORRECTION ?\\?\]\**:?", re.IGNORECASE)
+
+# "User: Fine." is a speaker's label, but "User: jdoe42" and "Customer: Ann Lee\nOrder: 7" are not.
+_OWN_LABEL = re.compile(
+    r"\A\W*(?:user|customer|human)\**:\**(?![ ]*\S*\w[ ]*$|.*\n[\w ]{1,20}:)",
+    re.IGNORECASE | re.MULTILINE,
+)
+# In the same way "Agent: Ann Lee" is a field, so those labels count only before a sentence.
+_OTHER_SIDE = re.compile(
+    r"^[^\w\n>]*(?:(?:ai )?assistant\**:|(?:ai|agent|bot)\**:.*[.!?][ ]*$)",
+    re.IGNORECASE | re.MULTILINE,
+)
+_SHORT_QUOTE = 60  # characters
+_PIECE = 16
+
+
+def read_utterance(written: str) -> Utterance:
+    """Take the markers out. What follows an ending is dropped, unless nothing came before it."""
+    written, corrections = _CORRECTION.subn("", written)
+    markers = [marker.upper() for marker in _MARKER.findall(written)]
+    ending = None
+    if markers:
+        gave_up = any("UP" in marker for marker in markers)
+        ending = EndReason.USER_GAVE_UP if gave_up else EndReason.USER_ENDED
+        pieces = _MARKER.split(written)
+        written = next((piece for piece in pieces if any(map(str.isalnum, piece))), "")
+    return Utterance(_OWN_LABEL.sub("", written, count=1).strip(), ending, bool(corrections))
+
+
+def flaw_in(text: str, reply: str) -> EndReason | None:
+    """Why the text cannot be the user's answer to this reply, if it cannot."""
+    if not text:
+        return EndReason.USER_BLANK
+    if _OTHER_SIDE.search(text) or _recites(text, reply.strip()):
+        return EndReason.USER_WROTE_BOTH_SIDES
+    return None
+
+
+def _recites(text: str, reply: str) -> bool:
+    """Whether it is the arm's reply over again, as when a model loses track of its side.
+
+    A user who reads an address back takes it from within the reply, or adds words of their own.
+    """
+    if not reply.startswith(text[:_PIECE]):
+        return False
+    pieces = [text[end - _PIECE : end] for end in range(_PIECE, len(text) + 1, _PIECE)]
+    copied = sum(piece in reply for piece in pieces)
+    return copied * _PIECE > _SHORT_QUOTE and copied > 0.8 * len(pieces)
