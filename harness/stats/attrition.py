@@ -63,6 +63,8 @@ class Attrition:
     """(arms, steps): everybody's earlier mean, less that of the pairs that reached each step."""
     at_the_ends: float
     """The share of the scores that lie at an end of their scale: all of them, for a rate."""
+    has_slopes: bool
+    """Whether any turn after the first had the pairs for a regression."""
 
     @classmethod
     def fit(
@@ -101,7 +103,7 @@ class Attrition:
         from_the_middle = np.abs(scores - np.mean(scale)) / np.ptp(scale)
         at_the_ends = float(np.mean(from_the_middle > 0.5 - _NEAR_AN_END))
         observed = moments.scores + centre
-        return cls(scores, weights, group, step, observed, shifts, gaps, at_the_ends)
+        return cls(scores, weights, group, step, observed, shifts, gaps, at_the_ends, fitted > 1)
 
     def mean_over(self, rows: Ints | slice) -> Jackknifed:
         """The corrected means of these rows: of all of them, or of those of one turn."""
@@ -120,13 +122,14 @@ class Attrition:
         Users react to more than the judge sees, so a part of the correction is always missing. A
         score at an end of its scale, such as a pass, hides how near to leaving the user was, and
         then the bias may be as large as the selection itself. The first turn shows its direction,
-        since nobody has left before it.
+        since nobody has left before it. Where nothing could be fitted, any plain mean may be right.
         """
         either_way = _MISSING * max(abs(found.delta - each) for each in plain_means)
         most = self.at_the_ends**2 * found.selection
         first_turn = float(self.observed[1, 0, 0] - self.observed[0, 0, 0])
         towards = min(max(first_turn - found.delta, -most), most)
-        return max(either_way, -towards), max(either_way, towards)
+        rivals = [towards, *(each - found.delta for each in plain_means if not self.has_slopes)]
+        return max(either_way, -min(rivals)), max(either_way, *rivals)
 
     def _mean(self, rows: Ints | slice, values: Floats, added: Floats) -> Jackknifed:
         """The weighted mean of the rows' `values`, each with what is `added` at its step."""
