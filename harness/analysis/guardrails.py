@@ -48,6 +48,14 @@ class _Guardrail:
     def turns(self) -> dict[int, Paired]:
         return self.every_turn.by_turn()
 
+    @cached_property
+    def filled(self) -> Paired:
+        """Every turn, with the candidate's excess of unknown ones at the minimum.
+
+        Its turns also count where the baseline's are unknown, against the baseline's usual score.
+        """
+        return self.every_turn.with_unknown_at(self.every_turn.means[0], self.paired.metric.low)
+
     @property
     def fewest_units(self) -> int:
         return FEWEST_UNITS if self.slice else 2
@@ -105,7 +113,11 @@ def _finding(guardrail: _Guardrail, p_below: float, families: int) -> _Finding:
     scale = Scale.of(paired.metric)
     if not guardrail.testable:
         too_few = f"has too few cases to be tested ({len(paired.rows.cases.keys)})"
-        return _needing_cases(guardrail, too_few) if paired else _Finding("cannot_tell", too_few)
+        return (
+            _needing_cases(guardrail, paired, too_few)
+            if paired
+            else _Finding("cannot_tell", too_few)
+        )
     size = scale.delta_in_words(paired.estimate.mean, paired.estimate.interval())
     beyond = f"more than {scale.margin(margin)} below {paired.arms[0]}"
     for turn, p in scan_turns(guardrail.turns, families, -margin).items():
@@ -116,15 +128,32 @@ def _finding(guardrail: _Guardrail, p_below: float, families: int) -> _Finding:
         return _Finding("fail", f"is {beyond} ({size})")
 
     maybe = f"may be {beyond} ({size})"
-    if not _interval_is_above(paired, -margin):
-        return _needing_cases(guardrail, maybe)
-    if _after_a_rare_failure(paired) <= -margin:
-        units = paired.estimate.n
-        rare = f"a failure as common as 3 in {units}" if units > 3 else "even a common failure"
-        return _needing_cases(guardrail, f"{maybe}, since {rare} could have been missed")
-    if doubt := _doubt_from_lost_turns(guardrail):
-        return _Finding("cannot_tell", f"{maybe}: {doubt}")
+    if doubt := _overall_doubt(guardrail, maybe):
+        return doubt
+    if drop := _drop_in_lost_turns(guardrail):
+        return _Finding("cannot_tell", f"{maybe}: {drop}")
     return _Finding("pass", f"is not {beyond} ({size})")
+
+
+def _overall_doubt(guardrail: _Guardrail, maybe: str) -> _Finding | None:
+    """Why the loss is not ruled out over all turns, if it is not."""
+    seen, bound = guardrail.paired, -guardrail.margin
+    added = len(guardrail.filled) - len(guardrail.every_turn)
+    worst = guardrail.context.turns_to_compare(guardrail.filled) if added else seen
+    excess = plural(added, "unknown session" if seen.rows.per_session else "unknown turn")
+    size = Scale.of(seen.metric).delta_in_words(worst.estimate.mean, worst.estimate.interval())
+    because_unknown = f"{maybe}: one arm's excess of {excess} could make it {size}"
+    if worst.estimate.mean <= bound < seen.estimate.mean:  # which no number of cases would mend
+        return _Finding("cannot_tell", because_unknown)
+    if not _interval_is_above(seen, bound):
+        return _needing_cases(guardrail, seen, maybe)
+    if _after_a_rare_failure(seen) <= bound:
+        units = seen.estimate.n
+        rare = f"a failure as common as 3 in {units}" if units > 3 else "even a common failure"
+        return _needing_cases(guardrail, seen, f"{maybe}, since {rare} could have been missed")
+    if not _interval_is_above(worst, bound) or _after_a_rare_failure(worst) <= bound:
+        return _needing_cases(guardrail, worst, because_unknown)
+    return None
 
 
 def _interval_is_above(paired: Paired, bound: float) -> bool:
@@ -141,23 +170,14 @@ def _after_a_rare_failure(paired: Paired) -> float:
     return paired.estimate.mean - _loss_from_rare_failures(paired) / paired.estimate.n
 
 
-def _doubt_from_lost_turns(guardrail: _Guardrail) -> str | None:
-    """Why a guardrail that holds on the turns that were seen may not hold on the others."""
-    seen, bound = guardrail.every_turn, -guardrail.margin
-    scale = Scale.of(seen.metric)
-    # The candidate's turns also count where the baseline's are unknown, against its usual score.
-    filled = seen.with_unknown_at(seen.means[0], seen.metric.low)
-    rows = "session" if seen.rows.per_session else "turn"
-    if filled is not seen:
-        worst = guardrail.context.turns_to_compare(filled)
-        if not _interval_is_above(worst, bound) or _after_a_rare_failure(worst) <= bound:
-            size = scale.delta_in_words(worst.estimate.mean, worst.estimate.interval())
-            excess = plural(len(filled) - len(seen), f"unknown {rows}")
-            return f"one arm's excess of {excess} could make it {size}"
+def _drop_in_lost_turns(guardrail: _Guardrail) -> str | None:
+    """A drop at one turn that unknown or failed turns could be hiding.
 
-    # A turn at the minimum adds spread as well as loss, which could blur a drop that was there.
-    # So where turns were lost, a drop counts here without the correction for many looks.
-    for turn, each in filled.by_turn().items():
+    A turn at the minimum adds spread as well as loss, which could blur a drop that was there. So
+    where turns were lost, a drop counts without the correction for many looks.
+    """
+    bound, scale = -guardrail.margin, Scale.of(guardrail.paired.metric)
+    for turn, each in guardrail.filled.by_turn().items():
         as_seen = guardrail.turns.get(turn)
         added = as_seen is None or len(each) > len(as_seen)
         if added or _has_forfeits(each):
@@ -179,9 +199,8 @@ def _has_forfeits(turn: Paired) -> bool:
     return bool(np.any(ended & grid.failed[candidate, sessions]))
 
 
-def _needing_cases(guardrail: _Guardrail, words: str) -> _Finding:
+def _needing_cases(guardrail: _Guardrail, paired: Paired, words: str) -> _Finding:
     """The finding that the guardrail cannot tell, with the cases that it would take."""
-    paired = guardrail.paired
     room = paired.estimate.mean + guardrail.margin
     if abs(room) < 1e-9:
         return _Finding("cannot_tell", f"{words}. Its delta is the margin itself")

@@ -122,14 +122,13 @@ class Attrition:
         Users react to more than the judge sees, so a part of the correction is always missing. A
         score at an end of its scale, such as a pass, hides how near to leaving the user was, and
         then the bias may be as large as the selection itself. The first turn shows its direction,
-        since nobody has left before it. Where nothing could be fitted, any plain mean may be right.
+        since nobody has left before it. The same holds where too few pairs left nothing to fit.
         """
         either_way = _MISSING * max(abs(found.delta - each) for each in plain_means)
-        most = self.at_the_ends**2 * found.selection
+        most = found.selection * (self.at_the_ends**2 if self.has_slopes else 1)
         first_turn = float(self.observed[1, 0, 0] - self.observed[0, 0, 0])
         towards = min(max(first_turn - found.delta, -most), most)
-        rivals = [towards, *(each - found.delta for each in plain_means if not self.has_slopes)]
-        return max(either_way, -min(rivals)), max(either_way, *rivals)
+        return max(either_way, -towards), max(either_way, towards)
 
     def _mean(self, rows: Ints | slice, values: Floats, added: Floats) -> Jackknifed:
         """The weighted mean of the rows' `values`, each with what is `added` at its step."""

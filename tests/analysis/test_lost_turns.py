@@ -156,6 +156,7 @@ def test_half_of_a_declared_slice_cannot_be_excluded_into_a_pass():
         "pass",
         "cannot_tell",
     ]
+    assert "excess of 20 unknown turns could make it -0.59" in report.headline
     slices = report.contrast("quality").slices
     assert [(each.verdict, each.underpowered) for each in slices] == [
         ("better", False),
