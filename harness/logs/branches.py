@@ -20,13 +20,14 @@ def main_path(nodes: Sequence[Node]) -> list[int]:
     points to its first message, or tools answer in parallel, all stay, in the order given.
     """
     index_of = {node.id: index for index, node in enumerate(nodes) if node.id is not None}
+    if len(index_of) < len(nodes) or not any(node.parent in index_of for node in nodes):
+        return list(range(len(nodes)))  # these are the parents of something else
     children: dict[str | None, list[int]] = defaultdict(list)
     for index, node in enumerate(nodes):
         children[node.parent].append(index)
 
     def below(index: int) -> list[int]:
-        name = nodes[index].id
-        return children.get(name, []) if name is not None and index_of[name] == index else []
+        return children.get(nodes[index].id, [])
 
     order = [index for index, node in enumerate(nodes) if node.parent not in index_of]
     for index in order:  # which grows, so that parents come before their children

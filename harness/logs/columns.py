@@ -9,7 +9,7 @@ from harness.files.tables import Row, keyed
 from harness.files.values import key
 from harness.logs.messages import ROLE_KEYS, TEXT_KEYS
 from harness.logs.payloads import decoded, value_at
-from harness.logs.roles import ROLES, TRUE_MEANS, MappedRole
+from harness.logs.roles import ROLES, MappedRole
 
 _CONVERSATION_IDS = "conversation_id session_id chat_id thread_id dialogue_id dialog_id conv_id"
 
@@ -18,7 +18,7 @@ USUAL_NAMES = {
     "messages": "messages conversations conversation traj turns dialogue dialog chat utterances "
     "chat_messages contents",
     "system": "system system_prompt",
-    "role": " ".join(("role", *TRUE_MEANS, *ROLE_KEYS)),
+    "role": " ".join(ROLE_KEYS),
     "content": " ".join(TEXT_KEYS),
     "user": "user_message user_input user_text user human question query prompt input request",
     "assistant": "assistant_message assistant_response model_completion assistant response reply "

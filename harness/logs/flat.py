@@ -16,7 +16,7 @@ from harness.logs.branches import OTHER_BRANCHES, Node, main_path
 from harness.logs.columns import Columns
 from harness.logs.lists import reply_in
 from harness.logs.messages import ParsedMessages, is_bare_message
-from harness.logs.payloads import decoded, value_at
+from harness.logs.payloads import decoded, response_messages, value_at
 from harness.logs.roles import TRUE_MEANS
 from harness.logs.shapes import OWN_FIELDS, assemble, position_of, time_of, trial_of
 from harness.store.spool import Spool
@@ -105,6 +105,8 @@ class FlatRows:
                     own[name] = row.cells[name]
                 else:
                     others[name] = row.cells[name] if name in _OF_A_MESSAGE else row.value(name)
+            for field in set(pair) - self._columns.named.keys():
+                _refuse_data(row, field, columns[field])
             try:
                 _add_row(transcript, row, columns, pair, others)
             except ValueError as error:
@@ -174,6 +176,16 @@ def _add_row(
         transcript.add({"role": "user", "content": _content(first)})
     for each in reply_in(_content(second), _own(others)):
         transcript.add(each)
+
+
+def _refuse_data(row: Row, field: str, column: str) -> None:
+    """What a function took or gave may be an object as JSON, though the cell is text."""
+    if column in ("input", "output", "request") and isinstance(cell := row.cells[column], str):
+        value = decoded(cell)
+        if isinstance(value, dict) and value and not response_messages(value):
+            path = f"{column}.{next(iter(value))[:30]}"
+            advice = f"--column {field}={path}, or keep it as it is with --column {field}={column}"
+            raise row.error(column, f"it is JSON, and not speech: name its text, as with {advice}")
 
 
 def _own(others: dict[str, Any]) -> dict[str, Any]:

@@ -174,8 +174,8 @@ def _is_step(item: Fields) -> bool:
 
 
 def _pop_speaker(logged: Fields) -> tuple[str, Any]:
-    """The field that names the speaker, and the name. A flag wins over a person's own name."""
-    for field in ("role", *TRUE_MEANS, *ROLE_KEYS):
+    """The field that names the speaker, and the name."""
+    for field in ROLE_KEYS:
         if (speaker := logged.get(field)) is not None:
             del logged[field]
             return field, speaker.get("role") if isinstance(speaker, dict) else speaker

@@ -13,6 +13,8 @@ from harness.logs.parts import first_of
 _LOOKS_STRUCTURED = re.compile(r"""\s*(?:\[\s*[\[{"'\]]|\{\s*["'}])""")
 _LISTS = ("messages", "contents", "input", "prompt", "new_message")
 _SYSTEM = ("system", "instructions", "system_instruction", "system_prompt")
+REQUEST_SPEECH = (*_LISTS, *_SYSTEM, "config")
+"""The fields of a request that `request_messages` reads."""
 _LONGEST_LITERAL = 2**22  # Python's parser takes a hundred times the text's size
 
 
@@ -99,7 +101,9 @@ def _messages(value: Any) -> list[Any] | None:
         value = value[0]  # LangChain's batch of one
     if isinstance(value, list):
         return value if any(map(is_message, value)) or _are_pairs(value) else None
-    return [value] if is_message(value) else None
+    # `datasets` stores a list of messages as one object with a list of speakers.
+    is_one = is_message(value) and not all(isinstance(each, list) for each in value.values())
+    return [value] if is_one else None
 
 
 def _are_pairs(items: list[Any]) -> bool:

@@ -16,7 +16,13 @@ from harness.logs.account import Account
 from harness.logs.columns import USUAL_NAMES, Columns
 from harness.logs.lists import listed_messages
 from harness.logs.messages import ParsedMessages
-from harness.logs.payloads import decoded, request_messages, response_messages, value_at
+from harness.logs.payloads import (
+    REQUEST_SPEECH,
+    decoded,
+    request_messages,
+    response_messages,
+    value_at,
+)
 from harness.logs.requests.request import Request
 from harness.logs.traces.collecting import TracedRecord
 from harness.logs.traces.span import model_call_in
@@ -29,8 +35,10 @@ _TIMES = USUAL_NAMES["time"].split()
 _NO_DATE = re.compile(r"\d{1,5}(?:[.,]\d+)?|\d\d?:\d\d[\d:. ]*(?:[AaPp][Mm])?")
 _NOT_METADATA = ("id", "messages", "system", "time", "end_time", "user_id")
 _REQUESTS = ("request", "request_body", "prompt", "input", "inputs")
-_RESPONSES = ("response", "response_body", "completion", "output", "outputs", "reply")
-_OF_A_REQUEST = ("model", "user", "metadata")
+_RESPONSES = (
+    *("response", "response_body", "completion", "output", "outputs", "reply"),
+    *("assistant_message", "assistant_response", "model_completion"),
+)
 
 
 def messages_column(row: Row, columns: dict[str, str], mapping: Columns) -> str | None:
@@ -42,7 +50,8 @@ def messages_column(row: Row, columns: dict[str, str], mapping: Columns) -> str 
         return columns["messages"]
     if "role" in columns and "content" in columns:
         return None
-    names = [mapping.named["user"]] if "user" in mapping.named else _REQUESTS
+    names = [mapping.named["user"]] if "user" in mapping.named else [*_REQUESTS]
+    names.append(columns.get("user", ""))
     return next((name for name in names if request_messages(row.cells.get(name))), None)
 
 
@@ -50,7 +59,7 @@ def from_record(row: Row, column: str, mapping: Columns, account: Account) -> Re
     """Read the messages in `column`, and the response to them if the record has one."""
     logged = decoded(row.cells[column])
     if isinstance(logged, dict) and (messages := request_messages(logged)):
-        request = {k: v for k, v in keyed(logged).items() if k in _OF_A_REQUEST}
+        request = {k: v for k, v in keyed(logged).items() if k not in REQUEST_SPEECH}
         row, logged = replace(row, cells=request | row.cells), messages
     columns = mapping.of(row) | {"messages": column}
     if columns.get("id") == column:

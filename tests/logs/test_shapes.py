@@ -301,3 +301,23 @@ def test_yaml_keeps_text_as_written_and_numbers_as_numbers(tmp_path, capsys):
     assert [line.say for line in case.user.script] == ["12.50", "+4930123", "I like"]
     told = capsys.readouterr().err
     assert sorted(re.findall(r"suite.yaml:(\d+): ` #` starts a comment", told)) == ["10", "5"]
+
+
+def test_json_in_a_cell_of_inputs_is_refused_until_it_is_named(read):
+    row = {"session_id": 1, "input": '{"question": "Is it open?"}', "output": "Until eight."}
+    with pytest.raises(harness.InputError, match=r"--column user=input\.question"):
+        read(row)
+    assert read(row, user="input.question") == [[ASK, ANSWER]]
+    assert read(row, user="input") == [[user(row["input"]), ANSWER]]
+
+
+def test_fields_that_only_share_a_name_with_a_speakers_flag_or_a_parent_do_no_harm(read):
+    rows = [{"chat_id": 1, "sender": m["role"], "text": m["content"]} for m in (ASK, ANSWER)]
+    assert read(*(row | {"is_customer": True} for row in rows)) == [[ASK, ANSWER]]
+    exchange = {"id": 1, "parent_id": 7, "question": "Is it open?", "answer": "Until eight."}
+    assert read(exchange, exchange) == [[ASK, ANSWER] * 2]
+
+
+def test_messages_may_be_an_object_of_lists(read):
+    columns = {"from": ["human", "gpt"], "value": ["Is it open?", "Until eight."]}
+    assert read({"conversations": columns}) == [[ASK, ANSWER]]

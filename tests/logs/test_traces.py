@@ -1,5 +1,6 @@
 import json
 import random
+from datetime import UTC, datetime
 
 import polars as pl
 import pytest
@@ -231,3 +232,51 @@ def test_a_malformed_span_is_read_or_refused_with_no_traceback(tmp_path, tool):
             assert list(read_conversations(write(tmp_path / "t.jsonl", mutated)))
         except harness.InputError as error:
             assert "t.jsonl" in str(error)
+
+
+def test_phoenix_rows_have_dotted_columns_and_lists_of_messages(tmp_path):
+    def listed(*messages):
+        return [{f"message.{name}": value for name, value in each.items()} for each in messages]
+
+    row = {
+        "context.span_id": "1",
+        "context.trace_id": "t",
+        "span_kind": "LLM",
+        "parent_id": None,
+        "start_time": datetime(2024, 3, 1, tzinfo=UTC),
+        "attributes.session.id": "s",
+        "attributes.llm.input_messages": listed(SYSTEM, ASK),
+        "attributes.llm.output_messages": listed(ANSWER),
+        "attributes.llm.token_count.prompt": 7.0,
+    }
+    pl.DataFrame([row]).write_parquet(tmp_path / "spans.parquet")
+    [found] = read_conversations(tmp_path)
+    assert (found.id, found.messages) == ("s", [SYSTEM, ASK, ANSWER])
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {
+            "llm.request.type": "chat",
+            "gen_ai.prompt.0.role": "user",
+            "gen_ai.prompt.0.content": ASK["content"],
+            "gen_ai.completion.0.role": "assistant",
+            "gen_ai.completion.0.content": ANSWER["content"],
+        },
+        {
+            "ai.operationId": "ai.streamText.doStream",
+            "ai.prompt.messages": json.dumps([ASK]),
+            "ai.response.text": ANSWER["content"],
+        },
+        {
+            "gen_ai.request.model": "m",
+            "gcp.vertex.agent.llm_request": json.dumps({"contents": [ASK]}),
+            "gcp.vertex.agent.llm_response": json.dumps({"content": ANSWER}),
+        },
+    ],
+    ids=["openllmetry", "ai sdk", "adk"],
+)
+def test_attributes_from_before_the_conventions_are_read(read, attributes):
+    found = read(spans_of(Step("model")), writer=lambda s: tracing.otlp(s, lambda _: attributes))
+    assert found == [[ASK, ANSWER]]

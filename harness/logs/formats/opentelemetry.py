@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from harness.logs.formats.attributes import Attributes
-from harness.logs.formats.base import LogFormat, Placed, Record
+from harness.logs.formats.base import LogFormat, Placed, Record, holds_conversation
 from harness.logs.formats.conventions import described
 from harness.logs.formats.openinference import as_sent
 from harness.logs.formats.otel_genai import event_of
@@ -43,7 +43,7 @@ class SpanLines(LogFormat):
 
     def recognises(self, value: Record) -> bool:
         if "attributes" in value and ("spanId" in value or "span_id" in value):
-            return True
+            return not holds_conversation(value)
         return "context.span_id" in value or value_at(value, "context", "span_id") is not None
 
     def read(self, place: str, value: Record, file_name: str | None) -> Iterator[Placed]:

@@ -37,7 +37,14 @@ def records_in(
             account.formats.add(matches[0].name)
             try:
                 found = list(matches[0].read(at, item, file_name))
-            except (ValueError, TypeError, LookupError, AttributeError) as error:
+            except (
+                ValueError,
+                TypeError,
+                LookupError,
+                AttributeError,
+                ArithmeticError,
+                RecursionError,
+            ) as error:
                 cause = error if isinstance(error, ValueError) else "a field is missing or mistyped"
                 on_unreadable(InputError(f"{at}: not valid as {matches[0].name}: {cause}"))
             else:

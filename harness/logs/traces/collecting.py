@@ -37,19 +37,23 @@ class Traces:
         self._notes = notes
 
     def add(self, place: str, span: Span) -> None:
-        self._spans.add(span.trace, (place, span))
+        try:
+            self._spans.add(span.trace, (place, span))
+        except RecursionError:
+            raise InputError(f"{place}: nested too deeply") from None
 
     def records(self, on_unreadable: OnUnreadable) -> Iterator[TracedRecord]:
         for placed in self._spans.drain():
             place, tree = placed[0][0], SpanTree([span for _, span in placed])
             try:
                 turns = TurnFinder(tree, self._speech, self._notes).turns()
-            except ValueError as error:
+                records = list(_records(place, tree, turns))
+            except (ValueError, OverflowError) as error:  # such as a time that is out of range
                 on_unreadable(InputError(f"{place}: {error}"))
                 continue
             if not turns:
                 self._notes[NO_SPEECH] += 1
-            yield from _records(place, tree, turns)
+            yield from records
 
 
 def _records(place: str, tree: SpanTree, turns: list[TracedTurn]) -> Iterator[TracedRecord]:
