@@ -106,7 +106,9 @@ def _logging(reaches: Mapping[str, Reach], config: Config, journal: Path) -> Ite
 def model_files(config: Config, owner: str) -> dict[str, str | None]:
     """Hash the files of a model that the harness runs. Any other owner has none."""
     if owner == "classifier":
-        model, base = config.engagement and config.engagement.model, None
+        # Its hash is alike for any copy of its weights, which a hub's commit would not be.
+        named = config.engagement and config.engagement.model
+        model, base = named if named and config.path(named).is_dir() else None, None
     else:
         arms = {f"arms.{name}": arm for name, arm in config.arms.items()}
         spec = {"user": config.user, "judge": config.judge, **arms}.get(owner)
@@ -180,6 +182,13 @@ def with_files(
 ) -> Manifest:
     """Give each owner, or only these, its files from the run's log and the hash that follows."""
     logged = _logged(folder.journal.folder, config)
+    for owner, each in logged.items():
+        # A file that was edited during the run is like no other run's, before or after the edit.
+        edited = [
+            n for n in changed_files(config, owner, each.files) if not n.startswith(OF_A_MODEL)
+        ]
+        mixed = {name: f"{each.files[name]}, {state_of(config.folder / name)}" for name in edited}
+        logged[owner] = each.model_copy(update={"files": each.files | mixed})
     owners = {name: each for name, each in manifest.owners.items() if only is None or name in only}
     manifest = manifest.with_owners(
         {

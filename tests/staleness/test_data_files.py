@@ -201,3 +201,12 @@ def reply(messages):
         project.run()
     project.write("prompt", "Old")
     assert project.run().valid and is_sealed(project.out)
+
+
+def test_a_file_that_is_edited_during_a_run_is_not_the_pinned_runs(coded, server):
+    project = coded("def brief(v): return int((HERE / 'data/limit').read_text()) > 10")
+    as_text(project.folder, 10)
+    first = project.configure(simple_cases(8), concurrency=1).run("first")
+    server.respond = lambda body: as_text(project.folder, 100) if "Case 6" in str(body) else None
+
+    assert project.run("second").instrument.hash != first.instrument.hash
