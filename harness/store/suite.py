@@ -32,6 +32,7 @@ class Suite:
         self.name = name
         self.entries: list[CaseEntry] = []
         self._offsets: list[int] = []
+        self._latest: tuple[int, Case] | None = None
         self._spool = Spool[bytes]()
         for case in cases:
             content = case.to_json()
@@ -57,7 +58,10 @@ class Suite:
         return len(self.entries)
 
     def __getitem__(self, position: int) -> Case:
-        return Case.model_validate(jsonio.loads(self.line(position)))
+        # The repeats of a case ask for it one after another, and it may hold a database.
+        if self._latest is None or self._latest[0] != position:
+            self._latest = position, Case.model_validate(jsonio.loads(self.line(position)))
+        return self._latest[1]
 
     def __iter__(self) -> Iterator[Case]:
         return (self[position] for position in range(len(self)))
