@@ -73,23 +73,35 @@ def from_record(row: Row, column: str, mapping: Columns, account: Account) -> Re
         transcript.extend(listed_messages(logged, mapping, account.notes))
     except ValueError as error:
         raise row.error(column, str(error)) from None
+    awaits_reply = bool(transcript.messages) and transcript.messages[-1]["role"] != "assistant"
+    # A request that failed has an empty response, and is a request all the same.
+    is_request = column in _REQUESTS or (
+        awaits_reply and not row.cells.keys().isdisjoint(_RESPONSES)
+    )
+    example = _example_of(row) if column == "prompt" and columns.get("id", "id") == "id" else None
     if response := _add_response(transcript, row, mapping):
         account.used({"assistant": response}, ["assistant"])
         row = replace(row, cells={k: v for k, v in row.cells.items() if k != response})
     transcript.read_system_as_assistant(start)
     account.used(columns, ("messages", *OWN_FIELDS))
     conversation = assemble(row, columns, transcript, _message_times(row, transcript))
+    if example and conversation.task is None:
+        conversation = replace(conversation, task=example)
 
-    is_own_id = columns.get("id", "id") == "id" and "id" not in mapping.named
-    example = row.label("example_id") or (row.label("id") if is_own_id else None)
-    if column == "prompt" and example and conversation.task is None:
-        conversation = replace(conversation, task=example)  # its rollouts are its repeats
     is_trial = conversation.task is not None or conversation.trial is not None
-    is_partial = (response is not None or column in _REQUESTS) and not is_trial
+    is_partial = (is_request or response is not None) and not is_trial
+    is_own_id = columns.get("id", "id") == "id" and "id" not in mapping.named
     may_be_request = is_partial or conversation.messages[-1]["role"] == "user"
     session = None if is_own_id and may_be_request else row.label(columns.get("id", ""))
     position = position_of(row, columns.get("order", "")) if is_partial else None
     return Request(conversation, session, is_partial, position)
+
+
+def _example_of(row: Row) -> str | None:
+    """The example that a rollout is a repeat of, or None for a record that is no rollout."""
+    is_graded = not row.cells.keys().isdisjoint(("reward", "answer"))
+    is_rollout = is_graded or isinstance(decoded(row.cells.get("completion")), list)
+    return row.label("example_id") or (row.label("id") if is_rollout else None)
 
 
 def from_trace(record: TracedRecord, mapping: Columns, account: Account) -> Request:

@@ -126,3 +126,17 @@ def test_rollouts_of_one_example_are_its_repeats(tmp_path):
     sessions = [each.session for each in read_sessions(tmp_path / "run")]
     found = [(each.case_id, each.repeat, each.reply(0)) for each in sessions]
     assert found == [("0", 0, "1"), ("0", 1, "2"), ("1", 0, "1"), ("1", 1, "2")]
+
+
+def test_a_request_that_got_no_response_is_part_of_its_conversation(read):
+    messages = chat("a", 2)
+    replies = ((1, messages[1]), (3, None), (3, messages[3]))
+    records = [{"session_id": "s", "messages": messages[:n], "response": r} for n, r in replies]
+    assert read(records) == [messages]
+    assert read(records[:2]) == [messages[:3]]
+
+
+def test_requests_under_a_prompt_are_not_taken_for_rollouts(read):
+    messages = chat("a", 2)
+    records = [{"id": n, "prompt": messages[:n], "completion": messages[n]} for n in (1, 3)]
+    assert read(records) == [messages]

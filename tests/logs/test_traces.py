@@ -280,3 +280,12 @@ def test_phoenix_rows_have_dotted_columns_and_lists_of_messages(tmp_path):
 def test_attributes_from_before_the_conventions_are_read(read, attributes):
     found = read(spans_of(Step("model")), writer=lambda s: tracing.otlp(s, lambda _: attributes))
     assert found == [[ASK, ANSWER]]
+
+
+def test_a_langsmith_batch_has_the_start_and_the_end_of_each_run_apart(read):
+    def batch(spans):
+        runs = tracing.langsmith(spans)
+        ends = [{"id": run["id"], "outputs": run.pop("outputs"), "inputs": None} for run in runs]
+        return [{"post": runs, "patch": ends}]
+
+    assert read(session_spans(), writer=batch) == [conversation()]

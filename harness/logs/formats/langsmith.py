@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from harness.core.conversation import ModelCall
+from harness.files.values import key
 from harness.logs.formats.base import LogFormat, Placed, Record
 from harness.logs.payloads import value_at
 from harness.logs.traces.span import (
@@ -24,20 +25,31 @@ class LangSmithRuns(LogFormat):
     name = "LangSmith runs"
 
     def recognises(self, value: Record) -> bool:
+        if "post" in value:  # a batch as the SDK sends it
+            return value_at(value, "post", 0, "run_type") is not None
         if "run_type" in value:
             return "id" in value and ("inputs" in value or "dotted_order" in value)
         return "run_id" in value and value.keys() >= {"key", "score", "feedback_source"}
 
     def read(self, place: str, value: Record, file_name: str | None) -> Iterator[Placed]:
-        if "run_type" not in value:
+        if "post" not in value and "run_type" not in value:
             yield place, _feedback_of(value)
             return
-        waiting: list[tuple[Record, Span | None]] = [(value, None)]
+        waiting: list[tuple[Record, Span | None]] = [(run, None) for run in _runs_in(value)]
         while waiting:
             run, parent = waiting.pop()
             yield place, (span := _span_of(run, parent))
             if isinstance(children := run.get("child_runs"), list):
                 waiting += [(child, span) for child in children]
+
+
+def _runs_in(value: Record) -> list[Record]:
+    """A run, or those of a batch, in which a patch gives the end of a run that was posted."""
+    patches = {
+        patch["id"]: {name: field for name, field in patch.items() if field is not None}
+        for patch in value.get("patch") or ()
+    }
+    return [run | patches.get(run["id"], {}) for run in value.get("post", [value])]
 
 
 def _feedback_of(logged: Record) -> Span:
@@ -50,7 +62,7 @@ def _feedback_of(logged: Record) -> Span:
 def _span_of(run: Record, parent: Span | None) -> Span:
     extra = object_in(run.get("extra"))
     metadata = object_in(extra.get("metadata") or run.get("metadata"))
-    kind = _KINDS.get(run["run_type"], "other")
+    kind = _KINDS.get(key(run["run_type"]), "other")
     # The first step of `dotted_order` is the root's start, a Z and its id.
     root = str(run.get("dotted_order") or "").partition(".")[0].partition("Z")[2]
     return Span(
