@@ -7,8 +7,8 @@
 | It failed by its own fault                        | The scale's minimum                   |
 | Unknown: any other end, or a turn that is unread  | Left out, and then tried at its worst |
 
-A stall is the harness giving up on behalf of the user, so the gate counts it with those who gave
-up. The user had not left, though, so the turns that it cuts off are unknown.
+In a stall, which only stored runs hold, the harness gave up on behalf of the user. So the gate
+counts it with those who gave up. The user had not left, though, so the later turns are unknown.
 """
 
 from collections.abc import Collection

@@ -68,6 +68,6 @@ def _check_giving_up(
             baseline=baseline,
             candidate=candidate,
             outcome="fail" if p_value < ALPHA else "pass",
-            reason=f"The user gives up or gets nowhere in {new} sessions of {candidate}{where}, "
+            reason=f"The user gives up in {new} sessions of {candidate}{where}, "
             f"against {old} for {baseline}.",
         )

@@ -179,7 +179,7 @@ def _lost_turns(report: Report) -> Iterator[str]:
         )
     if any(account.unknown or account.unknown_in_baseline for _, account in accounts):
         yield (
-            "Some turns are unknown: the session was excluded or stalled, the simulated user "
+            "Some turns are unknown: the session was excluded or cut off, the simulated user "
             "failed, or the judge could not read the turn. They are in no delta. An arm wins or "
             "passes only if it still would with its excess of them at the scale's minimum."
         )

@@ -243,7 +243,7 @@ def session_differences(report: Report) -> Listing:
         turns = pair.turns
         length = estimate(turns.delta, turns.ci95, signed=True)
         rows.append([arm, "turns a session", "", "", length, verdict(turns.verdict)])
-        endings = {"own failures": pair.own_failures, "gave up or stalled": pair.gave_up}
+        endings = {"own failures": pair.own_failures, "users who gave up": pair.gave_up}
         for name, each in (endings | pair.end_reasons).items():
             if each and (each.verdict != "cannot_tell" or (not arm and each.delta)):
                 shares = str(each.baseline_share), str(each.candidate_share)
