@@ -137,10 +137,6 @@ def test_a_curation_is_extended_from_its_ratings(server):
 
 
 def test_a_run_whose_prompt_has_changed_is_refused_and_left_for_its_own_release(server):
-    state = Path("runs/unfinished-simulated/unfinished.json")
-    noted = json.loads(state.read_text())
-    noted["instrument"]["user"]["hash"] = "of another prompt"
-    state.write_text(json.dumps(noted))
     before = contents("runs/unfinished-simulated")
 
     with pytest.raises(harness.InputError, match=rf"different instrument\.user.*{UPGRADE_STEP}"):
