@@ -11,6 +11,7 @@ import pytest
 
 import harness
 from harness.core.redaction import redact, redactor
+from harness.store.sealed import read_manifest
 from harness.store.tables import read_sessions
 from tests.support.server import failure, is_probe
 
@@ -148,10 +149,9 @@ def test_rules_see_a_secret_that_no_file_holds(leaking):
 
 @pytest.mark.parametrize("is_still_set", [True, False])
 def test_a_resume_gives_the_same_scores(leaking, server, monkeypatch, is_still_set):
-    leaking.run("undisturbed")
-    expected, usual = leaking.table("scores"), server.respond
+    usual = server.respond
     server.respond = lambda b: (
-        failure(400) if b["model"] == "judge" and not is_probe(b) else usual(b)
+        failure(400) if b["model"] == "judge" and "Hi." in str(b) else usual(b)
     )
     assert not leaking.run("resumed").valid
     assert_no_secret(leaking.stored_text())
@@ -161,8 +161,10 @@ def test_a_resume_gives_the_same_scores(leaking, server, monkeypatch, is_still_s
         monkeypatch.delenv("SHOP_API_KEY")
     leaking.run()
 
-    assert leaking.table("scores").equals(expected)
     assert bool(server.calls("arm")) != is_still_set
+    resumed = leaking.table("scores")
+    leaking.run("undisturbed")
+    assert leaking.table("scores").equals(resumed)
 
 
 def test_a_secret_in_the_tools_state_comes_back_in_a_resume(project, server):
@@ -265,7 +267,8 @@ def test_a_secret_in_a_config_is_not_stored_and_does_not_look_like_a_change(proj
     assert_no_secret(project.stored_text())
     server.respond = lambda body: None
 
-    assert project.run() == project.run()
+    assert project.run() == harness.load_report(project.out)
+    assert PASSWORD in read_manifest(project.out).config["arms"]["a"]["system_prompt"]
     assert_no_secret(project.stored_text())
 
 
