@@ -30,6 +30,8 @@ from harness.store.run_folder import RunFolder
 
 OF_A_MODEL = "model:"
 """Begins the name of a model's file, which is not a path from the config's folder."""
+_ON_A_CASSETTE = "external tools"
+"""Their files do not count, since the cassette holds their answers and has its own hash."""
 
 
 @dataclass(frozen=True)
@@ -52,8 +54,9 @@ def _reaches(config: Config, functions: Collection[str]) -> dict[str, Reach]:
     references = {f"arms.{name}": [arm.agent] for name, arm in arms if isinstance(arm, AgentArm)}
     references["checks"] = [*functions, *(check.python for check in config.checks)]
     if config.tools:
-        tools = load_tools(config.tools, config.folder)
-        references["tools"] = [f"{config.tools}:{name}" for name in tools]
+        for name, tool in load_tools(config.tools, config.folder).items():
+            owner = _ON_A_CASSETTE if tool.external and config.cassettes.tools else "tools"
+            references.setdefault(owner, []).append(f"{config.tools}:{name}")
     return {
         owner: Reach(
             {m.path: m for each in named for m in modules_of(each, config.folder)}.values(),
@@ -210,7 +213,7 @@ def _logged(journal: Path, config: Config) -> dict[str, Hashed]:
     written |= {folder.as_posix() for name in written for folder in Path(name).parents}
     files: dict[str, dict[str, str | None]] = {}
     for each in uses:
-        if each.use in ("read", "named", "connected"):
+        if each.use in ("read", "named", "connected") and each.owner != _ON_A_CASSETTE:
             files.setdefault(each.owner, {}).setdefault(each.name, each.state)
     return {
         owner: Hashed(
