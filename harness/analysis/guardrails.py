@@ -130,8 +130,8 @@ def _finding(guardrail: _Guardrail, p_below: float, families: int) -> _Finding:
     maybe = f"may be {beyond} ({size})"
     if doubt := _overall_doubt(guardrail, maybe):
         return doubt
-    if drop := _drop_in_lost_turns(guardrail):
-        return _Finding("cannot_tell", f"{maybe}: {drop}")
+    if hidden := _drop_in_lost_turns(guardrail):
+        return _Finding("cannot_tell", f"{maybe}: {hidden}")
     return _Finding("pass", f"is not {beyond} ({size})")
 
 
