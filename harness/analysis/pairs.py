@@ -111,7 +111,8 @@ class Paired:
         found, sizes = self._corrected, self.rows.unit_means(self._session_lengths)
         sums = self.rows.unit_means(self.deltas * self._session_lengths)
         moved = self._plain(sums / sizes, sizes).moved_to(found.delta, found.se)
-        return with_allowance(widened(moved, self.widening), *self.allowance)
+        largest = self.metric.high - self.metric.low
+        return with_allowance(widened(moved, self.widening), *self.allowance, largest)
 
     @cached_property
     def allowance(self) -> tuple[float, float]:

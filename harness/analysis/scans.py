@@ -43,7 +43,10 @@ def start_of_loss(paired: Paired, turns: Sequence[TurnDelta], overall: Verdict) 
     if not turns or overall not in LOSSES or turns[0].turn in shown:
         return min(shown, default=None)
     start = min([_best_step(turns), *shown])
-    below_zero = {each.turn for each in turns if each.ci95 and each.ci95[1] < 0}
+    # The allowance for bias guards against false alarms, and this raises none.
+    plain = {turn: each.by_unit.interval() for turn, each in paired.by_turn().items()}
+    losing = (each.turn for each in turns if each.delta < 0)
+    below_zero = {turn for turn in losing if (bounds := plain[turn]) and bounds[1] < 0}
     while start not in shown and start - 1 in below_zero:  # a growing loss starts before its step
         start -= 1
     if start == turns[0].turn:

@@ -112,11 +112,16 @@ class RateEstimate(Estimate):
         return max(super().units_needed(effect, floor, alpha), self.n * all_one_way / effect)
 
 
-def with_allowance(estimate: Estimate, below: float, above: float) -> Estimate:
-    """The estimate with an interval that reaches so much further, for a bias that it may have."""
+def with_allowance(
+    estimate: Estimate, below: float, above: float, limit: float = math.inf
+) -> Estimate:
+    """The estimate with an interval that reaches so much further, for a bias that it may have.
+
+    The interval stays within `limit` of zero.
+    """
     if not (below or above):
         return estimate
-    return _WithAllowance(estimate.mean, estimate.se, estimate.n, estimate, below, above)
+    return _WithAllowance(estimate.mean, estimate.se, estimate.n, estimate, below, above, limit)
 
 
 @dataclass(frozen=True)
@@ -124,10 +129,13 @@ class _WithAllowance(Estimate):
     unbiased: Estimate
     below: float
     above: float
+    limit: float
 
     def interval(self, alpha: float = ALPHA) -> tuple[float, float] | None:
         bounds = self.unbiased.interval(alpha)
-        return (bounds[0] - self.below, bounds[1] + self.above) if bounds else None
+        if bounds is None:
+            return None
+        return max(bounds[0] - self.below, -self.limit), min(bounds[1] + self.above, self.limit)
 
     def p_value(self, null: float = 0) -> float:
         if null < self.mean:
