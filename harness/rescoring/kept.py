@@ -10,6 +10,7 @@ from harness.core.errors import InputError
 from harness.core.manifest import Manifest
 from harness.files import usercode
 from harness.files.documents import validate
+from harness.store.pins import read_pins
 from harness.store.sealed import store_of
 
 
@@ -23,7 +24,7 @@ def config_for(config: Config, folder: Path, source: Manifest, *, alone: bool) -
     own = validate(Config, stored, str(folder))
     policy = config.analysis.model_dump(exclude_unset=True)
     kept: dict[str, Any] = {"arms": {}, "tools": None, "user": None}  # no session is played
-    if "gate" not in config.model_fields_set:
+    if "gate" not in config.model_fields_set and not _is_the_baseline(folder, source):
         kept["gate"] = own.gate
     if source.kind == "noise":
         policy["reruns"] = source.analysis.reruns  # it says how the repeats fall into reruns
@@ -42,6 +43,12 @@ def config_for(config: Config, folder: Path, source: Manifest, *, alone: bool) -
 def store_for(config: Config, folder: Path, source: Manifest) -> Path:
     is_named = config.suite or "store" in config.model_fields_set
     return config.path(config.store).absolute() if is_named else store_of(folder, source)
+
+
+def _is_the_baseline(folder: Path, source: Manifest) -> bool:
+    """Whether the run is pinned, and so its gate would only set it against itself."""
+    is_pinned = any(pin.run_id == source.id for pin in read_pins(store_of(folder, source)))
+    return is_pinned and source.analysis.wants_a_pin(len(source.arms))
 
 
 def _with_rubric(judge: JudgeSpec, folder: Path, source: Manifest) -> JudgeWithRubric:
