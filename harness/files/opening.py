@@ -17,7 +17,7 @@ MAX_RECORD = 512 * 2**20
 
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 _UTF_8 = "utf-8-sig"  # with or without a byte order mark
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252")
 _ENCODING_SAMPLE = 32 * 2**20
 
 
@@ -46,7 +46,8 @@ def encoding_of(path: Path) -> str:
     found = chardet.detect(
         sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS, no_match_encoding="utf-8"
     )
-    return _UTF_8 if found["encoding"] in (None, "utf-8", "UTF-8-SIG") else str(found["encoding"])
+    name = found["encoding"]
+    return _UTF_8 if name is None or name in ("ascii", "utf-8", "UTF-8-SIG") else name
 
 
 @contextmanager

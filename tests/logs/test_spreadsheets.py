@@ -36,10 +36,11 @@ def test_text_in_any_of_excels_encodings_reads_the_same(tmp_path, name, encoding
     assert (found.id, found.messages) == ("7", MESSAGES)
 
 
-@pytest.mark.parametrize("text", ["A∩B ⊆ {x|x≤2}", "Ã©", "é\x1b[0m", "−2"])
-def test_odd_utf_8_is_never_taken_for_another_encoding(tmp_path, text):
+@pytest.mark.parametrize("text", ["A∩B ⊆ {x|x≤2}", "Ã©", "é\x1b[0m", "−2", "plain"])
+def test_odd_utf_8_is_never_taken_for_another_encoding(tmp_path, text, capsys):
     [found] = read_conversations(save_text(tmp_path / "log.csv", [ROWS[0], [7, "user", text]]))
     assert found.messages == [user(text)]
+    assert "Windows-1252" not in capsys.readouterr().err
 
 
 def test_a_workbook_gives_every_sheet_of_chats_and_names_the_others(tmp_path, capsys):
