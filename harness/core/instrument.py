@@ -118,6 +118,8 @@ class Instrument(Frozen):
     classifier: Annotated[Part | None, "scoring"] = None
     tools: Annotated[Part | None, "playing"] = None
     tool_cassette: Annotated[Part | None, "playing"] = None
+    rules: Annotated[Part | None, "playing"] = None
+    """How the harness reads the suite's goals and its rules on tools and state."""
     goals: Annotated[Part | None, "playing"] = None
     """What decided completion, where a rescore has since changed the judge or the checks."""
 

@@ -229,7 +229,7 @@ def _stored_turns(folder: Path, manifest: Manifest, current: Rubric) -> Iterator
         with suppress(HarnessError, OSError, ValueError, pl.exceptions.PolarsError):  # damaged
             ids = pl.read_parquet(table_path(folder, "cases"), columns=["case_id"], glob=False)
             chosen = heapq.nsmallest(STORED_TURNS, ids["case_id"], key=derive_seed)
-            yield from _drawn(read_sessions(folder, chosen), rubric, seed)
+            yield from _drawn(read_sessions(folder, chosen, exact=True), rubric, seed)
 
 
 def _journalled_turns(

@@ -16,6 +16,8 @@ class SuiteRequirements:
     """The first case with a question for the judge."""
     goals: bool = False
     constraints: bool = False
+    rules_beyond_text: bool = False
+    """Whether any rule is more than a pattern to find in a reply."""
     functions: set[str] = field(default_factory=set)
 
     def noting(self, cases: Iterable[Case]) -> Iterator[Case]:
@@ -28,6 +30,7 @@ class SuiteRequirements:
                 self.judge = self.judge or case.id
             self.goals |= bool(case.goal)
             self.constraints |= bool(case.constraints)
+            self.rules_beyond_text |= any(not (rule.says or rule.never_says) for rule in rules)
             self.functions.update(rule.python for rule in rules if rule.python)
             yield case
 

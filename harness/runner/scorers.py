@@ -20,6 +20,8 @@ from harness.scoring.rules import RuleEvaluator
 from harness.scoring.scorer import Scorer
 
 _RESERVED = (ADHERENCE, "completion", "engagement")
+# A new version keeps runs apart whenever the same rule could get another answer on the same session.
+_RULES = Part.of("version 2", 2)
 
 
 @dataclass(frozen=True)
@@ -27,10 +29,12 @@ class Scoring:
     scorers: Sequence[Scorer]
     evaluator: RuleEvaluator
     rubric: Rubric | None
+    rules: Part | None
 
     @property
     def parts(self) -> dict[str, Part]:
-        return {name: part for scorer in self.scorers for name, part in scorer.parts.items()}
+        parts = {name: part for scorer in self.scorers for name, part in scorer.parts.items()}
+        return parts | {"rules": self.rules} if self.rules else parts
 
     @property
     def metrics(self) -> list[Metric]:
@@ -55,7 +59,8 @@ async def open_scoring(context: WorkerContext, requirements: SuiteRequirements) 
         )
     if config.engagement:
         scorers.append(await context.classifier())
-    return Scoring(scorers, evaluator, rubric)
+    reads_rules = requirements.goals or requirements.rules_beyond_text
+    return Scoring(scorers, evaluator, rubric, _RULES if reads_rules else None)
 
 
 def scoring_inputs(config: Config, requirements: SuiteRequirements) -> dict[str, Any]:

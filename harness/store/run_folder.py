@@ -38,8 +38,9 @@ SERVER_LOGS = "logs"
 _JOURNAL = "journal"
 _UNDO = "name a new --out, or undo the change"
 _UPGRADE_STEP = (
-    "an earlier release of harness began this work, and the prompts and the masking have changed "
-    "since. Unless the change is your own, finish it with that release, or name a new --out"
+    "an earlier release of harness began this work, and the prompts, the reading of rules and the "
+    "masking have changed since. Unless the change is your own, finish it with that release, or "
+    "name a new --out"
 )
 
 

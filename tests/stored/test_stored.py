@@ -75,3 +75,12 @@ def test_a_frozen_map_keeps_its_hash_and_terms():
 
     assert frozen.hash == "e26d9dd7cf2c4a92"
     assert frozen.terms["offline_delta"].coefficient == 98.82897835937781
+
+
+def test_a_pin_whose_goals_were_read_in_the_old_way_is_not_compared_with():
+    config = harness.load_config("harness.yaml", depth=0)
+    changes = {"judge": None, "gate": None}
+    harness.run(config.model_copy(update=changes), "today")
+
+    with pytest.raises(harness.MeasurementError, match="rules: none against version 2"):
+        harness.compare("runs/first", "today", common=True)
