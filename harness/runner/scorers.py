@@ -20,7 +20,7 @@ from harness.scoring.rules import RuleEvaluator
 from harness.scoring.scorer import Scorer
 
 _RESERVED = (ADHERENCE, "completion", "engagement")
-# A new version keeps runs apart whenever the same rule could get another answer on the same session.
+# It needs a new version whenever the same rule could get another answer on the same session.
 _RULES = Part.of("version 2", 2)
 
 
