@@ -32,6 +32,8 @@ class ArmInfo(Hashed):
     agent: str | None = None
     tier: int | None = None
     stop: Stop | None = None
+    dropped: tuple[str, ...] = ()
+    """The defaults that its server refuses, and that its requests went without."""
 
 
 class Setup(Frozen):

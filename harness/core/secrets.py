@@ -1,6 +1,6 @@
 """Finds the secrets that this process holds, each under a name.
 
-A secret is the value of a variable that `api_key_env` names or that is named like a secret, or a
+A secret is the value of a variable that a role names or that is named like a secret, or a
 password or key inside an address. Ordinary words are none, whatever variable holds them.
 """
 
@@ -52,10 +52,10 @@ def declare_variable(name: str) -> None:
 
 
 def declare_secrets_of(config: "Config") -> None:
-    """Take each role's `api_key_env`, and the passwords and keys in its `base_url`, for secrets."""
+    """Take each role's key and header variables, and the keys in its `base_url`, for secrets."""
     arms = {f"arms_{name}": arm for name, arm in config.arms.items()}
     for role, spec in {"user": config.user, "judge": config.judge, **arms}.items():
-        if variable := getattr(spec, "api_key_env", None):
+        for variable in getattr(spec, "secret_variables", ()):
             declare_variable(variable)
         _declare_addresses(role, getattr(spec, "base_url", ()))
 

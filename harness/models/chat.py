@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NotRequired, Protocol
 
 from harness.core import jsonio
 from harness.core.messages import Message, ToolCall, message
@@ -14,6 +14,15 @@ WITHHELD = re.compile(r"content_filter|malformed_function_call|^refusal$|^safety
 
 Alternatives = list[tuple[str, float]]
 """Tokens with their logprobs at one position, the sampled one first."""
+
+Echo = dict[str, Any]
+"""What a server wants back with a reply in a tool loop: its reasoning, or a signature of it. Only
+the protocol that read it knows its form."""
+
+
+class SentMessage(Message):
+    echo: NotRequired[Echo]
+    """On the model's own messages in a turn with tool calls, even where it is empty."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +49,8 @@ class Reply:
     prompt_tokens: int = 0
     completion_tokens: int = 0
     cached_tokens: int = 0
+    """Those of the prompt's tokens that were read from a cache."""
+    echo: Echo | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +59,8 @@ class ModelInfo:
     """In tokens, where the engine can tell."""
     revision: str | None = None
     """Identifies the weights, where the engine can tell."""
+    dropped: Sequence[str] = ()
+    """The defaults that the server refuses, and that requests go without."""
 
 
 def tool_call(call_id: str, name: str, arguments: str) -> ToolCall:

@@ -4,6 +4,7 @@ import asyncio
 import time
 import urllib.request
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import cache, partial
@@ -20,7 +21,7 @@ LARGEST_RESPONSE = 16 * 2**20
 """In bytes, once decompressed. The longest replies that models give are under 1 MiB."""
 _USUAL_RESPONSE = 2**19
 _LARGE_RESPONSES_AT_ONCE = 4
-_OVERLOADED = (429, 503)
+_OVERLOADED = (429, 503, 529)
 _FAILURES_WHEN_DOWN = 3
 _SECONDS_DOWN = 2.0
 _timeouts = cache(partial(aiohttp.ClientTimeout, sock_connect=10))
@@ -96,7 +97,7 @@ class Endpoint:
             return response
 
     async def _read(self, answer: aiohttp.ClientResponse) -> Response:
-        retry_after = _seconds_to_wait(answer.headers.get("Retry-After"))
+        retry_after = _seconds_to_wait(answer.headers)
         body = bytearray()
         if not await _read_to_the_end(answer, body, _USUAL_RESPONSE):
             # Or a server that never stops would fill the limit once for each request in flight.
@@ -131,9 +132,12 @@ def _url_below(base: URL, path: str) -> URL:
     return base.with_path(f"{base.path.rstrip('/')}/{path}", keep_query=True)
 
 
-def _seconds_to_wait(retry_after: str | None) -> float:
-    """The header is a number of seconds or a date."""
-    if not retry_after:
+def _seconds_to_wait(headers: Mapping[str, str]) -> float:
+    """OpenAI's header is in milliseconds. The standard one is a number of seconds or a date."""
+    if milliseconds := headers.get("retry-after-ms"):
+        with suppress(ValueError):
+            return max(0.0, float(milliseconds) / 1000)
+    if not (retry_after := headers.get("Retry-After")):
         return 0.0
     try:
         if retry_after[0].isdigit():

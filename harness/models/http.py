@@ -7,22 +7,41 @@ next replica that is up, after a growing wait. A long outage stops the run.
 import asyncio
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any, NamedTuple
 
 import tenacity
 
 from harness.core import jsonio
-from harness.core.config.model import ModelSpec
-from harness.core.errors import CallError, InputError, MeasurementError, RequestRefusedError
+from harness.core.errors import (
+    BlockedError,
+    CallError,
+    ContextOverflowError,
+    InputError,
+    MeasurementError,
+    OutputBlockedError,
+    RequestRefusedError,
+)
 from harness.core.hashing import derive_seed
 from harness.core.messages import Message, message
 from harness.core.redaction import redact
 from harness.models.chat import ModelInfo, Reply, Request, alternating
 from harness.models.endpoint import LARGEST_RESPONSE, Endpoint, Response
 from harness.models.limits import RateLimiter
-from harness.models.protocols.base import AccessError, RoleOrderError, TransientError, WireProtocol
+from harness.models.protocols.base import WireProtocol
+from harness.models.protocols.failures import (
+    AccessError,
+    QuotaError,
+    RoleOrderError,
+    TransientError,
+    error_inside,
+    error_kind,
+)
+from harness.models.startup import refused_defaults, what_to_change
+from harness.models.truncation import TruncationCheck
 
 OUTAGE_SECONDS = 900
 OUTAGE_FAILURES = 50
@@ -30,49 +49,78 @@ _LONGEST_RETRY_AFTER = 600
 _LONGEST_BACKOFF = 30
 _BYTES_PER_TOKEN = 4
 _CHECK_RETRIES = 3
-_CHECK_TOKENS = 16
+_GREETING = [message("user", "Say OK.")]
+_FROM_OLLAMA = b'"fp_ollama"'
+
+
+class _Asking(NamedTuple):
+    """How to ask. Start-up checks differ from a session's calls in all of these."""
+
+    replicas: Sequence[Endpoint]
+    seed: int
+    max_tokens: int | None
+    retries: int
+    dropped: Collection[str]
 
 
 class HttpModel:
+    """`secrets` never show in an error. `tools` are what an arm's requests will offer."""
+
     def __init__(
-        self, protocol: WireProtocol, replicas: Sequence[Endpoint], api_key: str | None
+        self,
+        protocol: WireProtocol,
+        replicas: Sequence[Endpoint],
+        secrets: Sequence[str],
+        tools: Sequence[dict[str, Any]] = (),
     ) -> None:
         self._protocol = protocol
         self._spec = spec = protocol.spec
         self._replicas = replicas
+        self._tools = tools
+        self._dropped: set[str] = set()
+        self._truncation = TruncationCheck()
         self._answered_at = time.monotonic()
         self._failures_since = 0
         self._secrets = [secret for replica in replicas for secret in replica.secrets]
-        if api_key and len(api_key) > 3:
-            self._secrets.append(api_key)
+        self._secrets += [secret for secret in secrets if len(secret) > 3]
         self._requests = RateLimiter(spec.requests_per_minute) if spec.requests_per_minute else None
         self._tokens = RateLimiter(spec.tokens_per_minute) if spec.tokens_per_minute else None
 
     async def check(self) -> ModelInfo:
         """Try each replica. One that is down may return, but one that refuses is set up badly."""
-        checks = (self._protocol.check(each, partial(self._ping, each)) for each in self._replicas)
-        outcomes = await asyncio.gather(*checks, return_exceptions=True)
+        outcomes = await asyncio.gather(*map(self._check, self._replicas), return_exceptions=True)
         for outcome in outcomes:
-            if isinstance(outcome, RequestRefusedError | AccessError):
+            if isinstance(outcome, AccessError):
                 raise InputError(str(outcome))
             if isinstance(outcome, BaseException) and not isinstance(outcome, CallError):
                 raise outcome
         infos = [outcome for outcome in outcomes if isinstance(outcome, ModelInfo)]
         if not infos:
             raise MeasurementError(str(outcomes[0]))
-        return ModelInfo(min((info.context for info in infos if info.context), default=None))
+        context = min((info.context for info in infos if info.context), default=None)
+        return ModelInfo(context, dropped=tuple(sorted(self._dropped)))
 
     async def chat(self, request: Request, seed: int, affinity: str = "") -> Reply:
         replicas = self._replicas
         if len(replicas) > 1:  # rendezvous hashing: only a lost replica's cases move
             replicas = sorted(replicas, key=lambda replica: derive_seed(affinity, replica.name))
+        usual = _Asking(replicas, seed, self._spec.max_tokens, self._spec.retries, self._dropped)
         try:
-            return await self._retried(self._spec, request, seed, replicas)
+            reply = await self._adapting(usual, request)
         except RoleOrderError:
-            adapted = replace(request, messages=alternating(request.messages))
-            if adapted.messages == list(request.messages):
+            adapted = alternating(request.messages)
+            if adapted == list(request.messages):
                 raise
-            return await self._retried(self._spec, adapted, seed, replicas)
+            request = replace(request, messages=adapted)
+            reply = await self._adapting(usual, request)
+        if self._truncation.is_in_doubt(request, reply, affinity):
+            brief = usual._replace(max_tokens=self._protocol.short_limit())
+            if await self._truncation.was_cut(request, reply, partial(self._adapting, brief)):
+                raise ContextOverflowError(
+                    f"{replicas[0].name} cut the prompt to {reply.prompt_tokens:,} tokens for "
+                    f"{self._spec.model} (on Ollama, raise OLLAMA_CONTEXT_LENGTH)"
+                )
+        return reply
 
     async def count_tokens(self, messages: Sequence[Message]) -> int | None:
         for form in (messages, alternating(messages)):
@@ -81,22 +129,64 @@ class HttpModel:
                 return count
         return None
 
-    async def _ping(self, replica: Endpoint) -> Reply:
-        retries = min(self._spec.retries, _CHECK_RETRIES)
-        brief = self._spec.model_copy(update={"max_tokens": _CHECK_TOKENS, "retries": retries})
-        return await self._retried(brief, Request([message("user", "Say OK.")]), 0, [replica])
+    async def _check(self, replica: Endpoint) -> ModelInfo:
+        greet = partial(self._greet, replica, self._tools)
+        try:
+            refused = await refused_defaults(greet, self._protocol.defaults)
+        except RequestRefusedError as refusal:
+            raise InputError(f"{refusal}{await self._advice(replica, str(refusal))}") from None
+        self._dropped |= refused
+        return await self._protocol.describe(replica)
 
-    async def _retried(
-        self, spec: ModelSpec, request: Request, seed: int, replicas: Sequence[Endpoint]
-    ) -> Reply:
-        body = self._protocol.request_body(request, seed, spec.max_tokens)
+    async def _advice(self, replica: Endpoint, refusal: str) -> str:
+        advice = what_to_change(self._spec, refusal)
+        if self._tools:
+            with suppress(CallError):
+                await self._greet(replica, (), self._protocol.defaults)
+                advice += ". The server refuses this only with `tools`"
+                if self._spec.api == "chat":
+                    advice += ", which OpenAI's reasoning models take with `api: responses`"
+        return advice
+
+    async def _greet(
+        self, replica: Endpoint, tools: Sequence[dict[str, Any]], dropped: Collection[str]
+    ) -> None:
+        retries = min(self._spec.retries, _CHECK_RETRIES)
+        brief = _Asking([replica], 0, self._protocol.short_limit(), retries, dropped)
+        try:
+            reply = await self._adapting(brief, Request(_GREETING, tools))
+        except RequestRefusedError as refusal:
+            # The request was taken, and the short limit cut off a thought or a call.
+            if isinstance(refusal, OutputBlockedError) or "Could not finish" in str(refusal):
+                return
+            raise
+        self._truncation.greeting_tokens = reply.prompt_tokens
+
+    async def _adapting(self, asking: _Asking, request: Request) -> Reply:
+        """Ask, and ask again for as long as a refusal shows the protocol another way to."""
+        write = partial(
+            self._protocol.request_body, request, asking.seed, asking.max_tokens, asking.dropped
+        )
+        body = write()
+        while True:
+            try:
+                return await self._retried(asking, body, request)
+            except BlockedError:
+                raise
+            except RequestRefusedError as refusal:
+                self._protocol.adapt(str(refusal))
+                refused, body = body, write()
+                if body == refused:
+                    raise
+
+    async def _retried(self, asking: _Asking, body: bytes, request: Request) -> Reply:
         try:  # tenacity costs a third as much as a call, so it starts at the first failure
-            return await self._attempt(body, request, _pick(replicas, 0))
+            return await self._attempt(body, request, _pick(asking.replicas, 0))
         except TransientError as error:
             first_failure = error
         async for attempt in tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(_worth_waiting_for),
-            stop=tenacity.stop_after_attempt(spec.retries + 1),
+            stop=tenacity.stop_after_attempt(asking.retries + 1),
             wait=_backoff,
             reraise=True,
         ):
@@ -104,7 +194,7 @@ class HttpModel:
                 retry = attempt.retry_state.attempt_number - 1
                 if retry == 0:
                     raise first_failure
-                reply = await self._attempt(body, request, _pick(replicas, retry))
+                reply = await self._attempt(body, request, _pick(asking.replicas, retry))
         return reply
 
     async def _attempt(self, body: bytes, request: Request, replica: Endpoint) -> Reply:
@@ -125,7 +215,10 @@ class HttpModel:
         try:
             reply = protocol.parse_reply(response.body, request)
         except ValueError:
-            raise self._failure(replica, response) from None
+            status, error = error_inside(response.body)
+            raise self._failure(replica, response._replace(status=status, body=error)) from None
+        if _FROM_OLLAMA in response.body:
+            self._truncation.is_known_to_cut = True
         self._answered_at = time.monotonic()
         self._failures_since = 0
         if self._tokens and reply.prompt_tokens:
@@ -138,11 +231,11 @@ class HttpModel:
         unanswered = {0: "gave no answer", 200: f"gave no {self._protocol.reply_name}"}
         what = unanswered.get(status, f"said {status}")
         problem = f"{replica.name} {what} for {self._spec.model}: {' '.join(said.split())[:400]}"
-        kind = self._protocol.error_kind(status, said)
+        kind = error_kind(status, said)
+        if kind is QuotaError:
+            raise MeasurementError(f"stopped for lack of quota; the same --out resumes. {problem}")
         if kind is AccessError and status in (404, 405) and "model" not in said.lower():
             problem += " (a `base_url` usually ends in /v1)"
-        if kind is RequestRefusedError and "temperature" in said.lower():
-            problem += " (`temperature: null` sends none)"
         error = kind(problem)
         if isinstance(error, TransientError):
             self._stop_if_in_an_outage(problem)

@@ -1,15 +1,18 @@
 """Opens each role's model on the right engine, and shares what roles can share."""
 
 import os
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
+from functools import cache
+from string import Template
 from typing import TYPE_CHECKING, Any
 
 import aiohttp
 
 from harness.core.config.model import ModelSpec
 from harness.core.config.root import Config
+from harness.core.display import say
 from harness.core.errors import HarnessError, InputError
 from harness.models.chat import ChatModel, ModelInfo
 from harness.models.endpoint import Endpoint
@@ -23,6 +26,9 @@ if TYPE_CHECKING:
     from harness.models.embedded.engine import EmbeddedModels
     from harness.models.serving.launch import Served
 
+Tools = Sequence[dict[str, Any]]
+_say_once = cache(say)  # a run opens its judge more than once
+
 
 @dataclass(frozen=True, slots=True)
 class CheckedModel:
@@ -33,6 +39,11 @@ class CheckedModel:
     @property
     def identity(self) -> dict[str, Any]:
         return self.spec.identity() | {"revision": self.info.revision}
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """What a run records of the start-up check, outside any hash."""
+        return {"dropped": list(self.info.dropped)} if self.info.dropped else {}
 
 
 class Models:
@@ -56,27 +67,30 @@ class Models:
             cassette = Cassette(config.path(path), "models", record=config.cassettes.record)
             self._cassette = stack.enter_context(cassette)
 
-    async def open(self, role: str, spec: ModelSpec) -> CheckedModel:
+    async def open(self, role: str, spec: ModelSpec, tools: Tools = ()) -> CheckedModel:
         """Open and check a model. `role` is its place in the config, such as `arms.NAME`."""
         try:
             if (cassette := self._cassette) is not None:
-                live = await self._live(role, spec) if cassette.record else None
+                live = await self._live(role, spec, tools) if cassette.record else None
                 model: ChatModel = RecordedModel(role, spec, cassette, live)
             else:
-                model = await self._live(role, spec)
+                model = await self._live(role, spec, tools)
             info = await model.check()
         except HarnessError as error:
             raise type(error)(f"{role}: {error}") from None
         if served := self._served.get(role):
             info = replace(info, revision=served.revision)
+        if info.dropped:
+            names = " and ".join(f"`{name}`" for name in info.dropped)
+            _say_once(f"{role}: {spec.model} refuses the default {names}, so none is sent.")
         return CheckedModel(model, spec, info)
 
-    async def _live(self, role: str, spec: ModelSpec) -> ChatModel:
+    async def _live(self, role: str, spec: ModelSpec, tools: Tools) -> ChatModel:
         if served := self._served.get(role):
             placed = {"model": served.model, "base_url": served.base_urls}
-            return self._remote(spec.model_copy(update=placed), served.api_key)
+            return self._remote(spec.model_copy(update=placed), served.api_key, tools)
         if spec.base_url:
-            return self._remote(spec, _api_key(spec))
+            return self._remote(spec, _api_key(spec), tools)
         if self._embedded is None:
             from harness.models.embedded.engine import EmbeddedModels
 
@@ -84,7 +98,7 @@ class Models:
             self._embedded = await self._stack.enter_async_context(engine)
         return self._embedded.get(spec)
 
-    def _remote(self, spec: ModelSpec, api_key: str | None) -> HttpModel:
+    def _remote(self, spec: ModelSpec, api_key: str | None, tools: Tools) -> HttpModel:
         if self._http is None:
             # Idle connections are dropped before uvicorn's five seconds, which would reset them.
             connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=4)
@@ -101,8 +115,10 @@ class Models:
             if (cap := getattr(spec, name))
         }
         replicas = [self._endpoints[url] for url in spec.base_url]
-        protocol = PROTOCOLS["chat"](spec.model_copy(update=caps), api_key)
-        return HttpModel(protocol, replicas, api_key)
+        values = {name: _variable(name, "headers") for name in spec.header_variables}
+        headers = {name: Template(text).substitute(values) for name, text in spec.headers.items()}
+        protocol = PROTOCOLS[spec.api](spec.model_copy(update=caps), api_key, headers)
+        return HttpModel(protocol, replicas, [api_key or "", *values.values()], tools)
 
 
 @asynccontextmanager
@@ -114,10 +130,15 @@ async def open_models(
 
 
 def _api_key(spec: ModelSpec) -> str | None:
-    if spec.api_key_env is None:
-        return None
-    if key := os.environ.get(spec.api_key_env, "").strip():
-        return key
+    return _variable(spec.api_key_env, "api_key_env") if spec.api_key_env else None
+
+
+def _variable(name: str, setting: str) -> str:
+    """The value of an environment variable, for a header."""
+    value = os.environ.get(name, "").strip()
+    if value and value.isprintable():
+        return value
     # The name is shown only if it looks like one, since people paste the key itself here.
-    name = spec.api_key_env if spec.api_key_env.isupper() else "that `api_key_env` names"
-    raise InputError(f"the environment variable {name} is not set")
+    shown = name if name.isupper() else f"that `{setting}` names"
+    problem = "holds a line break or a control character" if value else "is not set"
+    raise InputError(f"the environment variable {shown} {problem}")

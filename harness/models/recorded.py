@@ -48,6 +48,8 @@ class RecordedModel:
 
     async def chat(self, request: Request, seed: int, affinity: str = "") -> Reply:
         asked = {key: value for key, value in asdict(request).items() if value} | {"seed": seed}
+        # An echo follows from the replies before it, so it tells no two requests apart.
+        asked["messages"] = [_without(each, "echo") for each in asked["messages"]]
         return Reply(**await self._play(asked, lambda live: live.chat(request, seed, affinity)))
 
     async def count_tokens(self, messages: Sequence[Message]) -> int | None:
@@ -58,7 +60,7 @@ class RecordedModel:
         async def record() -> Any:
             assert self._live is not None
             try:
-                return {"answer": await ask(self._live)}
+                return {"answer": _stored(await ask(self._live))}
             except (ContextOverflowError, RequestRefusedError) as error:
                 kind = next(
                     k for k, lasting in _LASTING_ERRORS.items() if isinstance(error, lasting)
@@ -69,3 +71,16 @@ class RecordedModel:
         if "error" in response:
             raise _LASTING_ERRORS[response["error"]](response["message"])
         return response["answer"]
+
+
+def _without(fields: dict[str, Any], name: str) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if key != name}
+
+
+def _stored(answer: Any) -> Any:
+    """Leave out the fields that few servers need, where they are empty."""
+    if isinstance(answer, Reply) and not answer.echo:
+        return _without(asdict(answer), "echo")
+    if isinstance(answer, ModelInfo) and not answer.dropped:
+        return _without(asdict(answer), "dropped")
+    return answer

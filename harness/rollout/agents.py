@@ -8,7 +8,7 @@ import copy
 import inspect
 import uuid
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol
 
@@ -18,7 +18,7 @@ from harness.core.messages import Message, message
 from harness.core.session import EndReason
 from harness.files import usercode
 from harness.models.calls import Calls
-from harness.models.chat import ChatModel, Request
+from harness.models.chat import ChatModel, Echo, Request, SentMessage
 from harness.models.limits import Slots
 from harness.rollout.returned import AgentStep, step_from
 from harness.store.journal import CallKey
@@ -45,18 +45,29 @@ class Agent(Protocol):
 
 @dataclass
 class ModelAgent:
+    """Keeps what the server wants back with its replies, so that no other role can see it. A resume
+    takes every step again from the journal, and so has it too."""
+
     model: ChatModel
     tools: Declarations
     calls: Calls
+    _echoes: dict[int, Echo] = field(default_factory=dict, init=False)
+    """By the position of their message, since a history only grows."""
 
     async def step(self, messages: Sequence[Message], key: CallKey) -> AgentStep:
+        sent = list(messages)
+        for position, echo in self._echoes.items():
+            echoing: SentMessage = {**messages[position], "echo": echo}
+            sent[position] = echoing
         try:
-            reply = await self.calls.ask(self.model, key, Request(messages, self.tools))
+            reply = await self.calls.ask(self.model, key, Request(sent, self.tools))
         except ContextOverflowError as error:
             raise SessionEnded(EndReason.ARM_CONTEXT_OVERFLOW, str(error)) from None
         said = message("assistant", reply.text)
         if reply.tool_calls:
             said["tool_calls"] = reply.tool_calls
+        if reply.tool_calls or messages[-1]["role"] == "tool":
+            self._echoes[len(messages)] = reply.echo or {}
         return AgentStep([said], reply.reasoning)
 
 

@@ -40,7 +40,8 @@ class Simulator:
 
     @property
     def part(self) -> Part:
-        return Part.of(self.spec.model, (self.model.identity, INSTRUCTIONS), model=self.spec.model)
+        content = self.model.identity, INSTRUCTIONS
+        return Part.of(self.spec.model, content, model=self.spec.model, **self.model.details)
 
     async def speak(
         self, brief: Brief, messages: Sequence[Message], turn: int, calls: Calls

@@ -258,8 +258,8 @@ def _start(actor: type, argument: Any, **options: Any) -> Any:
 
 def _api_keys(config: Config) -> dict[str, str]:
     specs = (config.user, config.judge, *config.arms.values())
-    names = {spec.api_key_env for spec in specs if isinstance(spec, ModelSpec)}
-    return {name: os.environ[name] for name in names if name and name in os.environ}
+    names = {n for spec in specs if isinstance(spec, ModelSpec) for n in spec.secret_variables}
+    return {name: os.environ[name] for name in names if name in os.environ}
 
 
 async def _answer(reference: Awaitable[Any]) -> Any:

@@ -54,7 +54,8 @@ class Judge:
 
     @property
     def part(self) -> Part:
-        return judge_part(self.spec, self.model.info.revision, self.mode)
+        part = judge_part(self.spec, self.model.info.revision, self.mode)
+        return part.model_copy(update={"details": part.details | self.model.details})
 
     async def rate(self, question: Question, quoted: str, turn: int, calls: Calls) -> Score:
         """A score, or a null with its reason."""

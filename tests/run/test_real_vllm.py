@@ -13,11 +13,18 @@ import harness
 URL = os.environ.get("HARNESS_TEST_VLLM_URL")
 pytestmark = pytest.mark.skipif(not URL, reason="HARNESS_TEST_VLLM_URL names no server")
 
+FORCED = {
+    "chat": {"type": "function", "function": {"name": "track_parcel"}},
+    "responses": {"type": "function", "name": "track_parcel"},
+    "messages": {"type": "tool", "name": "track_parcel"},
+}
 
-@pytest.fixture
-def role():
+
+@pytest.fixture(params=FORCED)
+def role(request):
     with urllib.request.urlopen(f"{URL}/models") as listing:
-        return {"model": json.load(listing)["data"][0]["id"], "base_url": URL, "max_tokens": 24}
+        model = json.load(listing)["data"][0]["id"]
+    return {"model": model, "base_url": URL, "api": request.param, "max_tokens": 24}
 
 
 @pytest.fixture
@@ -26,6 +33,7 @@ def project(project, role):
     return project.configure([case], arms={"a": role}, user=role, judge=role, depth=0)
 
 
+@pytest.mark.parametrize("role", ["chat"], indirect=True)
 def test_the_judge_answers_in_one_token(project):
     report = project.run(depth=1)
 
@@ -34,9 +42,16 @@ def test_the_judge_answers_in_one_token(project):
     assert sum(project.table("scores")["distribution"][0]) == pytest.approx(1)
 
 
+@pytest.mark.parametrize("role", ["responses", "messages"], indirect=True)
+def test_the_judge_answers_in_json(project, role):
+    project.configure(judge=role | {"mode": "json", "max_tokens": 200}).run()
+
+    assert project.table("scores")["value"].null_count() == 0
+
+
 def test_a_tool_call_goes_round_the_loop(project, role):
     shutil.copy(Path(__file__).parents[2] / "scenarios/parcel/tracking.py", project.folder)
-    forced = {"tool_choice": {"type": "function", "function": {"name": "track_parcel"}}}
+    forced = {"tool_choice": FORCED[role["api"]]}
     project.configure(
         arms={"a": role | {"extra_body": forced, "max_tokens": 64, "temperature": 0}},
         tools="tracking",

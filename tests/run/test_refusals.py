@@ -162,8 +162,8 @@ def test_a_session_that_starts_again_keeps_no_usage_from_before(project, server)
 def test_a_server_that_refuses_the_temperature_gets_the_way_out_named(project, server):
     server.respond = lambda body: refusal("No temperature.") if "temperature" in body else None
 
-    with pytest.raises(harness.InputError, match="`temperature: null` sends none"):
-        project.run()
+    with pytest.raises(harness.InputError, match="Change or remove `temperature: 0`"):
+        project.configure(judge=server.role("judge", temperature=0)).run()
     assert project.configure(judge=server.role("judge", temperature=None)).run("again").valid
 
 

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from string import Template
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -41,10 +42,18 @@ def _a_name(name: str) -> str:
     return name
 
 
+def _variables_in(header: str) -> list[str]:
+    return Template(header).get_identifiers()
+
+
 Url = Annotated[str, AfterValidator(_http_only), PlainSerializer(origin, when_used="json")]
 EnvName = Annotated[str, AfterValidator(_a_name)]
 
 _SECRET_FIELD = re.compile(r'(api.?key|password|secret|authorization|access.?token)":"', re.I)
+_HEADER_NAME = re.compile(r"[\w!#%&'*+.^`|~-]+", re.ASCII)
+_SECRET_HEADER = re.compile(r"auth|key|token|secret|password|cookie|credential|signature", re.I)
+_LIKE_A_KEY = re.compile(r"(?=[A-Za-z]*\d)[A-Za-z\d]{20}|\b(sk|pk|hf|gsk|xai)[-_].{12}|^Bearer ")
+_LIKE_A_VARIABLE = re.compile(r"[A-Z][A-Z\d]*(_[A-Z\d]+)+")
 _SAMPLING = ("model", "temperature", "top_p", "max_tokens", "extra_body", "dtype")
 _UNSET: tuple[object, ...] = (None, {}, "auto")
 
@@ -70,7 +79,11 @@ class ModelSpec(Frozen):
 
     base_url: Annotated[tuple[Url, ...], BeforeValidator(as_list)] = ()
     """One address, or those of several replicas."""
+    api: Literal["chat", "responses", "messages"] = "chat"
+    """The format that the server takes."""
     api_key_env: EnvName | None = None
+    headers: dict[str, str] = {}
+    """In a value, `$NAME` stands for an environment variable."""
     timeout: float = Field(600, gt=0)
     """Seconds to wait for one reply."""
     retries: int = Field(6, ge=0)
@@ -89,19 +102,53 @@ class ModelSpec(Frozen):
             raise ValueError("this is stored with each run, so give a key by `api_key_env`")
         return body
 
+    @field_validator("headers")
+    @classmethod
+    def _can_be_sent_and_stored(cls, headers: dict[str, str]) -> dict[str, str]:
+        for name, value in headers.items():
+            if not _HEADER_NAME.fullmatch(name) or not value.isprintable():
+                raise ValueError("a header is a name without spaces, and a value on one line")
+            if not Template(value).is_valid():
+                raise ValueError(f"{name}: write $NAME for an environment variable, or $$ for a $")
+            may_be_secret = _SECRET_HEADER.search(name) or _LIKE_A_KEY.search(value)
+            if not _variables_in(value) and (may_be_secret or _LIKE_A_VARIABLE.fullmatch(value)):
+                raise ValueError(
+                    f"{name}: the config is stored with each run, so put this value in an "
+                    "environment variable, and write $NAME here"
+                )
+        return headers
+
     @model_validator(mode="after")
     def _runs_in_one_place(self) -> Self:
         if self.api_key_env and not self.base_url:
             raise ValueError("`api_key_env` needs a `base_url`")
-        if self.api_key_env and any("@" in urlsplit(url).netloc for url in self.base_url):
-            raise ValueError("give either `api_key_env` or a password in `base_url`")
+        if (self.headers or self.api != "chat") and not self.base_url:
+            raise ValueError(f"`{'headers' if self.headers else 'api'}` needs a `base_url`")
+        if any("@" in urlsplit(url).netloc for url in self.base_url):
+            if self.api_key_env:
+                raise ValueError("give either `api_key_env` or a password in `base_url`")
+            if "authorization" in map(str.lower, self.headers):
+                raise ValueError("give either an Authorization header or a password in `base_url`")
         if self.base_url and self.engine != "auto":
             raise ValueError("`engine` is for a model that the harness runs, with no `base_url`")
         return self
 
+    @property
+    def header_variables(self) -> list[str]:
+        return [name for value in self.headers.values() for name in _variables_in(value)]
+
+    @property
+    def secret_variables(self) -> list[str]:
+        """The environment variables whose values go to the server, and nowhere else."""
+        return [*filter(None, [self.api_key_env]), *self.header_variables]
+
     def sampling(self) -> dict[str, Any]:
         """All that decides the reply to a request. Where and how fast it is served does not."""
         given = {key: value for key in _SAMPLING if (value := getattr(self, key)) not in _UNSET}
+        given |= {"api": self.api} if self.api != "chat" else {}
+        # A header can turn a feature on. Those from the environment are taken for credentials.
+        fixed = {name: value for name, value in self.headers.items() if not _variables_in(value)}
+        given |= {"headers": fixed} if fixed else {}
         served = self.vllm.identity()
         given |= {"declared_revision": self.revision} if self.revision else {}
         return given | ({"vllm": served} if served else {})

@@ -2,7 +2,11 @@
 
 from harness.models.protocols.base import WireProtocol
 from harness.models.protocols.chat_completions import ChatCompletions
+from harness.models.protocols.messages import Messages
+from harness.models.protocols.responses import Responses
 
 PROTOCOLS: dict[str, type[WireProtocol]] = {
     "chat": ChatCompletions,
+    "responses": Responses,
+    "messages": Messages,
 }
