@@ -1,6 +1,6 @@
 """A model on a cassette. Under replay there is no model behind it, so nothing can be contacted."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -49,7 +49,7 @@ class RecordedModel:
     async def chat(self, request: Request, seed: int, affinity: str = "") -> Reply:
         asked = {key: value for key, value in asdict(request).items() if value} | {"seed": seed}
         # An echo follows from the replies before it, so it tells no two requests apart.
-        asked["messages"] = [_without(each, "echo") for each in asked["messages"]]
+        asked["messages"] = [_without(each, "echo") for each in request.messages]
         return Reply(**await self._play(asked, lambda live: live.chat(request, seed, affinity)))
 
     async def count_tokens(self, messages: Sequence[Message]) -> int | None:
@@ -73,7 +73,7 @@ class RecordedModel:
         return response["answer"]
 
 
-def _without(fields: dict[str, Any], name: str) -> dict[str, Any]:
+def _without(fields: Mapping[str, Any], name: str) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if key != name}
 
 

@@ -37,7 +37,7 @@ async def _is_taken(greet: Greet, dropped: Collection[str]) -> bool:
 
 def what_to_change(spec: ModelSpec, refusal: str) -> str:
     """Name the lines of the role's config that a refusal is about, as an ending for its message."""
-    given = {
+    given: dict[str, str] = {
         name: f"`{name}: {value:g}`"
         for name in ("temperature", "top_p", "max_tokens")
         if name in spec.model_fields_set and (value := getattr(spec, name)) is not None

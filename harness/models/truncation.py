@@ -84,9 +84,9 @@ def _has_stalled(before: _Prompt, now: _Prompt) -> bool:
 
 
 def _lengthened(request: Request) -> Request:
-    """Add words where a server cuts first. They start at random, so that no cache holds them."""
+    """Add words where a server cuts first, and start at random, so that none of it is cached."""
     messages = list(request.messages)
     oldest = next((i for i, each in enumerate(messages) if each["role"] != "system"), 0)
-    words = f"{secrets.token_hex(4)} {'and ' * _ADDED_WORDS}"
-    messages[oldest] = {**messages[oldest], "content": words + messages[oldest]["content"]}
+    for index, words in (oldest, "and " * _ADDED_WORDS), (0, f"{secrets.token_hex(4)} "):
+        messages[index] = {**messages[index], "content": words + messages[index]["content"]}
     return replace(request, messages=messages)

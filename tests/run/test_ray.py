@@ -75,3 +75,11 @@ def test_a_local_cluster_scores_stored_sessions_with_a_classifier_actor(project,
 def test_recording_on_ray_is_refused(project):
     with pytest.raises(harness.InputError, match="leave out --ray"):
         project.configure(cassettes={"models": "m.jsonl"}).run(ray="local", record=True)
+
+
+def test_a_headers_variable_reaches_nodes_that_lack_it(project, server, two_nodes, monkeypatch):
+    monkeypatch.setenv("TENANT", "set-after-the-nodes-started")
+    arms = {"a": server.role("arm", headers={"X-Tenant": "$TENANT"})}
+    project.configure(arms=arms, judge=None, depth=0).run(ray=two_nodes[0].address)
+
+    assert {headers["X-Tenant"] for headers in server.headers} == {"set-after-the-nodes-started"}

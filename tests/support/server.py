@@ -110,7 +110,7 @@ class Server:
 
     async def _start(self):
         app = web.Application(client_max_size=2**26)
-        app.router.add_post("/v1/chat/completions", self._chat)
+        self._add_routes(app.router)
         app.router.add_get("/v1/models", self._models)
         app.router.add_post("/tokenize", self._tokenize)
         self._runner = web.AppRunner(
@@ -119,6 +119,9 @@ class Server:
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=2048).start()
         self.port = self._runner.addresses[0][1]
+
+    def _add_routes(self, router):
+        router.add_post("/v1/chat/completions", self._chat)
 
     async def _models(self, _):
         return web.json_response({"data": self.listing}) if self.listing else failure(404)

@@ -18,7 +18,9 @@ TOP_LOGPROBS = 20  # the most that vLLM and OpenAI give
 ROOM_FOR_A_PREAMBLE = 16  # tokens, where nothing holds the answer to the choices
 _MOST_TOKENS = 100_000_000  # far above any model's context
 _LIST_ALL_THEY_SERVE = ("vllm", "llamacpp")
-_ABOUT_CALL_IDS = re.compile(r"tool.?(call|use)s?\S{0,5}.?id\b", re.IGNORECASE)
+_WRONG_FORM_OF_ID = re.compile(
+    r"tool.?(call|use)s?\S{0,5}.?id\b.{0,120}(must be|length|too long|pattern)", re.IGNORECASE
+)
 
 
 class WireProtocol(ABC):
@@ -52,7 +54,7 @@ class WireProtocol(ABC):
     ) -> bytes:
         """Write a request, without the defaults that are `dropped`."""
         spec = self.spec
-        body = {"model": spec.model, "temperature": spec.temperature, "top_p": spec.top_p}
+        body: Fields = {"model": spec.model, "temperature": spec.temperature, "top_p": spec.top_p}
         body |= self._fields(request, seed, max_tokens, dropped)
         if "temperature" in dropped:
             del body["temperature"]
@@ -71,7 +73,7 @@ class WireProtocol(ABC):
 
     def adapt(self, refusal: str) -> None:
         """Write later requests in another way, if the refusal asks for one that means the same."""
-        if _ABOUT_CALL_IDS.search(refusal):
+        if _WRONG_FORM_OF_ID.search(refusal):
             self._takes_its_own_ids = False
 
     def short_limit(self) -> int | None:

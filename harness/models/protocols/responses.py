@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from harness.core.messages import ToolCall
-from harness.models.chat import Reply, Request, SentMessage, tool_call
+from harness.models.chat import Echo, Reply, Request, SentMessage, tool_call
 from harness.models.protocols.base import (
     ROOM_FOR_A_PREAMBLE,
     TOP_LOGPROBS,
@@ -60,9 +60,6 @@ class Responses(WireProtocol):
         thoughts = "\n".join(filter(None, map(_text_of, _of_type("reasoning", items))))
         usage = body.get("usage") or {}
         cached = (usage.get("input_tokens_details") or {}).get("cached_tokens")
-        # With nothing kept on the server, reasoning that is only an id cannot be sent back.
-        echoed = [i for i in items if i.keys() & {"content", "encrypted_content", "call_id"}]
-        needs_echo = request.tools and any(i["type"] == "reasoning" or "phase" in i for i in echoed)
         return Reply(
             text=text,
             finish_reason=_finish_reason(body, has_calls=bool(calls)),
@@ -72,8 +69,17 @@ class Responses(WireProtocol):
             prompt_tokens=token_count(usage.get("input_tokens")),
             completion_tokens=token_count(usage.get("output_tokens")),
             cached_tokens=token_count(cached),
-            echo={"text": text, "items": echoed} if needs_echo else None,
+            echo=_echo(text, items) if request.tools else None,
         )
+
+
+def _echo(text: str, items: list[Fields]) -> Echo | None:
+    # The server refuses reasoning that is only an id, since it kept none, or that nothing follows.
+    echoed = [item for item in items if item.keys() & {"content", "encrypted_content", "call_id"}]
+    while echoed and echoed[-1]["type"] == "reasoning":
+        echoed.pop()
+    is_needed = any(item["type"] == "reasoning" or "phase" in item for item in echoed)
+    return {"text": text, "items": echoed} if is_needed else None
 
 
 def _items(said: SentMessage) -> Iterator[Fields]:
