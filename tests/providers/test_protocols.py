@@ -105,6 +105,13 @@ def test_messages_caches_a_growing_prompt_and_sends_anthropics_headers(
     assert server.headers[0]["anthropic-version"] == "2023-06-01"
 
 
+def test_the_default_limit_of_messages_fits_a_small_context(project, server):
+    server.listing = [{"id": "arm", "max_model_len": 2048}]
+    all_roles(project, "messages").run()
+
+    assert server.bodies("arm")[0]["max_tokens"] == 2048
+
+
 def incomplete(reason):
     return {"status": "incomplete", "incomplete_details": {"reason": reason}, "output": []}
 

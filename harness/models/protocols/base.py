@@ -39,6 +39,7 @@ class WireProtocol(ABC):
         given = {name.lower() for name in headers}
         self.headers = {k: v for k, v in usual.items() if k.lower() not in given} | dict(headers)
         self._is_vllm = False
+        self._context: int | None = None
         self._takes_its_own_ids = True
 
     @property
@@ -92,7 +93,9 @@ class WireProtocol(ABC):
             self._is_vllm = True
         entry = listed.get(self.spec.model, {})
         base = listed.get(entry.get("parent") or "", entry)  # a LoRA has its base's context
-        return ModelInfo(context=token_count(base.get("max_model_len")) or None)
+        context = token_count(base.get("max_model_len")) or None
+        self._context = min(filter(None, (context, self._context)), default=None)
+        return ModelInfo(context)
 
     async def count_tokens(self, replica: Endpoint, messages: Sequence[Message]) -> int | None:
         body = jsonio.dumps({"model": self.spec.model, "messages": messages})

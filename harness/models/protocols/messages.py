@@ -62,7 +62,8 @@ class Messages(WireProtocol):
         """Thinking counts toward the limit, so a default one is on top of its budget."""
         if max_tokens and "max_tokens" in self.spec.model_fields_set:
             return max_tokens
-        return (max_tokens or _USUAL_MAX_TOKENS) + self._thinking_budget()
+        limit = (max_tokens or _USUAL_MAX_TOKENS) + self._thinking_budget()
+        return min(limit, self._context or limit)  # vLLM refuses one that is above its context
 
     def _thinking_budget(self) -> int:
         thinking = self.spec.extra_body.get("thinking")
