@@ -1,5 +1,6 @@
 """Loading a transformers model onto a device, in the right precision. Its own code never runs."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -13,6 +14,8 @@ from harness.core.errors import InputError
 from harness.models.sources import read_config
 
 _USUAL_ROWS = 16
+_ONLY_EVER_CALLED = re.compile(r"\.(q|k|v|o|qkv|gate|up|gate_up|down)_proj$")
+"""The large layers. A model may read the weights of others, such as a router's, directly."""
 
 
 def devices_named(names: Sequence[str]) -> list[torch.device]:
@@ -65,12 +68,14 @@ def prepack(model: torch.nn.Module) -> None:
     """Lay the matrices out once for oneDNN, which otherwise does so again at every token."""
     if not (torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx2")):
         return
-    for layer in model.modules():
+    for name, layer in model.named_modules():
         if type(layer) is not torch.nn.Linear or not (weight := layer.weight).is_cpu:
             continue
         if weight.dtype == best_dtype(weight.dtype, weight.device):
             packed = torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS)
             layer.forward = partial(_packed_linear, packed, layer.bias)  # type: ignore[method-assign]
+            if _ONLY_EVER_CALLED.search(name):  # or the model would take twice its memory
+                layer.weight = torch.nn.Parameter(weight.new_empty(0), requires_grad=False)
 
 
 def _packed_linear(weight: torch.Tensor, bias: torch.Tensor | None, rows: torch.Tensor) -> Any:
