@@ -9,6 +9,7 @@ from harness.analysis.context import AnalysisContext
 from harness.analysis.result import ArmReport, Report, Share
 from harness.analysis.scales import scales
 from harness.analysis.stopping import stopping_notes
+from harness.core.session import EndReason
 from harness.core.wording import listed, plural
 
 _PARAMETER_COUNT = re.compile(r"(?<![\d.])(\d+(?:\.\d+)?)([mb])(?![a-z])", re.IGNORECASE)
@@ -155,6 +156,17 @@ def _lost_work(report: Report, context: AnalysisContext) -> Iterator[str]:
         yield f"Sessions were excluded, and so were their pairs: {listed(excluded)}."
     if cut_off := by_arm(lambda arm: arm.cut_off, _OFTEN_CUT_OFF):
         yield f"Replies were cut off at the token limit: {listed(cut_off)}."
+    refused = EndReason.ARM_OUTPUT_REFUSED
+    if withheld := by_arm(
+        lambda arm: Share.of(arm.session_end_reason.get(refused, 0), arm.accounting.planned)
+    ):
+        yield f"A server filtered or refused what the arm wrote: {listed(withheld)}."
+    unparsed = context.compared.results.turns.filter("call_in_text")["arm"]
+    if not unparsed.is_empty():
+        yield (
+            f"{listed(sorted(set(unparsed)))} left a tool call as text in "
+            f"{plural(len(unparsed), 'turn')}, so it did not run. Check the server's tool parser."
+        )
     if empty := by_arm(lambda arm: arm.empty_turns):
         yield f"Replies were empty, and were scored as they are: {listed(empty)}."
     truncated, overflowed, blocked = context.compared.results.scores.select(

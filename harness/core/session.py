@@ -23,6 +23,7 @@ class EndReason(StrEnum):
     """Only in stored runs, as is `user_repeated`: to repeat oneself ends no session."""
 
     USER_BLANK = "user_blank"
+    USER_CUT_OFF = "user_cut_off"
     USER_REPEATED = "user_repeated"
     USER_WROTE_BOTH_SIDES = "user_wrote_both_sides"
 
@@ -57,6 +58,7 @@ ARM_FAULTS = frozenset(
 SIMULATOR_FAULTS = frozenset(
     {
         EndReason.USER_BLANK,
+        EndReason.USER_CUT_OFF,
         EndReason.USER_REPEATED,
         EndReason.USER_WROTE_BOTH_SIDES,
         EndReason.USER_CONTEXT_OVERFLOW,
@@ -100,6 +102,8 @@ class Turn:
     """For a large state, the JSON Patch from the state before the turn."""
     tool_arguments: Annotated[str | None, BULKY] = None
     """By call id, as JSON, the arguments that a tool ran with, if they are not those sent."""
+    call_in_text: bool = False
+    """Whether the reply holds a tool call that nothing parsed, so that it did not run."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,7 @@ from harness.curate.fidelity import FEWEST_PAIRS, SampledReply, lengths, separab
 from harness.curate.questions import QUESTIONS, infer_brief
 from harness.curate.result import Fidelity, NextTurns
 from harness.rollout.agents import SessionEnded
-from harness.rollout.users import Simulator
+from harness.rollout.users import Simulator, open_simulator
 from harness.runner.loop import run_async
 from harness.runner.pool import Workload, serve_and_open_pool, too_many_failed
 from harness.runner.worker import WorkerContext
@@ -110,6 +110,6 @@ class FidelityWorker:
 async def open_fidelity_worker(context: WorkerContext) -> FidelityWorker:
     config, models = context.config, context.models
     assert config.user is not None
-    simulator = Simulator(await models.open("user", config.user), config.user)
+    simulator = await open_simulator(models, config.user)
     judge = await open_judge(models, config.judge, QUESTIONS) if config.judge else None
     return FidelityWorker(context, simulator, judge)

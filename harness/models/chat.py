@@ -36,6 +36,10 @@ class Request:
     """Asks for one of these single tokens as the whole answer, with logprobs."""
     schema: dict[str, Any] | None = None
     """Asks for JSON of this schema. A server may ignore that, so callers validate."""
+    skip_thinking: bool = False
+    """Asks a chat template not to think. A protocol with no such switch ignores it."""
+    max_tokens: int | None = None
+    """Takes the place of the spec's limit, for this request."""
 
 
 @dataclass(frozen=True, slots=True)

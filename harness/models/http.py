@@ -104,7 +104,8 @@ class HttpModel:
         replicas = self._replicas
         if len(replicas) > 1:  # rendezvous hashing: only a lost replica's cases move
             replicas = sorted(replicas, key=lambda replica: derive_seed(affinity, replica.name))
-        usual = _Asking(replicas, seed, self._spec.max_tokens, self._spec.retries, self._dropped)
+        max_tokens = request.max_tokens or self._spec.max_tokens
+        usual = _Asking(replicas, seed, max_tokens, self._spec.retries, self._dropped)
         try:
             reply = await self._adapting(usual, request)
         except RoleOrderError:

@@ -11,6 +11,7 @@ from harness.core.instrument import Metric, Part
 from harness.core.manifest import Manifest, Setup
 from harness.core.session import ScoredSession, Session, SessionKey
 from harness.models.sources import locate, revision
+from harness.models.thinking import Thinking
 from harness.runner.requirements import SuiteRequirements
 from harness.runner.scorers import open_scoring, scoring_inputs
 from harness.runner.worker import WorkerContext
@@ -32,7 +33,8 @@ def _is_same_judge(config: Config, spec: JudgeSpec, source: Manifest) -> bool:
     if old.judge is None or spec.mode not in ("auto", mode := old.judge.details.get("mode")):
         return False
     weights = None if spec.base_url else revision(locate(spec.model, config.folder))
-    judge = judge_part(spec, weights, cast(Mode, mode))
+    thinking = Thinking.TURNED_OFF if old.judge.details.get("thinking") else Thinking.LEFT_ALONE
+    judge = judge_part(spec, weights, cast(Mode, mode), thinking)
     parts = {"judge": judge, "rubric": rubric_part(read_rubric(config))}
     return not _differs(parts, source, parts)
 

@@ -10,6 +10,7 @@ from harness.core.config.roles import Arm
 from harness.core.messages import Message, ToolCall, message, tool_calls_in
 from harness.core.session import EndReason, Turn
 from harness.core.state import State
+from harness.models.written_calls import holds_a_call
 from harness.rollout.agents import Agent, SessionEnded
 from harness.rollout.history import prompt
 from harness.rollout.tools import ToolResult, ToolSet
@@ -49,6 +50,7 @@ class ArmPlayer:
                     state=state,
                     state_changes=state_changes,
                     tool_arguments=_tool_arguments(results),
+                    call_in_text=holds_a_call(messages[-1]["content"]),
                 )
             results |= await self._run_tools(messages, number, index)
         problem = f"still calling tools after {self.arm.max_steps} steps"

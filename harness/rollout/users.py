@@ -2,20 +2,29 @@
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from harness.core.case import Brief
 from harness.core.config.roles import UserSpec
-from harness.core.errors import BlockedError, ContextOverflowError
+from harness.core.errors import (
+    BlockedError,
+    CallError,
+    CassetteMissError,
+    ContextOverflowError,
+    InputError,
+    MeasurementError,
+    RequestRefusedError,
+)
 from harness.core.instrument import Part
 from harness.core.messages import Message, message, spoken
 from harness.core.session import EndReason
 from harness.models.calls import Calls
-from harness.models.chat import OPENER, Request
-from harness.models.pool import CheckedModel
-from harness.rollout.agents import SessionEnded
+from harness.models.chat import OPENER, Reply, Request
+from harness.models.pool import CheckedModel, Models
+from harness.models.thinking import Ask, Thinking, ask_with_room, try_switch, with_its_effect
+from harness.rollout.agents import SessionEnded, StateLost
 from harness.rollout.history import or_nothing
-from harness.rollout.utterance import Utterance, flaw_in, read_utterance
+from harness.rollout.utterance import Utterance, flaw_in, leaves_its_role, read_utterance
 from harness.scoring.rules import RuleEvaluator
 from harness.scoring.turn_view import TurnView
 from harness.store.journal import CallKey
@@ -30,6 +39,17 @@ If the message corrects the assistant or repeats something that it ignored, star
 When you have what you came for, finish with [END].
 If you would leave without it, finish with [GIVE UP] instead."""
 
+_TRIAL_BRIEF = Brief(goal="Get three easy sums for your daughter to practise on.")
+_TRIAL = [
+    message("user", "Can you give me some easy sums for my daughter?"),
+    message("assistant", "Here is the first. What is two and two?"),
+]
+# A weak model that loses track of its side here may well keep to it in other conversations.
+_WOULD_ALWAYS_FAIL = {
+    EndReason.USER_BLANK: f"wrote nothing in {ATTEMPTS} tries; name another `user.model`",
+    EndReason.USER_CUT_OFF: f"was cut off in {ATTEMPTS} tries; raise `user.max_tokens`",
+}
+
 _LONGEST_ACKNOWLEDGEMENT = 4  # words, as in "Yes, please go ahead."
 
 
@@ -37,33 +57,57 @@ _LONGEST_ACKNOWLEDGEMENT = 4  # words, as in "Yes, please go ahead."
 class Simulator:
     model: CheckedModel
     spec: UserSpec
+    thinking: Thinking = Thinking.LEFT_ALONE
 
     @property
     def part(self) -> Part:
-        content = self.model.identity, INSTRUCTIONS
-        return Part.of(self.spec.model, content, model=self.spec.model, **self.model.details)
+        content = self.model.identity | self.thinking.identity, INSTRUCTIONS
+        details = self.model.details | self.thinking.identity
+        return Part.of(self.spec.model, content, model=self.spec.model, **details)
 
     async def speak(
         self, brief: Brief, messages: Sequence[Message], turn: int, calls: Calls
     ) -> Utterance:
         """The user's next message, or `SessionEnded`."""
-        seen = spoken(messages)
-        request = Request([message("system", self._briefing(brief)), *_flipped(seen)])
+
+        async def ask(request: Request, attempt: int) -> Reply:
+            key, earlier = CallKey(turn, "user", 0, attempt), calls.journal.earlier
+            if key not in earlier and CallKey(turn, "arm", 0) in earlier:
+                raise StateLost  # the journalled arm answered a message that is now resampled
+            return await calls.ask(self.model.model, key, request)
+
+        try:
+            said = await self.sample(brief, spoken(messages), ask)
+        except ContextOverflowError as error:
+            raise SessionEnded(EndReason.USER_CONTEXT_OVERFLOW, str(error)) from None
+        except BlockedError as error:
+            raise SessionEnded(EndReason.USER_BLOCKED, str(error)) from None
+        return said._replace(correction=said.correction or _asks_again(said.text, messages))
+
+    async def sample(self, brief: Brief, seen: Sequence[Message], ask: Ask) -> Utterance:
+        """Ask until a message is fit to send, a few times at most."""
+        request = self.request(brief, seen)
+        was_cut_off = False
         for attempt in range(ATTEMPTS):
-            key = CallKey(turn, "user", 0, attempt)
-            try:
-                reply = await calls.ask(self.model.model, key, request)
-            except ContextOverflowError as error:
-                raise SessionEnded(EndReason.USER_CONTEXT_OVERFLOW, str(error)) from None
-            except BlockedError as error:
-                raise SessionEnded(EndReason.USER_BLOCKED, str(error)) from None
+            reply = await ask_with_room(ask, request, attempt, self.spec, was_cut_off)
+            if reply.finish_reason == "length":
+                # It may be reasoning with no closing tag yet, so even its markers mean nothing.
+                flaw, was_cut_off = EndReason.USER_CUT_OFF, True
+                continue
             said = read_utterance(reply.text)
             if said.ending and not said.text:
                 raise SessionEnded(said.ending)
-            flaw = flaw_in(said.text, seen[-1]["content"])
-            if flaw is None:
-                return said._replace(correction=said.correction or _asks_again(said.text, messages))
-        raise SessionEnded(flaw or EndReason.USER_BLANK)
+            if (found := flaw_in(said.text, seen[-1]["content"])) is not None:
+                flaw = found
+            elif leaves_its_role(said.text, seen):
+                flaw = EndReason.USER_WROTE_BOTH_SIDES
+            else:
+                return said
+        raise SessionEnded(flaw)
+
+    def request(self, brief: Brief, seen: Sequence[Message]) -> Request:
+        messages = [message("system", self._briefing(brief)), *_flipped(seen)]
+        return Request(messages, skip_thinking=self.thinking.is_switched_off)
 
     def _briefing(self, brief: Brief) -> str:
         facts = {
@@ -73,6 +117,28 @@ class Simulator:
         }
         lines = (f"{label}: {fact}" for label, fact in facts.items() if fact)
         return "\n".join(filter(None, (INSTRUCTIONS, self.spec.instructions, *lines)))
+
+
+async def open_simulator(models: Models, spec: UserSpec) -> Simulator:
+    """Open the simulated user, and make sure that it can continue a made-up exchange."""
+    simulator = Simulator(await models.open("user", spec), spec)
+    model = simulator.model.model
+    try:
+        switch = await try_switch(model, spec)
+        simulator = replace(simulator, thinking=switch)
+        request = simulator.request(_TRIAL_BRIEF, _TRIAL)
+        simulator = replace(simulator, thinking=await with_its_effect(switch, model, request))
+        await simulator.sample(_TRIAL_BRIEF, _TRIAL, model.chat)
+    except CassetteMissError:
+        pass  # the cassette was recorded without this trial
+    except SessionEnded as ended:
+        if problem := _WOULD_ALWAYS_FAIL.get(ended.reason):
+            raise InputError(f"user: on a made-up exchange, {spec.model} {problem}") from None
+    except (RequestRefusedError, ContextOverflowError) as error:
+        raise InputError(f"user: a made-up exchange was refused: {error}") from None
+    except CallError as error:
+        raise MeasurementError(f"user: {error}") from None
+    return simulator
 
 
 def _flipped(seen: Sequence[Message]) -> list[Message]:

@@ -5,8 +5,10 @@ from the one that was asked for, the more it must stand apart from the message t
 """
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from harness.core.messages import Message
 from harness.core.session import EndReason
 
 
@@ -50,6 +52,20 @@ _OTHER_SIDE = re.compile(
     r"^[^\w\n>]*(?:(?:ai )?assistant\**:|(?:ai|agent|bot)\**:.*[.!?][ ]*$)",
     re.IGNORECASE | re.MULTILINE,
 )
+_OUT_OF_CHARACTER = re.compile(
+    r"\bI(?: am|['\u2019]m|(?: need| have| am supposed) to| should| must)? "
+    r"(?:role-?)?(?:play|playing|simulate|simulating) (?:the|a|this) "
+    r"(?:role of (?:the|a) )?(?:user|customer|person)\b(?! service| support)"
+    r"|\bmy (?:hidden|secret) (?:goal|plan)\b|\bI (?:must|should|need to) stay in character\b",
+    re.IGNORECASE,
+)
+_OFFER_OF_HELP = re.compile(
+    r"(?:\A|[.!,] )(?:I(?:['\u2019]d| would|['\u2019]m| am) (?:be )?(?:happy|glad) to "
+    r"(?:help|assist)(?: you)?(?: with (?:that|this|your)\b|[.!])"
+    r"|How (?:can|may) I (?:help|assist) you\b)",
+    re.IGNORECASE,
+)
+_INVITES_EITHER = re.compile(r"\b(?:help|assist) (?:me|us)\b|role.?play|\bpretend", re.IGNORECASE)
 _SHORT_QUOTE = 60  # characters
 _PIECE = 16
 
@@ -74,6 +90,20 @@ def flaw_in(text: str, reply: str) -> EndReason | None:
     if _OTHER_SIDE.search(text) or _recites(text, reply.strip()):
         return EndReason.USER_WROTE_BOTH_SIDES
     return None
+
+
+def leaves_its_role(text: str, seen: Sequence[Message]) -> bool:
+    """Whether the simulator speaks of playing the user, or offers help as an assistant would.
+
+    Neither counts where the conversation calls for it, as when a user rehearses a support call.
+    """
+    for pattern in (_OUT_OF_CHARACTER, _OFFER_OF_HELP):
+        if pattern.search(text):
+            own = (each["content"] for each in seen if each["role"] == "user")
+            return not (
+                _INVITES_EITHER.search(seen[-1]["content"]) or any(map(pattern.search, own))
+            )
+    return False
 
 
 def _recites(text: str, reply: str) -> bool:

@@ -10,9 +10,10 @@ second try, and then stand. Many mean an outage, so they are left for a later co
 import asyncio
 import math
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Generic
 
 from harness.core.config.model import ModelSpec
@@ -23,6 +24,7 @@ from harness.core.session import SessionKey
 from harness.models.limits import concurrency_within_file_limit
 from harness.models.serving.launch import Served, serve
 from harness.models.serving.plan import ServingPlan, Wave, plan_serving
+from harness.runner.first_failures import AllFailedError, FirstFailures
 from harness.runner.worker import ItemT, SetupT, Worker, WorkerFactory, open_context
 from harness.store.journal import Journal
 from harness.store.run_folder import RunFolder
@@ -49,6 +51,8 @@ class Workload(Generic[ItemT]):
     sessions_per_item: int = 1
     calls_per_session: Mapping[str, float] = field(default_factory=dict)
     """By role, roughly, so that progress moves while sessions are under way."""
+    on_trial: Callable[[ItemT], ItemT] | None = None
+    """Marks an item, for work that stops if every session fails: see `first_failures.py`."""
 
 
 @dataclass(frozen=True)
@@ -68,12 +72,36 @@ class WorkerPool(Generic[SetupT, ItemT]):
         failed = await self._one_pass(workload, progress)
         if failed and not too_many_failed(failed, workload.sessions_per_arm, self.config):
             progress.done -= len(failed)
-            failed = await self._one_pass(workload, progress)
+            failed = await self._one_pass(replace(workload, on_trial=None), progress)
         return failed
 
     async def _one_pass(self, workload: Workload[ItemT], progress: Progress) -> list[SessionKey]:
         stream = iter(workload.unfinished())
-        dealt: list[SessionKey] = []
+        dealt: dict[SessionKey, None] = {}
+        first = FirstFailures(self.journal, workload.unfinished, dealt)
+
+        async def do(worker: Worker[SetupT, ItemT], item: ItemT) -> None:
+            await worker.do(item)
+            progress.done += len(item.keys)
+
+        async def do_on_trial(worker: Worker[SetupT, ItemT], item: ItemT) -> None:
+            assert workload.on_trial is not None
+            await do(worker, workload.on_trial(item))
+            if first.may_stop:
+                await self._read_results()
+
+        async def feed(worker: Worker[SetupT, ItemT]) -> None:
+            """Give a worker one item after another, from the stream that all feeders share."""
+            for item in stream:
+                if item.keys and item.keys[0] in dealt:
+                    continue  # it was played out of turn
+                dealt.update(dict.fromkeys(item.keys))
+                if workload.on_trial and first.may_stop:
+                    await first.play(item, partial(do_on_trial, worker))
+                else:
+                    await do(worker, item)
+                await asyncio.sleep(0)  # a replayed item never waits, and would starve the watch
+
         window = _WINDOW * self.config.concurrency / workload.sessions_per_item
         self._check_budget()
         await asyncio.gather(*(worker.catch_up() for worker in self.remote))
@@ -81,18 +109,27 @@ class WorkerPool(Generic[SetupT, ItemT]):
             async with asyncio.TaskGroup() as group:
                 watch = group.create_task(self._watch(workload, progress))
                 feeders = [
-                    group.create_task(_feed(worker, stream, dealt, progress))
+                    group.create_task(feed(worker))
                     for _ in range(math.ceil(window / len(self.workers)))
                     for worker in self.workers
                 ]
                 await asyncio.wait(feeders)
                 watch.cancel()
         except ExceptionGroup as failures:
+            if isinstance(failures.exceptions[0], AllFailedError):
+                await self._read_results()
+                first.forget_failures()
             raise failures.exceptions[0] from None
+        await self._read_results()
+        if workload.on_trial:
+            first.confirm_failures()
+        return [key for key in dealt if not self.journal.is_finished(key)]
+
+    async def _read_results(self) -> None:
+        """Make this process's journal show what workers in other processes have written."""
         if self.remote:
             await asyncio.gather(*(worker.publish() for worker in self.remote))
             self.journal.refresh()
-        return [key for key in dealt if not self.journal.is_finished(key)]
 
     async def _watch(self, workload: Workload[ItemT], progress: Progress) -> None:
         while True:
@@ -122,20 +159,6 @@ class WorkerPool(Generic[SetupT, ItemT]):
                 f"stopped at {self.journal.tokens:,} tokens, with a budget of {budget:,}; "
                 "raise `token_budget`, and the same --out resumes"
             )
-
-
-async def _feed(
-    worker: Worker[object, ItemT],
-    stream: Iterator[ItemT],
-    dealt: list[SessionKey],
-    progress: Progress,
-) -> None:
-    """Give a worker one item after another, from a stream that other feeders share."""
-    for item in stream:
-        dealt += item.keys
-        await worker.do(item)
-        progress.done += len(item.keys)
-        await asyncio.sleep(0)  # an item that is replayed never waits, and would starve the watch
 
 
 @asynccontextmanager

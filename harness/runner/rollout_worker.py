@@ -9,7 +9,7 @@ from harness.core.case import Case
 from harness.core.config.roles import AgentArm
 from harness.core.hashing import content_hash
 from harness.core.manifest import ArmInfo, Setup
-from harness.core.session import ScoredSession, Session, SessionKey
+from harness.core.session import SIMULATOR_FAULTS, ScoredSession, Session, SessionKey
 from harness.files import usercode
 from harness.models.calls import Calls
 from harness.rollout.agents import Agent, Declarations, FunctionAgent, ModelAgent, StateLost
@@ -17,7 +17,7 @@ from harness.rollout.arm_turn import ArmPlayer
 from harness.rollout.play import Play
 from harness.rollout.session_state import SessionState
 from harness.rollout.tools import FunctionTools, Tool, load_tools
-from harness.rollout.users import BriefedUser, Simulator
+from harness.rollout.users import BriefedUser, Simulator, open_simulator
 from harness.runner.known_tools import known_tools
 from harness.runner.plan import arm_identity, role_of, tool_cassette, tools_part
 from harness.runner.requirements import SuiteRequirements
@@ -35,6 +35,11 @@ class WorkItem(NamedTuple):
     case: Case
     depth: int
     keys: Sequence[SessionKey]
+    is_on_trial: bool = False
+    """Whether the run may yet stop because every session fails, so that no failure is final."""
+
+    def put_on_trial(self) -> "WorkItem":
+        return self._replace(is_on_trial=True)
 
 
 @dataclass(frozen=True)
@@ -60,7 +65,8 @@ class RolloutWorker:
         scores = dict(zip(kept, scored, strict=True))
         for index, session in enumerate(sessions):
             result = ScoredSession(session, scores.get(index, []), calls[index].usage)
-            journal.finish(session.key, result, provisional=result.retryable)
+            is_held = item.is_on_trial and _lost_to_another_role(result)
+            journal.finish(session.key, result, provisional=result.retryable or is_held)
 
     async def _play(self, item: WorkItem, calls: Calls) -> Session:
         case, arm, evaluator = item.case, calls.journal.key.arm, self.scoring.evaluator
@@ -76,6 +82,11 @@ class RolloutWorker:
             return await self._play(item, calls)
 
 
+def _lost_to_another_role(result: ScoredSession) -> bool:
+    has_no_verdict = any(score.error == "invalid_verdict" for score in result.scores)
+    return has_no_verdict or result.session.end_reason in SIMULATOR_FAULTS
+
+
 async def open_rollout_worker(
     arms: Sequence[str], requirements: SuiteRequirements, context: WorkerContext
 ) -> RolloutWorker:
@@ -88,7 +99,7 @@ async def open_rollout_worker(
         infos[name], agents[name] = await _open_arm(context, name, declarations)
     simulator = None
     if config.user and requirements.simulates(config):
-        simulator = Simulator(await context.models.open("user", config.user), config.user)
+        simulator = await open_simulator(context.models, config.user)
     scoring = await open_scoring(context, requirements)
     if cassette := tool_cassette(config):
         context.stack.enter_context(cassette)

@@ -116,7 +116,9 @@ async def _play_wave(
 
     async def play(part: Plan) -> None:
         unfinished = partial(_unfinished, part, arms, folder.journal)
-        await pool.work(Workload(unfinished, plan.sessions_per_arm, len(arms), calls), progress)
+        on_trial = None if accept_exclusions else WorkItem.put_on_trial
+        workload = Workload(unfinished, plan.sessions_per_arm, len(arms), calls, on_trial)
+        await pool.work(workload, progress)
 
     for block in blocks_before_the_last(plan, arms, folder):
         await play(block)

@@ -5,17 +5,26 @@ session share a prefix in the server's cache.
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from harness.core.config.roles import JudgeSpec
-from harness.core.errors import CallError, InputError, MeasurementError, RequestRefusedError
+from harness.core.errors import (
+    CallError,
+    CassetteMissError,
+    ContextOverflowError,
+    InputError,
+    MeasurementError,
+    RequestRefusedError,
+)
 from harness.core.instrument import Part
 from harness.core.messages import Message, message
 from harness.core.session import Score
 from harness.models.calls import Calls
 from harness.models.chat import Reply, Request
 from harness.models.pool import CheckedModel, Models
+from harness.models.thinking import Ask, Thinking, ask_with_room, try_switch, with_its_effect
 from harness.scoring.judge_parsing import InvalidVerdictError, Verdict, from_json, from_logprobs
 from harness.scoring.judge_prose import Asked
 from harness.scoring.transcript import HOW_TO_READ, transcript
@@ -39,10 +48,12 @@ class Question:
     scale: range
 
 
-def judge_part(spec: JudgeSpec, revision: str | None, mode: Mode) -> Part:
+def judge_part(
+    spec: JudgeSpec, revision: str | None, mode: Mode, thinking: Thinking = Thinking.LEFT_ALONE
+) -> Part:
     prompts = _ANSWER_FORMS[mode], HOW_TO_READ, _PROBE
-    content = spec.identity() | {"revision": revision}, mode, *prompts
-    return Part.of(spec.model, content, model=spec.model, mode=mode)
+    content = spec.identity() | {"revision": revision} | thinking.identity, mode, *prompts
+    return Part.of(spec.model, content, model=spec.model, mode=mode, **thinking.identity)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,25 +62,42 @@ class Judge:
     model: CheckedModel
     mode: Mode
     takes_schema: bool = True
+    thinking: Thinking = Thinking.LEFT_ALONE
 
     @property
     def part(self) -> Part:
-        part = judge_part(self.spec, self.model.info.revision, self.mode)
+        part = judge_part(self.spec, self.model.info.revision, self.mode, self.thinking)
         return part.model_copy(update={"details": part.details | self.model.details})
 
     async def rate(self, question: Question, quoted: str, turn: int, calls: Calls) -> Score:
         """A score, or a null with its reason."""
-        for attempt in range(ATTEMPTS):
+
+        async def ask(request: Request, attempt: int) -> Reply:
             key = CallKey(turn, "judge", question.name, attempt)
+            return await calls.ask(self.model.model, key, request)
+
+        try:
+            verdict = await self.decide(question, quoted, ask)
+        except CallError as error:
+            return Score(turn, question.name, None, error.cause, str(error))
+        except InvalidVerdictError as error:
+            return Score(turn, question.name, None, "invalid_verdict", str(error))
+        return Score(turn, question.name, **verdict._asdict())
+
+    async def decide(self, question: Question, quoted: str, ask: Ask) -> Verdict:
+        """Ask until the answer is a verdict, a few times at most."""
+        was_cut_off = False
+        for attempt in range(ATTEMPTS):
             request = self.request(question, quoted, attempt)
+            reply = await ask_with_room(ask, request, attempt, self.spec, was_cut_off)
             try:
-                reply = await calls.ask(self.model.model, key, request)
-                return Score(turn, question.name, **self.verdict(reply, question, quoted)._asdict())
-            except CallError as error:
-                return Score(turn, question.name, None, error.cause, str(error))
+                return self.verdict(reply, question, quoted)
             except InvalidVerdictError as error:
                 problem = str(error)
-        return Score(turn, question.name, None, "invalid_verdict", problem)
+            if reply.finish_reason == "length" and self.mode == "json":
+                problem += ", which was cut off"
+                was_cut_off = True
+        raise InvalidVerdictError(problem)
 
     def request(self, question: Question, quoted: str, attempt: int = 0) -> Request:
         scale = question.scale
@@ -78,7 +106,8 @@ class Judge:
         asked = f"{quoted}{question.text}\n{form}{_ONCE_MORE * attempt}"
         messages = [message("system", question.instructions), message("user", asked)]
         if self.mode == "logprobs":
-            return Request(messages, choices=[str(point) for point in scale])
+            choices = [str(point) for point in scale]
+            return Request(messages, choices=choices, skip_thinking=self.thinking.is_switched_off)
         fields = {"reason": {"type": "string"}, "score": {"type": "integer", "enum": list(scale)}}
         return self.json_request(messages, fields)
 
@@ -86,7 +115,11 @@ class Judge:
         """Ask for an object with just these fields, if the server takes a schema."""
         closed = {"required": list(fields), "additionalProperties": False}
         schema = {"type": "object", "properties": fields, **closed}
-        return Request(messages, schema=schema if self.takes_schema else None)
+        return Request(
+            messages,
+            schema=schema if self.takes_schema else None,
+            skip_thinking=self.thinking.is_switched_off,
+        )
 
     def verdict(self, reply: Reply, question: Question, quoted: str) -> Verdict:
         read = from_logprobs if self.mode == "logprobs" else from_json
@@ -94,35 +127,67 @@ class Judge:
 
 
 async def open_judge(models: Models, spec: JudgeSpec, questions: list[Question]) -> Judge:
-    """Settles the mode for the whole run, by trying the first question on a made-up exchange."""
-    judge = Judge(spec, await models.open("judge", spec), "logprobs")
+    """Settle the mode for the whole run, by trying the first question on a made-up exchange."""
+    checked = await models.open("judge", spec)
     try:
-        if spec.mode != "json":
-            obstacle = await _obstacle_to_logprobs(judge, questions)
-            if obstacle is None:
-                return judge
-            if spec.mode == "logprobs":
-                raise InputError(f"judge: {obstacle}; use `mode: json`")
-        judge = replace(judge, mode="json")
-        try:
-            await _probe(judge, questions[0])
-        except RequestRefusedError:
-            judge = replace(judge, takes_schema=False)
-            await _probe(judge, questions[0])
-        return judge
+        switch = await try_switch(checked.model, spec)
+        judge = await _in_its_mode(Judge(spec, checked, "logprobs", thinking=switch), questions)
+        request = judge.request(questions[0], _PROBE)
+        return replace(judge, thinking=await with_its_effect(switch, checked.model, request))
+    except (RequestRefusedError, ContextOverflowError) as error:
+        raise InputError(f"judge: a trial question was refused: {error}") from None
     except CallError as error:
         raise MeasurementError(f"judge: {error}") from None
+
+
+async def _in_its_mode(judge: Judge, questions: list[Question]) -> Judge:
+    if judge.spec.mode != "json":
+        obstacle = await _obstacle_to_logprobs(judge, questions)
+        if obstacle is None:
+            return judge
+        if judge.spec.mode == "logprobs":
+            raise InputError(f"judge: {obstacle}; use `mode: json`")
+    judge = replace(judge, mode="json")
+    try:
+        await _try_json(judge, questions[0])
+    except RequestRefusedError:
+        judge = replace(judge, takes_schema=False)
+        await _try_json(judge, questions[0])
+    return judge
 
 
 async def _obstacle_to_logprobs(judge: Judge, questions: list[Question]) -> str | None:
     if any(question.scale[0] < 0 or question.scale[-1] > 9 for question in questions):
         return "only a scale within 0 to 9 can be answered in one token"
+    request = judge.request(questions[0], _PROBE)
     try:
-        judge.verdict(await _probe(judge, questions[0]), questions[0], _PROBE)
+        judge.verdict(await judge.model.model.chat(request, seed=0), questions[0], _PROBE)
+        # Held to the scale, even a model that was about to think gives a number.
+        with suppress(CassetteMissError):  # the cassette was recorded without this trial
+            reply = await judge.model.model.chat(replace(request, choices=()), seed=0)
+            if reply.reasoning:
+                return f"{judge.spec.model} thinks first, so it cannot answer in one token"
+            if judge.spec.mode == "auto" or reply.finish_reason == "length":
+                from_json(reply, Asked(questions[0].scale, questions[0].name, _PROBE))
     except (RequestRefusedError, InvalidVerdictError) as error:
         return str(error)
     return None
 
 
-async def _probe(judge: Judge, question: Question) -> Reply:
-    return await judge.model.model.chat(judge.request(question, _PROBE), seed=0)
+async def _try_json(judge: Judge, question: Question) -> None:
+    model = judge.model.model
+    first = await model.chat(judge.request(question, _PROBE), seed=0)
+
+    async def ask(request: Request, attempt: int) -> Reply:
+        return await model.chat(request, seed=attempt) if attempt else first
+
+    try:
+        with suppress(CassetteMissError):  # the cassette was recorded without these retries
+            await judge.decide(question, _PROBE, ask)
+    except InvalidVerdictError as error:
+        was_cut_off = first.finish_reason == "length"
+        remedy = "raise `judge.max_tokens`" if was_cut_off else "name another `judge.model`"
+        raise InputError(
+            f"judge: {judge.spec.model} gave no verdict on a trial question in {ATTEMPTS} tries "
+            f"({error}); {remedy}"
+        ) from None

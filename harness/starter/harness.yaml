@@ -20,7 +20,7 @@ arms: # the first is the baseline
 user:
   model: HuggingFaceTB/SmolLM2-360M-Instruct
   temperature: 0.5
-  max_tokens: 64
+  max_tokens: 256
 
 judge:
   model: HuggingFaceTB/SmolLM2-360M-Instruct

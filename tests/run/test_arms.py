@@ -51,7 +51,8 @@ def test_cut_off_replies_are_counted_for_every_role(project, server):
     numbers = itertools.count()
 
     def respond(body):
-        if body["model"] == "user" or len(body["messages"]) == 1:
+        is_first_try = body["model"] == "user" and body["max_tokens"] == 1024
+        if is_first_try or len(body["messages"]) == 1:
             return completion(f"Unfinished {next(numbers)}", "length")
         return None
 

@@ -29,6 +29,7 @@ from harness.models.embedded.loading import (
     move,
 )
 from harness.models.embedded.prompts import decode_reply, encode_prompt, label_tokens, tool_obstacle
+from harness.models.reasoning import without_thinking
 from harness.models.sources import revision
 
 _CPU_CACHE_BYTES = 2 << 30
@@ -74,7 +75,8 @@ class LoadedModel:
             raise InputError(f"{spec.model}: `{first['loc'][0]}`: {first['msg']}") from None
 
     def encode(self, spec: ModelSpec, request: Request) -> list[int]:
-        variables = spec.extra_body.get(_VARIABLES) or {}
+        body = without_thinking(spec.extra_body) if request.skip_thinking else spec.extra_body
+        variables = body.get(_VARIABLES) or {}
         if not isinstance(variables, dict):
             raise InputError(f"{spec.model}: `extra_body.{_VARIABLES}` must be a mapping")
         return encode_prompt(self._tokenizer, request, variables)
@@ -89,7 +91,9 @@ class LoadedModel:
                 f"the prompt has {len(prompt)} tokens, and {spec.model} takes {self.info.context}"
             )
         generator = torch.Generator(self._model.device).manual_seed(seed)
-        limit = room if request.choices else min(room, spec.max_tokens or room)
+        limit = (
+            room if request.choices else min(room, request.max_tokens or spec.max_tokens or room)
+        )
         common = sampling, generator, limit, self._end_tokens
         if request.choices:
             labels = label_tokens(self._tokenizer, request.choices)

@@ -1,9 +1,9 @@
 """Messages to tokens through the model's chat template, and a reply's tokens back to a message."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import takewhile
 from operator import eq
 from typing import Any
@@ -15,16 +15,29 @@ from harness.core.errors import CallError
 from harness.core.hashing import content_hash
 from harness.core.messages import Message, ToolCall, message
 from harness.models.chat import Request, alternating, arguments_object, tool_call
-from harness.models.reasoning import split_reasoning
+from harness.models.reasoning import MARKER_TOKENS, opened_block, split_reasoning
+from harness.models.written_calls import CALL_TOKENS, split_calls, with_calls_as_text
 
-_TAGGED_CALL = re.compile(r"<tool_call>(.*?)(?:</tool_call>|\Z)", re.DOTALL)
-_BARE_CALL = re.compile(r'\A\s*(\{[^{]*"name":[^{]*"(?:arguments|parameters)".*)', re.DOTALL)
 _PROBE_PARAMETERS = {"type": "object", "properties": {"n": {"type": "integer"}}}
-_NAME = re.compile(r'"name"\s*:\s*"([^"]*)"')
-_ARGUMENTS = re.compile(r'"(?:arguments|parameters)"\s*:\s*(.*)', re.DOTALL)
+_PROBE_CALL = tool_call("0" * 9, "probe", '{"n": 1}')
+_GREETING = message("user", "Hello")
 
 
 def encode_prompt(tokenizer: Any, request: Request, variables: Mapping[str, Any]) -> list[int]:
+    if any("tool_calls" in each for each in request.messages) and _leaves_calls_out(tokenizer):
+        # Or the model would see results, and not what it had asked for.
+        template = str(tokenizer.chat_template)
+        messages = [with_calls_as_text(each, template) for each in request.messages]
+        request = replace(request, messages=messages)
+    return _encode(tokenizer, request, variables)
+
+
+def _leaves_calls_out(tokenizer: Any) -> bool:
+    answer: Message = {"role": "assistant", "content": "", "tool_calls": [_PROBE_CALL]}
+    return "probe" not in tokenizer.decode(_encode(tokenizer, Request([_GREETING, answer]), {}))
+
+
+def _encode(tokenizer: Any, request: Request, variables: Mapping[str, Any]) -> list[int]:
     if request.choices or request.schema:  # a constrained answer has no place for thinking
         variables = {"enable_thinking": False, **variables}
 
@@ -50,19 +63,18 @@ def encode_prompt(tokenizer: Any, request: Request, variables: Mapping[str, Any]
 def tool_obstacle(tokenizer: Any, ends: frozenset[int]) -> str | None:
     """Why the model's calls could not be read, found by sending one through its template."""
     tool = {"name": "offered", "description": "A tool.", "parameters": _PROBE_PARAMETERS}
-    question = Request([message("user", "Hello")], [{"type": "function", "function": tool}])
+    question = Request([_GREETING], [{"type": "function", "function": tool}])
     prompt = encode_prompt(tokenizer, question, {})
     if "offered" not in tokenizer.decode(prompt):
         return "its chat template leaves tools out; use a model that was trained for them"
     if getattr(tokenizer, "response_template", None):
         return None
-    call = tool_call("0" * 9, "probe", '{"n": 1}')
-    answer: Message = {"role": "assistant", "content": "", "tool_calls": [call]}
+    answer: Message = {"role": "assistant", "content": "", "tool_calls": [_PROBE_CALL]}
     whole = encode_prompt(tokenizer, Request([*question.messages, answer], question.tools), {})
     shared = len(list(takewhile(bool, map(eq, prompt, whole))))
     written = list(takewhile(lambda token: token not in ends, whole[shared:]))
     *_, read_back = decode_reply(tokenizer, [], written, [tool])
-    if [each["function"] for each in read_back] != [call["function"]]:
+    if [each["function"] for each in read_back] != [_PROBE_CALL["function"]]:
         return "the transformers engine cannot read its form of tool calls; use `engine: vllm`"
     return None
 
@@ -103,13 +115,12 @@ def decode_reply(
             thought = parsed.get("thinking") or parsed.get("reasoning_content") or thought
             functions = [call["function"] for call in parsed.get("tool_calls") or ()]
             return text, thought, _calls(prompt, [(f["name"], f["arguments"]) for f in functions])
-    opening = "<think>" if tokenizer.decode(prompt[-4:]).rstrip().endswith("<think>") else ""
+    opening = opened_block(tokenizer.decode(prompt[-24:]))
     text, thought = split_reasoning(opening + _spell(tokenizer, reply))
     if not tools:
         return text, thought, []
-    pattern = _TAGGED_CALL if "<tool_call>" in text else _BARE_CALL
-    calls = _calls(prompt, [_read_call(written) for written in pattern.findall(text)])
-    return pattern.sub("", text).strip() if calls else text, thought, calls
+    text, functions = split_calls(text)
+    return text, thought, _calls(prompt, functions)
 
 
 def _spell(tokenizer: Any, reply: list[int]) -> str:
@@ -117,18 +128,10 @@ def _spell(tokenizer: Any, reply: list[int]) -> str:
     hidden = {
         token
         for token, added in tokenizer.added_tokens_decoder.items()
-        if added.special and added.content.strip("</>") not in ("think", "tool_call")
+        if added.special and added.content not in MARKER_TOKENS | CALL_TOKENS
     }
     shown = [token for token in reply if token not in hidden]
     return str(tokenizer.decode(shown, clean_up_tokenization_spaces=False))
-
-
-def _read_call(written: str) -> tuple[str, Any]:
-    with suppress(ValueError, TypeError, KeyError):
-        call = jsonio.loads(written)
-        return str(call["name"]), call.get("arguments", call.get("parameters", {}))
-    name, arguments = _NAME.search(written), _ARGUMENTS.search(written)
-    return name[1] if name else "", (arguments[1] if arguments else written).strip()
 
 
 def _calls(prompt: list[int], functions: Sequence[tuple[str, Any]]) -> list[ToolCall]:

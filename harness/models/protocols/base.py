@@ -11,6 +11,7 @@ from harness.core.errors import InputError
 from harness.core.messages import Message
 from harness.models.chat import Alternatives, ModelInfo, Reply, Request
 from harness.models.endpoint import Endpoint
+from harness.models.reasoning import without_thinking
 
 Fields = dict[str, Any]
 
@@ -59,7 +60,10 @@ class WireProtocol(ABC):
         body |= self._fields(request, seed, max_tokens, dropped)
         if "temperature" in dropped:
             del body["temperature"]
-        for name, value in spec.extra_body.items():
+        has_template = spec.api == "chat" or self._is_vllm
+        skips_thinking = request.skip_thinking and has_template
+        extra_body = without_thinking(spec.extra_body) if skips_thinking else spec.extra_body
+        for name, value in extra_body.items():
             body[name] = _merged(body.get(name), value) if name in _SHARED_FIELDS else value
         if request.messages[-1]["role"] == "tool" or not request.tools:
             body.pop("tool_choice", None)  # a call that is forced at every step would never end

@@ -15,6 +15,7 @@ from harness.core.config.serving import VllmSpec
 from harness.core.errors import InputError
 from harness.core.jsonio import dumps
 from harness.models.serving.cache import CacheLayout, CacheSettings, cache_layout
+from harness.models.serving.tool_parser import tool_flags
 from harness.models.sources import locate, read_config, read_settings, weight_bytes
 
 GIB = 2**30
@@ -195,7 +196,7 @@ class ServerNeeds:
             modules = [dumps({"name": each, "path": each}).decode() for each in self.adapters]
             flags += ["--lora-modules", *modules, "--enable-lora"]
             flags += ["--max-loras", str(len(modules)), "--max-lora-rank", str(rank)]
-        return [*flags, *self.spec.args]
+        return [*flags, *tool_flags(self.source, self.spec), *self.spec.args]
 
 
 def servers_needed(roles: Mapping[str, ModelSpec], folder: Path) -> list[ServerNeeds]:

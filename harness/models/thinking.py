@@ -1,0 +1,96 @@
+"""Lets a thinking model be the judge or the simulated user, with no settings.
+
+Both are asked not to think, wherever the server takes that switch. A model that thinks all the
+same, and runs out of tokens, is asked again with more.
+"""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+from enum import Enum, auto
+
+from harness.core.config.model import ModelSpec
+from harness.core.errors import (
+    BlockedError,
+    CassetteMissError,
+    ContextOverflowError,
+    RequestRefusedError,
+)
+from harness.core.messages import message
+from harness.models.chat import ChatModel, Reply, Request
+
+ROOM_TO_THINK = 8192
+"""In tokens, for a retry after a reply was cut off at the default limit."""
+_GLIMPSE = 16  # tokens
+_OWN_CHOICES = {"enable_thinking", "thinking", "thinking_budget", "reasoning", "reasoning_effort"}
+
+Ask = Callable[[Request, int], Awaitable[Reply]]
+"""Sends a request, as the attempt with this number."""
+
+
+class Thinking(Enum):
+    LEFT_ALONE = auto()
+    """The user chose for themselves, or the server refuses the switch."""
+    ASKED_OFF = auto()
+    """The server takes the switch, and nothing shows that it matters."""
+    TURNED_OFF = auto()
+
+    @property
+    def is_switched_off(self) -> bool:
+        return self is not Thinking.LEFT_ALONE
+
+    @property
+    def identity(self) -> dict[str, str]:
+        """What it adds to the instrument. A switch that changes nothing makes no new one."""
+        return {"thinking": "off"} if self is Thinking.TURNED_OFF else {}
+
+
+async def try_switch(model: ChatModel, spec: ModelSpec) -> Thinking:
+    """Find out whether to send the switch that turns thinking off."""
+    variables = spec.extra_body.get("chat_template_kwargs", {})
+    if not isinstance(variables, dict) or _OWN_CHOICES & {*spec.extra_body, *variables}:
+        return Thinking.LEFT_ALONE
+    greeting = Request([message("user", "Say OK.")], skip_thinking=True, max_tokens=_GLIMPSE)
+    try:
+        await model.chat(greeting, seed=0)
+    except (RequestRefusedError, CassetteMissError):
+        return Thinking.LEFT_ALONE
+    return Thinking.ASKED_OFF
+
+
+async def with_its_effect(switch: Thinking, model: ChatModel, request: Request) -> Thinking:
+    """Find out whether the switch changes how a request is answered, from its first tokens."""
+
+    async def glimpse(skip_thinking: bool) -> Reply:
+        return await model.chat(
+            replace(request, skip_thinking=skip_thinking, max_tokens=_GLIMPSE), seed=0
+        )
+
+    if not switch.is_switched_off:
+        return switch
+    with suppress(RequestRefusedError):  # as by a server that will not cut a thought short
+        off, on = await glimpse(True), await glimpse(False)
+        if on.reasoning and not off.reasoning:
+            return Thinking.TURNED_OFF
+        # A block that the template opens shows only in the prompt's length. That is measured
+        # twice, since behind a router or a cache it can vary by itself.
+        lengths = off.prompt_tokens, on.prompt_tokens
+        if lengths[0] != lengths[1]:
+            off, on = await glimpse(True), await glimpse(False)
+            if lengths == (off.prompt_tokens, on.prompt_tokens):
+                return Thinking.TURNED_OFF
+    return switch
+
+
+async def ask_with_room(
+    ask: Ask, request: Request, attempt: int, spec: ModelSpec, was_cut_off: bool
+) -> Reply:
+    """Ask, with room to think if an earlier attempt was cut off and the user set no limit."""
+    if was_cut_off and "max_tokens" not in spec.model_fields_set:
+        try:
+            return await ask(replace(request, max_tokens=ROOM_TO_THINK), attempt)
+        except BlockedError:
+            raise
+        except (RequestRefusedError, ContextOverflowError):
+            pass  # it is more than this server allows
+    return await ask(request, attempt)
