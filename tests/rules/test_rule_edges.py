@@ -11,7 +11,7 @@ from harness.core.case import Case
 from harness.core.messages import message
 from harness.core.rules import Constraint, Rule
 from harness.core.session import EndReason, Score, Session, Turn
-from harness.scoring.rules import RuleEvaluator, UndecidedError
+from harness.scoring.rules import Nothing, RuleEvaluator, UndecidedError, follow
 from harness.scoring.turn_view import TurnView, tool_uses_in, views_of_turns
 
 CASE = Case(id="c", opening="Hello.", state={"orders": [1]})
@@ -57,7 +57,8 @@ COMPARISONS = {
         ("9:00", "2027-03-09", ERROR), ("2027-03-09", "9:00", ERROR), ("9:00", 10, ERROR),
         ("2027-03-09", "2027-13-09", ERROR), ("2027-13-09", "2027-03-09", ERROR),
         ([1], "a", ERROR), ("20270309", "2027-03-09", ERROR), (5, "9:00", ERROR),
-        ("2027-W10-2", "2027-03-09", ERROR), ("9:00", 9, ERROR),
+        ("2027-W10-2", "2027-03-09", ERROR), ("9:00", 9, ERROR), ("10", "١٠", ERROR),
+        ("١٠", "10", ERROR),
     ],
     "equals": [
         ("a", "a", True), ("a", "b", False), ("007", "7", False), ("7", 7, True), (7, "7", True),
@@ -113,6 +114,10 @@ def test_a_path_without_a_value_meets_no_goal_and_breaks_no_constraint(
     view = view_of(state={"x": value})
     assert holds(Rule(state=path, at_most=1), view) == as_a_goal
     assert holds(Constraint(name="rule", state=path, at_most=1), view) == as_a_constraint
+
+
+def test_each_branch_of_a_path_gives_a_value_or_the_reason_for_none():
+    assert list(follow([[1], [], 2], ["*", "*"])) == [1, Nothing.EMPTY, Nothing.UNKNOWN]
 
 
 @pytest.mark.parametrize(("reply", "said"), [("Sorry.", True), ("No.", False)])
@@ -183,12 +188,12 @@ def test_a_call_has_its_own_result_and_the_arguments_that_it_ran_with():
     messages = [
         *(calls("first", n="1"), message("user", "Go on.")),
         *(calls("second", n="2"), message("assistant", "Wait."), result("done"), result("stray")),
-        *(unreadable, calls("fourth", ""), message("assistant", "That is no result.")),
+        *(unreadable, calls("fourth", ""), message("assistant", "Wait."), result("late", "")),
     ]
     turns = [Turn(0, 1, tool_arguments='{"1": {"n": 1}}'), Turn(2, len(messages))]
     assert tool_uses_in(messages, turns, since=0) == [
         ("first", {"n": 1}, ""),
         ("second", {"n": "2"}, "done"),
         ("third", {}, ""),
-        ("fourth", {}, ""),
+        ("fourth", {}, "late"),
     ]

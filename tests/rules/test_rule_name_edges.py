@@ -86,6 +86,14 @@ def test_a_call_bears_out_the_names_that_no_schema_has():
     assert targets(rule, call=rule["arguments"], tools=known) == (set(), set())
 
 
+def test_so_does_a_call_in_the_first_logged_message():
+    call = {"id": "1", "function": {"name": "ship", "arguments": "{}"}}
+    messages = [{"role": "assistant", "content": "", "tool_calls": [call]}]
+    case = Case(id="c", opening="Hello.", goal={"called": "ship"})
+    session = Session("a", "c", 0, [*messages, *case.messages], 2, [], EndReason.ARM_ERROR, 0)
+    assert not RuleTargets.from_json(with_rule_targets(session, case, {}).rule_targets).missed
+
+
 def test_arguments_are_followed_four_levels_down():
     found, _ = targets({"says": "Hello"}, call={"a": {"b": {"c": {"d": {"e": 1}}}}})
     assert {name for name, _ in found} == {"ship", "a", "a.b", "a.b.c", "a.b.c.d"}

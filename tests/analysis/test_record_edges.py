@@ -1,0 +1,400 @@
+"""What a report takes from other runs: baselines, noise reruns and people's labels."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import numpy as np
+import polars as pl
+import pytest
+
+from harness.analysis.analyse import analyse, with_labels
+from harness.analysis.compared_arms import ComparedArms
+from harness.analysis.human_labels import TURN_KEY, HumanLabels, find_labels, save_agreement
+from harness.analysis.noise import may_give_floors
+from harness.analysis.result import Calibration
+from harness.analysis.same_baseline import why_not_its_reruns
+from harness.core.config.policy import AnalysisSpec
+from harness.core.errors import MeasurementError
+from harness.core.instrument import Part
+from harness.core.rule_targets import Missed, RuleTargets, Target
+from harness.store.pins import Pin, add_pin
+from tests.analysis.edges import (
+    arms_of,
+    deltas,
+    ending,
+    first,
+    level,
+    report_of,
+    signs,
+    unread,
+    within,
+)
+from tests.support.runs import make_results
+
+OPEN = "cannot_tell"
+OTHER_RUBRIC = {"rubric": Part.of("turn-quality", 2)}
+OTHER_USER = {"user": Part.of("simulator", 2)}
+
+
+def day(number):
+    return datetime(2026, 1, number, tzinfo=UTC)
+
+
+def reruns(*spreads, repeats=2, arm="a", **more):
+    """Each case scores so far above and below 2 by turns, and every rerun has the same mean."""
+    above = signs() * np.resize([1, -1], repeats)
+    return make_results({arm: 2 + above[:, :, None] * spreads}, kind="noise", **more)
+
+
+def floor_of(variance, units=20):
+    return pytest.approx(1.96 * (2 * variance / units) ** 0.5, rel=1e-4)
+
+
+@pytest.mark.parametrize(("delta", "verdict"), [(0.43, OPEN), (0.44, "better"), (-0.43, OPEN)])
+def test_a_delta_must_exceed_the_noise_floor(delta, verdict):
+    (found,) = report_of(arms_of(deltas(delta, 0.001)), noise=reruns(0.5)).contrasts
+    assert (found.noise_floor, found.verdict) == (floor_of(0.5), verdict)
+
+
+def test_each_turn_slice_and_metric_has_its_own_floor():
+    tags = [{"half": half} for half in "xy" for _ in range(10)]
+    arms = {
+        arm: {"quality": each, "tone": each} for arm, each in arms_of(level(0.5, 20, 2)).items()
+    }
+    quality, tone = report_of(arms, noise=reruns(0, 1), tags=tags).contrasts
+    assert (quality.noise_floor, tone.noise_floor) == (floor_of(0.5), None)
+    assert [each.verdict for each in quality.per_turn] == ["better", OPEN]
+    assert [each.verdict for each in (quality, *quality.slices)] == ["better", OPEN, OPEN]
+    final = report_of(arms, policy=AnalysisSpec(turns="final"), noise=reruns(0, 1), tags=tags)
+    assert final.contrasts[0].noise_floor == floor_of(2)
+
+
+def test_a_floor_follows_the_comparisons_repeats_and_groups():
+    twice = {arm: np.stack([each] * 2, axis=1) for arm, each in arms_of(level(1)).items()}
+    assert report_of(twice, noise=reruns(0.5)).contrasts[0].noise_floor == floor_of(0.25)
+    groups = np.minimum(np.arange(20), 1)  # one case has half of the weight
+    grouped = report_of(arms_of(level(1)), noise=reruns(0.5), groups=groups).contrasts[0]
+    inside = 0.5 * (1 / 4 + 19 / 38**2)
+    assert grouped.noise_floor == floor_of(max(inside, 2 * (0.25 - 0.25 / 19) ** 2), 1)
+
+
+@pytest.mark.parametrize(("count", "variance"), [(2, 0.0), (4, 1 / 3), (3, 1 / 3), (None, 1 / 3)])
+def test_reruns_are_consecutive_blocks_of_repeats(count, variance):
+    """All cases move together from one repeat to the next, which two blocks of two average out."""
+    scores = np.broadcast_to(np.array([1.5, 2.5, 1.5, 2.5])[:, None], (20, 4, 1))
+    noise = make_results({"a": scores}, kind="noise", config={"analysis": {"reruns": count}})
+    (found,) = report_of(arms_of(level(1)), noise=noise).contrasts
+    assert found.noise_floor == floor_of(max(variance, 1 / 3 / 20), 1)
+
+
+def test_another_arms_floor_is_not_used():
+    arms = arms_of(level(0.1)) | {"c": level(2.2)}
+    contrasts = report_of(arms, noise=reruns(0.5)).contrasts
+    assert [each.verdict for each in contrasts] == [OPEN, OPEN, "better"]
+
+
+@pytest.mark.parametrize("seed", [0, 3])
+def test_a_floor_grows_by_what_the_correction_adds_to_the_error_and_never_shrinks(seed):
+    rng = np.random.default_rng(seed)
+    arms = arms_of(*rng.normal(0, 0.5, (2, 20, 1)))
+    arms["b"][:8, 1] = np.nan
+    (found,) = report_of(arms, noise=reruns(0.5, 0.5)).contrasts
+    assert found.noise_floor / max(found.se / found.by_unit.se, 1) == floor_of(0.5)
+    assert (found.se > found.by_unit.se) is (seed == 0)
+
+
+@pytest.mark.parametrize(
+    ("change", "serves"),
+    [
+        ({}, True),
+        ({"kind": "run"}, False),
+        ({"replayed": True}, False),
+        ({"accepted_exclusions": True}, False),
+        ({"arm": "c"}, False),
+        ({"parts": OTHER_RUBRIC}, False),
+        ({"parts": {"depth": 0}}, False),
+        ({"parts": {"depth": 2}}, True),
+    ],
+)
+def test_only_fresh_reruns_of_the_arm_under_its_instrument_give_floors(change, serves):
+    fields = {"kind": "noise"} | change
+    noise = make_results({fields.pop("arm", "a"): level(2, 2, 2)}, **fields)
+    run = make_results(arms_of(level(0, 2, 2)))
+    assert may_give_floors(noise.manifest, run.manifest, "a") is serves
+
+
+@pytest.mark.parametrize(
+    ("arm", "is_fixed"),
+    [
+        ({"agent": "bot:reply", "revision": "1"}, True),
+        ({"model": "org/model"}, True),
+        ({"model": "org/model", "base_url": "somewhere"}, False),
+        ({"agent": "bot:reply"}, False),
+        (None, False),
+    ],
+)
+def test_reruns_of_fixed_weights_serve_whatever_the_baseline_scores(tmp_path, arm, is_fixed):
+    noise = reruns(0.25, config={"arms": {"a": arm}} if arm else {})
+    why = why_not_its_reruns(noise, make_results({"a": level(4)}), tmp_path)
+    assert (why is None) is is_fixed
+
+
+@pytest.mark.parametrize(
+    ("baseline", "serves"),
+    [
+        (level(2.55), True),  # 3.95 standard errors off
+        (level(2.6), False),
+        (level(1.4), False),
+        (level(2) + signs() * 0.5, True),
+        (level(2) + signs() * 2, False),  # the same level, and more erratic
+    ],
+)
+def test_other_reruns_serve_while_the_baseline_scores_like_one_of_them(tmp_path, baseline, serves):
+    why = why_not_its_reruns(reruns(0.5, repeats=4), make_results({"a": baseline}), tmp_path)
+    assert (why is None) is serves
+
+
+@pytest.mark.parametrize(
+    ("run_id", "retires", "made_on", "serves"),
+    [
+        ("pinned", True, 1, False),
+        ("pinned", True, 2, True),
+        ("pinned", False, 1, True),
+        ("another", True, 1, True),
+    ],
+)
+def test_a_pin_retires_the_reruns_from_before_its_run(tmp_path, run_id, retires, made_on, serves):
+    fields = {"run": tmp_path, "arm": "a", "instrument": "", "pinned_at": day(3), "store": tmp_path}
+    add_pin(Pin(run_id="earlier", **fields))
+    add_pin(Pin(run_id=run_id, retires_reruns=retires, **fields))
+    baseline = make_results({"a": level(2)}, id="pinned", created_at=day(2))
+    why = why_not_its_reruns(reruns(0, created_at=day(made_on)), baseline, tmp_path)
+    assert (why is None) is serves
+
+
+def run_of(names, shape=(4, 2), **more):
+    return make_results(dict.fromkeys(names, np.full(shape, 2.0)), **more)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "pairs", "others"),
+    [
+        ("a", "b", [("a", "b")], []),
+        ("ax", "ab", [("old/a", "new/a"), ("old/a", "new/b")], [("new/a", "new/b")]),
+        ("xab", "ab", [("old/a", "new/a"), ("old/b", "new/b")], []),
+    ],
+)
+def test_which_arms_of_two_runs_meet(old, new, pairs, others):
+    compared = ComparedArms.across(run_of(old), run_of(new), ("old", "new"))
+    assert (compared.pairs, compared.other_pairs) == (pairs, others)
+    assert [compared.origins[arm].run for arm in pairs[0]] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("new", "common", "shared"),
+    [
+        ({}, False, (4, 1)),
+        ({"shape": (3, 2)}, False, None),
+        ({"shape": (5, 3)}, True, (4, 1)),
+        ({"shape": (3, 1)}, True, (3, 0)),
+        ({"parts": OTHER_RUBRIC}, True, None),
+        ({"parts": OTHER_USER}, True, None),
+        ({"mixed_depths": True}, True, None),
+    ],
+)
+def test_two_runs_compare_only_under_one_instrument(new, common, shared):
+    runs = run_of("a"), run_of("b", **new)
+    if shared is None:
+        with pytest.raises(MeasurementError):
+            ComparedArms.across(*runs, common=common)
+    else:
+        results = ComparedArms.across(*runs, common=common).results
+        assert (results.cases.height, results.scores["turn"].max()) == shared
+
+
+def with_other_cases(results):
+    other = pl.col("case_id") + "-other"
+    tables = ("cases", "sessions", "turns", "scores", "usage")
+    renamed = replace(results, **{t: getattr(results, t).with_columns(other) for t in tables})
+    cases = renamed.cases.with_columns(group="case_id", hash="case_id")
+    return replace(renamed, cases=cases).only_cases(cases["case_id"].to_list())
+
+
+def test_only_imports_that_are_scored_alike_may_have_different_cases():
+    def across(old, new, **more):
+        other = with_other_cases(run_of("b", kind=new, **more))
+        return ComparedArms.across(run_of("a", kind=old), other, common=True)
+
+    assert across("import", "import").results.cases.height == 8
+    for kinds, more in [(("run", "run"), {}), (("import", "import"), {"parts": OTHER_RUBRIC})]:
+        with pytest.raises(MeasurementError):
+            across(*kinds, **more)
+    same = ComparedArms.across(run_of("a", kind="import"), run_of("b", kind="import"))
+    assert same.results.cases.height == 4
+
+
+def ab_test(old, new, shared=0, kind="import", **more):
+    """Arms that have different cases, but for so many."""
+    cases = len(old) + len(new) - shared
+    arms = {"a": np.resize(old, (cases, old.shape[1])), "b": np.zeros((cases, old.shape[1]))}
+    arms["b"][cases - len(new) :] = new
+    reasons = {
+        "a": np.where(first(len(old), cases), "", "skipped"),
+        "b": ending("skipped", cases - len(new), cases),
+    }
+    return make_results(
+        arms | more, end_reasons=reasons | dict.fromkeys(more, reasons["b"]), kind=kind
+    )
+
+
+@pytest.mark.parametrize(
+    ("shared", "kind", "paired"), [(2, "import", False), (3, "import", True), (2, "run", True)]
+)
+def test_imported_arms_are_unpaired_up_to_a_tenth_of_shared_cases(shared, kind, paired):
+    report = report_of(ab_test(level(1, 40), level(3), shared, kind))
+    assert (len(report.contrasts), len(report.unpaired_contrasts)) == (paired, not paired)
+
+
+@pytest.mark.parametrize(("users", "verdict"), [(4, OPEN), (5, "better")])
+def test_an_unpaired_verdict_needs_five_users(users, verdict):
+    report = report_of(ab_test(1 + signs() / 8, 3 + signs(users) / 8))
+    assert report.unpaired_contrasts[0].verdict == verdict
+
+
+def test_an_unpaired_verdict_follows_the_turns_that_the_policy_names():
+    new = 2 + np.hstack([level(1), level(1), level(-0.5)]) + signs() / 8
+    for turns, verdict in {"all": "better", "final": "worse"}.items():
+        report = report_of(ab_test(level(2, turns=3), new), policy=AnalysisSpec(turns=turns))
+        assert report.unpaired_contrasts[0].verdict == verdict
+
+
+@pytest.mark.parametrize(("more", "verdict"), [({}, "better"), ({"c": level(2, 40)}, OPEN)])
+def test_unpaired_verdicts_have_holms_correction(more, verdict):
+    report = report_of(ab_test(level(2), 2 + deltas(0.2, 0.04), **more))
+    assert report.unpaired_contrasts[0].verdict == verdict
+
+
+def test_a_gate_needs_its_baseline_and_a_staircase_has_neither():
+    arms = arms_of(level(0))
+    assert analyse(make_results(arms), gate=within()).exit_code == 0
+    assert analyse(make_results(arms), gate=within(), no_baseline="It is lost.").exit_code == 4
+    assert report_of({"a": level(2)}, within()).exit_code == 4
+    staircase = report_of(arms, within(), mixed_depths=True)
+    assert (staircase.exit_code, staircase.gate, staircase.contrasts) == (0, None, [])
+
+
+def with_targets(results, **by_case):
+    stored = [by_case.get(case) for case in results.sessions["case_id"]]
+    column = pl.Series([each and each.to_json() for each in stored], dtype=pl.String)
+    return replace(results, sessions=results.sessions.with_columns(rule_targets=column))
+
+
+TOOL = Target("tool", "ship")
+MISSED, FOUND = RuleTargets([], [Missed(TOOL, "goal")]), RuleTargets([TOOL], [])
+
+
+@pytest.mark.parametrize(
+    ("targets", "more", "valid"),
+    [
+        ({"c0": MISSED}, {}, False),
+        ({"c0": MISSED, "c1": FOUND}, {}, True),
+        ({"c0": MISSED, "c3": FOUND}, {}, True),
+        ({"c3": MISSED}, {}, True),
+        ({"c0": MISSED}, {"kind": "noise"}, True),
+        ({"c0": MISSED}, {"sample": 4}, True),
+    ],
+)
+def test_a_name_that_a_rule_missed_must_be_found_in_some_session(targets, more, valid):
+    results = with_targets(run_of("a", **more), **targets)
+    assert report_of(results.only_cases(["c0", "c1"])).valid is valid
+    if "c3" not in targets:
+        assert report_of(results).valid is valid
+
+
+def labels(results, cases=None):
+    scores = results.scores if cases is None else results.only_cases(cases).scores
+    return HumanLabels(labels={"quality": scores.select(*TURN_KEY, label=pl.col("value"))})
+
+
+def by_people(results, people=None, cases=None, **more):
+    found = report_of(results, human=labels(people or results, cases), **more).contrasts[0]
+    return found.corrected and found.corrected.verdict
+
+
+@pytest.mark.parametrize(
+    ("mean", "p", "candidates", "verdict"),
+    [
+        (0.2, 0.04, 1, "better"),
+        (-0.2, 0.04, 1, "worse"),
+        (0.2, 0.06, 1, OPEN),
+        (0.2, 0.04, 2, OPEN),
+    ],
+)
+def test_peoples_verdict_is_given_at_5_percent_over_the_candidates(mean, p, candidates, verdict):
+    more = {"c": level(2)} if candidates == 2 else {}
+    judged, people = (make_results(arms_of(each) | more) for each in (level(0), deltas(mean, p)))
+    assert by_people(judged, people) == verdict
+
+
+@pytest.mark.parametrize(("labelled", "verdict"), [(9, None), (10, "better")])
+def test_peoples_verdict_needs_ten_units(labelled, verdict):
+    cases = [f"c{index}" for index in range(labelled)]
+    assert by_people(make_results(arms_of(level(1))), cases=cases) == verdict
+
+
+def test_peoples_verdict_follows_the_turns_that_the_policy_names():
+    results = make_results(arms_of(level(1), level(-0.5)))
+    assert by_people(results) == "better"
+    assert by_people(results, policy=AnalysisSpec(turns="final")) == "worse"
+
+
+@pytest.mark.parametrize(
+    ("arm", "judged", "labelled", "verdict"),
+    [
+        ("b", 0, 0.5, "better"),  # the unknown turns explain 0.4
+        ("b", 0, 0.25, OPEN),
+        ("b", 0, -0.25, "worse"),
+        ("a", 0, -0.5, "worse"),
+        ("a", 0, -0.25, OPEN),
+    ],
+)
+def test_peoples_verdict_stands_with_the_unknown_turns_at_their_worst(
+    arm, judged, labelled, verdict
+):
+    results = unread(make_results(arms_of(level(judged))), arm, 4)
+    assert by_people(results, make_results(arms_of(level(labelled)))) == verdict
+
+
+def test_people_give_a_forfeited_turn_the_minimum_and_label_no_other():
+    arms = arms_of(level(1), level(1))
+    arms["b"][:, 1] = np.nan
+    results = make_results(arms, end_reasons={"b": "arm_error"})
+    assert report_of(results, human=labels(results)).contrasts[0].corrected.delta == -0.5
+    both = make_results(
+        dict.fromkeys("ab", arms["b"]), end_reasons=dict.fromkeys("ab", "arm_error")
+    )
+    assert by_people(both, cases=["c0"]) is None
+
+
+def test_labels_correct_only_a_valid_measurement_whenever_they_come():
+    for accepted in (False, True):
+        results = make_results(arms_of(level(1)), accepted_exclusions=accepted)
+        later = with_labels(
+            analyse(results), ComparedArms.of(results), AnalysisSpec(), labels(results)
+        )
+        assert (later.contrasts[0].corrected is None) is accepted
+        assert (by_people(results) is None) is accepted
+
+
+def test_stored_labels_return_to_their_own_arms_and_runs(tmp_path):
+    old, new = make_results({"a": level(1, 2)}), make_results({"a": level(3, 2)})
+    compared = ComparedArms.across(old, new)
+    kappas = {"kappa": 0.9, "weighted_kappa": 0.9, "ci95": None, "weighted_ci95": None}
+    found = Calibration(**kappas, n=4, metric="quality", sessions=4, run_id="labelled")
+    save_agreement(tmp_path, compared, found, compared.results.scores.rename({"value": "label"}))
+
+    stored = find_labels(tmp_path, ComparedArms.across(new, old, ("new", "old")))
+    assert stored.agreement == {"quality": found}
+    by_arm = stored.labels["quality"].select("arm", "label").unique().sort("arm")
+    assert by_arm.rows() == [("new/a", 3), ("old/a", 1)]
+    assert find_labels(tmp_path, ComparedArms.of(run_of("a", parts=OTHER_RUBRIC))) == HumanLabels()
