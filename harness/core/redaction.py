@@ -13,6 +13,7 @@ looks like a placeholder is stored with a further $, so that it never turns into
 import base64
 import html
 import json
+import math
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -50,6 +51,10 @@ _ENCODINGS: dict[str, Callable[[str], str]] = {
     "markup": lambda text: html.escape(text).replace("&quot;", "&#34;").replace("&#x27;", "&#39;"),
     "markdown": lambda text: re.sub(r"[_*]", r"\\\g<0>", text),
     "base64": lambda text: base64.b64encode(text.encode()).decode().rstrip("="),
+    # As in `Authorization: Basic`, where the key follows a user's name of any length.
+    "inside0": lambda text: _inside_base64(text, 0),
+    "inside1": lambda text: _inside_base64(text, 1),
+    "inside2": lambda text: _inside_base64(text, 2),
     # Errors quote only the start of a long answer, and may cut a key just before its end.
     "half": lambda text: text[: len(text) // 2] if len(text) >= _SHORTEST_HALVED else text,
 }
@@ -215,6 +220,13 @@ def _encoded(value: str, encodings: Sequence[str]) -> str:
     for name in encodings:
         value = _ENCODINGS[name](value)
     return value
+
+
+def _inside_base64(value: str, bytes_before: int) -> str:
+    """The characters of a longer text's Base64 that this value alone decides."""
+    data = bytes(bytes_before) + value.encode()
+    first, last = math.ceil(bytes_before * 4 / 3), len(data) * 4 // 3
+    return base64.b64encode(data).decode()[first:last]
 
 
 def _shortest_of(spellings: Sequence[str]) -> list[str]:

@@ -1,7 +1,8 @@
 """Finds the secrets that this process holds, each under a name.
 
 A secret is the value of a variable that a role names or that is named like a secret, or a
-password or key inside an address. Ordinary words are none, whatever variable holds them.
+password or key inside an address or a connection string.
+Ordinary words are none, whatever variable holds them.
 """
 
 import base64
@@ -28,6 +29,10 @@ _PERHAPS_SECRET = re.compile(
     r"(KEY|TOKEN|CREDENTIAL|(^|_)(CRED|AUTH|AUTHORIZATION|PAT))S?(_?\d+)?$", re.IGNORECASE
 )
 _SECRET_PARAMETER = re.compile(r"key|token|secret|pass|auth|sig|code", re.IGNORECASE)
+_SECRET_SETTING = re.compile(
+    r"""(?ix) (?:password|passwd|pwd|secret|token|signature|(?:account|access|api)_?key) \ *=\ *
+        (?: '([^']+)' | "([^"]+)" | \{([^}]+)\} | ([^\s;&]+) )"""
+)
 # conversation, created_at, ConversationId, chat-history-v2, <|endoftext|>
 _WORDS = re.compile(r"[A-Za-z][a-z]{3,19}([ _.:/-][A-Za-z]?[a-z]{1,15}|[A-Z][a-z]{1,15}){0,4}")
 _UNSECRET = re.compile(rf"({_WORDS.pattern})([_.:/-]v?\d{{1,4}})?|[A-Z]{{4,15}}|<[^<>]+>")
@@ -79,9 +84,8 @@ def find_secrets() -> list[Secret]:
         value = given.strip()
         if _holds_a_secret(name, value):
             found.append(Secret(name, value))
-        if "://" in value:  # such as DATABASE_URL
-            passwords = filter(_could_be_secret, _passwords_in(value))
-            found += (Secret(f"{name}_PASSWORD_{n}", each) for n, each in enumerate(passwords, 1))
+        inside = filter(_could_be_secret, _secrets_inside(value))
+        found += (Secret(f"{name}_PASSWORD_{n}", each) for n, each in enumerate(inside, 1))
     found = [*_declared_in_addresses, *found]
     return [Secret(re.sub(r"\W", "_", name), value) for name, value in found]
 
@@ -110,6 +114,15 @@ def _could_be_secret(value: str) -> bool:
 def _is_a_path(value: str) -> bool:
     # Unlike `Path.exists`, this does not raise for a value that is too long to be a name.
     return value.startswith("/") and os.path.exists(value)  # noqa: PTH110
+
+
+def _secrets_inside(value: str) -> Iterator[str]:
+    """Find those in an address, or in settings such as `host=db password=...`."""
+    if "://" in value:
+        yield from _passwords_in(value)
+    if "=" in value:
+        settings = ("".join(groups) for groups in _SECRET_SETTING.findall(value))
+        yield from (each for each in settings if not _is_a_path(each))
 
 
 def _passwords_in(url: str) -> Iterator[str]:

@@ -72,17 +72,28 @@ _NAMED_PHONE = (
 )
 
 PASSWORD_WORD = re.compile(
-    r"pass(?:word|wd|wort|phrase|code)|(?<![a-z])(?:pwd|pw|pin)(?![a-z])|contraseña|mot\ de\ passe"
-    r"|senha|пароль|密码|パスワード",
+    r"pass(?:word|wd|wort|phrase|code)"
+    r"|(?<![a-z])(?:pwd|pw|pin(?:\ code|\ number)?|(?<=\w_)pass)(?![a-z])"
+    r"|contraseña|mot\ de\ passe|senha|пароль|密码|パスワード",
     re.IGNORECASE,
 )
 _PASSWORD = rf"""(?ix)
-    (?P<owner>\b(?:my|our)\ (?:\w{{1,20}}\ ){{0,2}})? (?:{PASSWORD_WORD.pattern})
+    (?P<owner>\b(?:my|our)\ (?:\w{{1,20}}\ ){{0,2}})? (?:{PASSWORD_WORD.pattern}) (?:['\u2019]s)?
     (?:\ (?:for|on|to)(?:\ [^\s:]{{1,40}}){{1,3}}?(?=:|\ is\ |\ was\ ))? [\\"'`*]{{0,4}}
     (?P<link>\ {{0,24}}(?::=?|=>?|是)|\ (?:is|was|ist|est?|to)(?:\ now|\ still)?:?\ |\ )
     [ *]{{0,24}} (?P<quote>\\?["'`\u201c\u2018])?
     (?P<value>(?(quote)[^\s"'`\\\u201d\u2019][^\n"'`\\\u201d\u2019]{{2,99}}(?=[\\"'`\u201d\u2019])
                      |[^\s"'`=][^\s"`\u3002]{{2,98}}[^\s"'`.,;:?*)\u3002]))"""
+_PASSWORD_OF_WORDS = (  # as in "my password is Green Otter 41!"
+    rf"(?i:\b(?:my|our) (?:\w{{1,20}} )?(?:{PASSWORD_WORD.pattern})(?: is:?|:) )"
+    r"(?P<value>(?:[A-Z][a-z]{1,20} ){1,4}\d{1,8}[!@#$%&*]*)(?!\w)"
+)
+_PASSWORD_IN_XML = rf"(?i)(?:{PASSWORD_WORD.pattern})>(?P<value>[^<>\n]{{3,100}})</"
+_PASSWORD_IN_A_TABLE = (
+    rf"(?i)(?:{PASSWORD_WORD.pattern})\** {{0,24}}\| {{0,24}}`?"
+    r"(?P<value>(?=[^\s|]{0,100}\d)[^\s|`]{4,100})"
+)
+_PASSWORD_OF_A_LOGIN = r"""\s(?:-u|--user)[ =]["']?[^\s:]{1,64}:(?P<value>[^\s"']{4,100})"""
 _STAND_IN = re.compile(
     r"(?i)[<{\[%$].*[>}\])%s]|\$[A-Z_]+|[*x.•]+|~?/.*/.*"
     r"|(?:your|my|the|new)?[ _-]*pass(?:word)?(?:[ _-]+here)?"
@@ -156,7 +167,7 @@ _HOUSE_FIRST = rf"""(?x)(?=\d)(?<![\w.,:$/-]) {_NUMBER} ,?\ (?:
             (?:Drive|Dr|Court|Ct|Place|Pl|Way|Terrace|Close|Crescent|Circle|Square|Parkway|Pkwy
               |Highway|Hwy|Ln|St|ST|DRIVE|DR)
           | (?:{_NOT_A_NAME}(?:{_NAME}|[a-z]{{3,24}}|\d{{1,3}}(?:st|nd|rd|th))\ ){{1,3}}
-            (?i:street|st|avenue|ave|road|rd|boulevard|blvd|lane)
+            (?i:street|st|avenue|ave|road|rd|boulevard|blvd|lane|terrace|crescent|parkway)
         ) (?![\w-]) (?:\ [NS][EW]\b)?
         (?:\.?,?\ (?:(?i:apt|apartment|suite|unit|flat)\.?\ \#?|\#)\d{{0,5}}[A-Z]?\b(?<!\ ))?
         (?:\.?,?\ (?:{_NAME},?\ ){{1,3}}
@@ -239,6 +250,15 @@ def _password(found: re.Match[str], value: str) -> str | None:
     if has_a_digit or (link and re.search(r"\w[!@#$%&^]+\w|[@#$%&^]$", value)):
         return value if link or len(value) >= _SHORTEST_UNLINKED else None
     return _word_as_password(found, value.rstrip("!"))
+
+
+def _unless_a_stand_in(found: re.Match[str], value: str) -> str | None:
+    return None if _STAND_IN.fullmatch(value) else value
+
+
+def _login_password(found: re.Match[str], value: str) -> str | None:
+    """Accept `curl -u name:password`, and not the ids of `docker run -u 1000:1000`."""
+    return None if value.isdigit() or "$" in value[:2] else _unless_a_stand_in(found, value)
 
 
 def _word_as_password(found: re.Match[str], word: str) -> str | None:
@@ -329,7 +349,11 @@ DETECTORS = [
         ("API_KEY", _NAMED_KEY, _named_key, _DIGIT),
         ("API_KEY", _URL_PASSWORD, _any, "@"),
         ("EMAIL", _EMAIL, _email, "[@%]"),
+        ("PASSWORD", _PASSWORD_OF_WORDS, _any, PASSWORD_WORD),
         ("PASSWORD", _PASSWORD, _password, PASSWORD_WORD),
+        ("PASSWORD", _PASSWORD_IN_XML, _unless_a_stand_in, PASSWORD_WORD),
+        ("PASSWORD", _PASSWORD_IN_A_TABLE, _unless_a_stand_in, PASSWORD_WORD),
+        ("PASSWORD", _PASSWORD_OF_A_LOGIN, _login_password, "-u"),
         ("IBAN", _IBAN, _iban, r"[0-9]{4}"),
         ("IBAN", _NAMED_IBAN, _any, r"[0-9]{4}"),
         ("IP_ADDRESS", _IP, _ip_address, r"[.:][0-9A-Fa-f:]"),

@@ -78,7 +78,10 @@ class Masker:
             if (replaced := self._replace(detector, text, plain)) != text:
                 text, plain = replaced, _plainly_spelt(replaced)
         for value, placeholder in self._remembered.items():
-            text = text.replace(value, placeholder)
+            if value.isdigit():  # but not inside another number
+                text = re.sub(rf"(?<![\w.,-]){value}(?!\w|[.,-]\d)", placeholder, text)
+            else:
+                text = text.replace(value, placeholder)
         return text
 
     def data(self, value: Any, name: str = "") -> Any:
@@ -147,7 +150,8 @@ class Masker:
 
     def _remember(self, value: str, placeholder: str) -> None:
         is_a_word = value.isalpha()  # as in db://user:password@host
-        if is_a_word or len(value) < _SHORTEST_REMEMBERED:
+        is_a_pin = value.isdigit() and placeholder.startswith("[PASSWORD")
+        if is_a_word or (len(value) < _SHORTEST_REMEMBERED and not is_a_pin):
             return
         if len(self._remembered) < _MOST_REMEMBERED:
             self._remembered[value] = placeholder

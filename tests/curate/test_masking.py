@@ -144,6 +144,14 @@ def test_a_stand_in_password_is_still_a_word_elsewhere():
         ("PASSWORD", r"DB\_PASSWORD={}", "s3cr3t"),
         ("PASSWORD", "Mein Passwort ist {}.", "Geheim123"),
         ("PASSWORD", "my PIN is {}.", "4821"),
+        ("PASSWORD", "PIN code is {}", "9912"),
+        ("PASSWORD", "my PIN's {}", "4821"),
+        ("PASSWORD", "My password is: {}", "Green Otter 41!"),
+        ("PASSWORD", "<password>{}</password>", "sunshine"),
+        ("PASSWORD", "| password | {} |", "Tab1eSalt9"),
+        ("PASSWORD", "DB_PASS={}", "s3cr3t"),
+        ("PASSWORD", "curl -u admin:{} localhost", "sunshine"),
+        ("ADDRESS", "I live at {} now", "12 maple terrace"),
         ("SSN", "SSN {}", "078-05-1120"),
         ("SSN", "Mine is {}.", "536-90-4399"),
         ("SSN", "Mine is {}.", "536 90 4399"),
@@ -183,6 +191,8 @@ def test_each_kind_is_masked_as_people_write_it(kind, sentence, value):
     "text",
     [
         "INT_MAX is 2147483647, so 2147483648 and 4294967295 overflow; try 9999999999.",
+        "docker run -u 1000:1000 app; curl -u me:$TOKEN; <password>${env.PW}</password>",
+        "| user | password | notes |\nfirst_pass = parse(x); num_pass = 10; pass 3 tests",
         "h = x * 2654435761 % 1000000007",
         "```c\nuint32_t seeds[] = {2166136261, 3141592653};\n```",
         "git clone git@github.com:org/repo.git, or ssh -T git@github.com",
@@ -217,6 +227,11 @@ def test_code_and_talk_about_such_things_are_left(text):
 )
 def test_a_question_gives_its_answer_away(question, answer, masked):
     assert contents("Hi", question, answer)[2] == masked
+
+
+def test_a_pin_that_is_repeated_stays_masked():
+    masked = contents("My PIN is 4821", "I set it to 4821. Order 148210 costs 4821.50.")
+    assert masked[1] == "I set it to [PASSWORD_1]. Order 148210 costs 4821.50."
 
 
 def test_the_keys_of_a_tools_data_give_values_away():

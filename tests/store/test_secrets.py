@@ -292,3 +292,30 @@ def test_a_labelling_sheet_holds_no_secret(leaking):
 
     assert "[redacted:$SHOP_API_KEY]" in (leaking.folder / "sheet.csv").read_text()
     assert_no_secret(leaking.stored_text())
+
+
+@pytest.mark.parametrize("user", ["", "a:", "ab:", "shop:"])
+def test_a_key_inside_basic_authentication_is_concealed_and_comes_back(user):
+    encoded = base64.b64encode(f"{user}{KEY}:".encode()).decode()
+    stored = redactor().conceal(f"Basic {encoded}")
+
+    assert encoded[10:30] not in stored
+    assert redactor().reveal(stored) == f"Basic {encoded}"
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "host=db user=a password={} port=5",
+        "host=db password='{}'",
+        "Protocol=https;AccountName=shop;AccountKey={};Suffix=net",
+        "Server=db;Pwd={{{}}};",
+        "jdbc:postgresql://db/shop?user=a&password={}&ssl=true",
+    ],
+)
+def test_a_password_in_a_connection_string_is_a_secret(settings, monkeypatch):
+    monkeypatch.setenv("SHOP_CONNECTION", settings.format("n0t/Real+9=="))
+
+    assert (
+        redact("Tried n0t/Real+9== on db") == "Tried [redacted:$SHOP_CONNECTION_PASSWORD_1] on db"
+    )
