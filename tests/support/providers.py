@@ -72,6 +72,8 @@ class Providers(Server):
         self.headers.append(request.headers)
         if (answer := self.respond(body)) is not None:
             return answer
+        if "chat_template_kwargs" in body:  # tried at start-up, and no fault
+            return failure(400, "Unknown parameter: 'chat_template_kwargs'.")
         try:
             check_request(api, body)
             reply = _ANSWERS[api](body)
