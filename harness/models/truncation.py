@@ -9,23 +9,16 @@ import secrets
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import NamedTuple
 
 from harness.core.errors import ContextOverflowError, RequestRefusedError
 from harness.models.chat import Reply, Request
 
 _SHORTEST_CUT = 1000
-"""In bytes. No context is smaller."""
+"""In characters. No context is smaller."""
 _ADDED_WORDS = 64
-_BYTES_PER_TOKEN_AT_MOST = 8
+# Characters for each token: the most that prose usually has, and the most that is believed.
+_USUAL_PACKING, _TIGHTEST_PACKING = 5, 8
 _CASES_REMEMBERED = 4096
-
-
-class _Prompt(NamedTuple):
-    size: int
-    fewest_tokens: int
-    """What any ordinary text of its words and size comes to."""
-    tokens: int
 
 
 class TruncationCheck:
@@ -34,26 +27,25 @@ class TruncationCheck:
         """What the server counted at start-up. One that always says the same counts nothing."""
         self.is_known_to_cut = False
         self._largest_whole = 0
-        self._latest: OrderedDict[str, _Prompt] = OrderedDict()
+        self._latest: OrderedDict[str, tuple[int, int]] = OrderedDict()
+        """By case, the characters and tokens of its last prompt."""
 
     def is_in_doubt(self, request: Request, reply: Reply, case: str) -> bool:
         """Whether the prompt may have been cut. This is quick, since every call asks it."""
-        if reply.prompt_tokens in (0, self.greeting_tokens):
+        tokens, size = reply.prompt_tokens, _size(request)
+        if size < _SHORTEST_CUT or tokens in (0, self.greeting_tokens):
             return False
-        text = _text_of(request)
-        if len(text) < max(_SHORTEST_CUT, reply.prompt_tokens):
-            return False
-        fewest = max(
-            text.count(b" ") - 2 * text.count(b"  "), len(text) // _BYTES_PER_TOKEN_AT_MOST
-        )
-        now = _Prompt(len(text), fewest, reply.prompt_tokens)
-        before = self._latest.pop(case, None)
-        self._latest[case] = now
+        size_before, tokens_before = self._latest.pop(case, (0, 0))
+        self._latest[case] = size, tokens
         if len(self._latest) > _CASES_REMEMBERED:
             self._latest.popitem(last=False)
-        is_low = now.tokens < fewest or (before is not None and _has_stalled(before, now))
-        is_untried = now.size > self._largest_whole
-        return (is_low or is_untried) if self.is_known_to_cut else (is_low and is_untried)
+        added = size - size_before
+        has_stalled = added > 0 and (tokens - tokens_before) * _TIGHTEST_PACKING < added
+        is_low = has_stalled or (tokens * _USUAL_PACKING < size and _is_too_few(tokens, request))
+        is_untried = size > self._largest_whole
+        is_due = (is_low or is_untried) if self.is_known_to_cut else (is_low and is_untried)
+        # A prompt with fewer bytes than tokens has lost none.
+        return is_due and tokens < len(_text_of(request).encode(errors="replace"))
 
     async def was_cut(
         self, request: Request, reply: Reply, ask_briefly: Callable[[Request], Awaitable[Reply]]
@@ -69,18 +61,21 @@ class TruncationCheck:
         if max(growth, growth + longer.cached_tokens - reply.cached_tokens) < _ADDED_WORDS / 2:
             self.is_known_to_cut = True
             return True
-        self._largest_whole = max(self._largest_whole, len(_text_of(request)))
+        self._largest_whole = max(self._largest_whole, _size(request))
         return False
 
 
-def _text_of(request: Request) -> bytes:
-    return "\n".join([each["content"] for each in request.messages]).encode(errors="replace")
+def _size(request: Request) -> int:
+    return sum([len(each["content"]) for each in request.messages])
 
 
-def _has_stalled(before: _Prompt, now: _Prompt) -> bool:
-    """Whether the count grew by under half of the least that the added text comes to."""
-    added = now.fewest_tokens - before.fewest_tokens
-    return added > 0 and now.tokens - before.tokens < added / 2
+def _text_of(request: Request) -> str:
+    return "\n".join(each["content"] for each in request.messages)
+
+
+def _is_too_few(tokens: int, request: Request) -> bool:
+    text = _text_of(request)
+    return tokens * _TIGHTEST_PACKING < len(text) or tokens < len(text.split())
 
 
 def _lengthened(request: Request) -> Request:

@@ -86,7 +86,7 @@ class ChatCompletions(WireProtocol):
     def _reply(self, body: Fields, request: Request) -> Reply:
         choice = body["choices"][0]
         finish_reason = str(choice.get("finish_reason") or "stop")
-        is_withheld = WITHHELD.search(finish_reason)
+        is_withheld = finish_reason != "stop" and WITHHELD.search(finish_reason)
         said = (choice.get("message") or {}) if is_withheld else choice["message"]
         if finish_reason in ("abort", "error") or choice.get("error"):
             raise ValueError(f"the server gave up on the reply ({finish_reason})")
