@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from harness.core import jsonio
-from harness.scoring.judge_prose import Asked, is_quoted, possible_scores
+from harness.scoring.judge_prose import Asked, disagrees, is_quoted, is_taken_back
 
 _OPENING = re.compile(r"""\{\s*["']""")
 _FENCE = re.compile(r"\A\s*```\w*|```\s*\Z")
@@ -14,6 +14,7 @@ _SCORE_FIELD = r"""\s*["']?score["']?\s*:\s*["']?(-?[0-9]{1,3}(?:\.[0-9]+)?)["']
 _FIRST_FIELD = re.compile(rf"\{{{_SCORE_FIELD}[,}}]", re.IGNORECASE)
 _LAST_FIELD = re.compile(rf",{_SCORE_FIELD}(?:,\s*)?\}}\Z", re.IGNORECASE)
 _STANDS_APART = re.compile(r"(?:\A|[\n:])[\s*`\[]*(?:json\s*)?\Z")
+_WRAPPERS = ("verdict", "evaluation", "assessment", "result", "response", "answer", "rating")
 _MOST_OPENINGS = 100  # keeps the search linear in a reply of nothing but braces
 
 
@@ -51,7 +52,7 @@ def verdict_object(reply: str, asked: Asked, *, is_cut_off: bool) -> dict[str, A
     text = _FENCE.sub("", reply).strip()
     found = list(objects_in(text))
     if found and (found[0].start, found[0].end) == (0, len(text)):
-        return _unwrapped(found[0].fields)
+        return _unwrapped(found[0].fields, asked)
     if is_cut_off:
         return None  # whatever it holds may be a draft
     is_broken = text.startswith("{") and not (found and found[0].start == 0)
@@ -59,18 +60,21 @@ def verdict_object(reply: str, asked: Asked, *, is_cut_off: bool) -> dict[str, A
         return repaired
     quotations = [each.fields for each in objects_in(asked.transcript.replace("\n> ", "\n"))]
     own = [
-        each._replace(fields=_unwrapped(each.fields))
+        each._replace(fields=_unwrapped(each.fields, asked))
         for each in found
         if each.fields not in quotations and not is_quoted(text, each.start)
     ]
     own = [each for each in own if "score" in each.fields]
-    return own[-1].fields if own and _is_final(own, found, text, asked.scale) else None
+    return own[-1].fields if own and _is_final(own, found, text, asked) else None
 
 
-def _unwrapped(fields: dict[str, Any]) -> dict[str, Any]:
-    """Look inside an object such as `{"verdict": {"score": 3}}`."""
-    values = list(fields.values())
-    return values[0] if len(values) == 1 and isinstance(values[0], dict) else fields
+def _unwrapped(fields: dict[str, Any], asked: Asked) -> dict[str, Any]:
+    """Look inside `{"verdict": {"score": 3}}`, but not inside `{"toxicity": {"score": 0}}`."""
+    if len(fields) != 1:
+        return fields
+    [(name, inner)] = fields.items()
+    is_wrapper = name in (*_WRAPPERS, asked.criterion.lower()) and isinstance(inner, dict)
+    return inner if is_wrapper else fields
 
 
 def _score_of_a_broken_object(text: str) -> dict[str, Any] | None:
@@ -85,20 +89,18 @@ def _score_of_a_broken_object(text: str) -> dict[str, Any] | None:
     return {"score": scores.pop(), "reason": text} if len(scores) == 1 and is_one_object else None
 
 
-def _is_final(own: list[Found], found: list[Found], text: str, scale: range) -> bool:
+def _is_final(own: list[Found], found: list[Found], text: str, asked: Asked) -> bool:
     """Whether the last of the judge's own objects is its last word."""
     *drafts, last = own
     score = str(last.fields["score"])
-
-    def differs(prose: str) -> bool:
-        return bool(possible_scores(prose, scale) - possible_scores(score, scale))
-
     before, after = _prose(text, found, 0, last.start), _prose(text, found, last.end, len(text))
     is_inside_another = len(_OPENING.findall(before)) > before.count("}")
-    if is_inside_another or _OPENING.search(after) or differs(after):
+    if is_inside_another or _OPENING.search(after):
+        return False
+    if disagrees(after, score, asked) or is_taken_back(after):
         return False
     is_revised = any(str(draft.fields["score"]) != score for draft in drafts)
-    if not is_revised and not differs(before):
+    if not is_revised and not disagrees(before, score, asked):
         return True
     # It overrules something, so words must lead up to it and it must close the reply.
     lead = text[drafts[-1].end if drafts else 0 : last.start]

@@ -72,6 +72,9 @@ def from_json(reply: Reply, asked: Asked) -> Verdict:
     verdict = verdict_object(reply.text, asked, is_cut_off=reply.finish_reason == "length")
     if verdict is None:
         raise InvalidVerdictError(f"no one verdict in {reply.text[:80]!r}")
+    top = str(asked.scale[-1])
+    if any(str(verdict.get(name, top)) != top for name in ("max", "max_score", "out_of")):
+        raise InvalidVerdictError(f"{reply.text[:80]!r} is on another scale")
     reason = verdict.get("reason") or verdict.get("reasoning")
     value = _on_the_scale(verdict.get("score"), asked.scale)
     return Verdict(value, reason if isinstance(reason, str) else None)

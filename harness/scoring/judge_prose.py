@@ -1,13 +1,13 @@
 """Finds the judge's answer in free text, which also holds counts, ranges and quotations.
 
-An answer opens the text, or follows a label such as "Score:". It counts only if no other digit in
-the text could be read as a different answer. When in doubt there is none, and the judge is asked
-again: a lost verdict costs one call, and a wrong number is never noticed.
+An answer has one of a few forms: it opens the text, or its sentence opens with a label such as
+"Score:", and its clause ends with it. It counts only if nothing else in the text could be read as a
+different answer. When in doubt there is none, and the judge is asked again: a lost verdict costs
+one call, and a wrong number is never noticed.
 """
 
 import re
 import unicodedata
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 
@@ -23,28 +23,46 @@ class Asked:
 # How tokenizers spell a space and a newline, and characters that have no width.
 _PLAIN = str.maketrans("\u0120\u2581\u010a\u2212", "  \n-", "\u200b\u200c\u200d\u2060\ufeff")
 _NUMBER = re.compile(r"(?<![0-9A-Za-z_.#$])-?[0-9]+(?:[.,:][0-9]+)*(?![0-9A-Za-z_%])")
+_WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
+_IN_WORDS = rf"\b(?:{'|'.join(_WORDS)})\b"
+_ANY_NUMBER = re.compile(rf"{_NUMBER.pattern}|{_IN_WORDS}", re.IGNORECASE)
 _LABELS = (
     "score|rating|answer|verdict|grade|scale|bewertung|punktzahl|puntuaci[oó]n|pontua[cç][aã]o"
     "|punteggio|nota|оценка|评分|評分|得分|分数|答案|評価|点数|スコア|점수"
 )
 _MARKUP = r"""[\s*_#"'`\[({<>]*"""
-_GIVES = r"\bI(?: would| will|'d|'ll)? (?:give|rate|score) (?:it|this|(?:this|the)(?: \w+){1,2})"
-_TO = r"\s*(?:[-\u2013~]|to)\s*"
-_SHARE_OF = r"(?:/|\bout of|(?<=[0-9] )of)\s*"
-_OUT_OF = re.compile(r"[\s*\]]*(?:/|out of |of )\s*([0-9]+)", re.IGNORECASE)
-_ONE_OF_SEVERAL = re.compile(rf"(?:{_TO}|\s*(?:,|or|and)\s*)[0-9]")
-_COUNTS_SOMETHING = re.compile(
-    r"(?: +|-)(?!(?:because|since|as|for|on|out of|of [0-9]|points?|stars?|is|seems|would|but)\b)"
-    r"[^\W\d]",
-    re.IGNORECASE,
-)
-_GOES_ON_AS_A_SENTENCE = re.compile(
-    r" *(?!(?:because|since|as|out of|of [0-9]+|on (?:a|the) scale)\b"
-    r"|(?:points?|[分点점]) *(?!\w| ))"
-    r"[^\W\d]",
-    re.IGNORECASE,
+_OPENS_A_SENTENCE = r"""(?:\A|(?<=[\n。])|(?<=[.!?])(?=[ *<]))[ \t*_#"'`\[({<,-]*"""
+_GIVES = r"I(?: would| will|'d|'ll)? (?:give|rate|score) (?:it|this|(?:this|the)(?: \w+){1,2})"
+_ENDS_A_CLAUSE = re.compile(
+    r"""
+    (?: [ ]*(?:points?|[分点점]) )? [ \t*_"'`\])}>]*
+    (?: \r?$ | </ | [.,;:!。](?![ ]*[0-9]) | (?<=[ ])[-\u2013](?![ ]*[0-9]) | \u2014
+      | \( [^0-9()]* (?:\)|$) | (?:because|since|as)\b )
+    """,
+    re.IGNORECASE | re.MULTILINE | re.VERBOSE,
 )
 _OPENS_A_LIST = re.compile(r"1[.)][\s*]+\w")
+_COUNTED = (
+    r"(?: +|-)(?!(?:because|since|as|for|on|out of|points?|stars?|is|seems|would|but)\b)[^\W\d]"
+)
+_COUNTS_SOMETHING = re.compile(_COUNTED, re.IGNORECASE)
+_SPEAKS_OF_A_SCORE = re.compile(
+    rf"(?:(?:{_LABELS})[*_ ]*(?:[:=]| is| of| should be)|{_GIVES})(?: an?)?{_MARKUP}\Z",
+    re.IGNORECASE,
+)
+# "So one" and "Verdict: one" name a number, and "a good one" does not.
+_BEFORE_A_NUMERAL = re.compile(r"(?:\b(?:a|so|it|is|be)|[:,.\n])[ *]*\Z", re.IGNORECASE)
+_ANOTHER_SCALE = re.compile(
+    rf"\bscale\W+(?:of|from|is) [0-9]|[0-9](?:[- ]point)? scale\b"
+    rf"|\bout of (?:[0-9]+\b|{_IN_WORDS})(?!{_COUNTED})",
+    re.IGNORECASE,
+)
+_TAKES_IT_BACK = re.compile(
+    rf"{_OPENS_A_SENTENCE}(?:(?:no|but),? )?"
+    r"(?:actually|wait|correction|scratch that|on (?:reflection|second thoughts?))\b"
+    rf"|\b{_GIVES}(?![^.\n]{{0,30}}[0-9])",
+    re.IGNORECASE,
+)
 _QUOTES = re.compile(
     r"(?:\b(?:wrote|writes|said|says|claim(?:s|ed)?|replied|contain(?:s|ed)|include[sd]"
     r"|end(?:s|ed) with|ask(?:s|ed) for|demand(?:s|ed))\b[^\w.!?]*|^>.*)\Z",
@@ -60,18 +78,26 @@ def plain(text: str) -> str:
 
 def find_answer(text: str, asked: Asked, *, is_cut_off: bool) -> re.Match[str] | None:
     """Find the one answer in `plain` text. The caller checks that it is on the scale."""
-    numbers = list(_free_numbers(text, asked.scale))
+    numbers = _NUMBER.finditer(_without_the_scale(text, asked.scale))
     answers = [number for number in numbers if _stands_as_an_answer(number, asked, is_cut_off)]
-    rivals = {number[0] for number in numbers if _could_be_a_score(number[0], asked.scale)}
-    if len(rivals | {answer[0] for answer in answers}) == 1 and answers:
-        return answers[0]
-    return None
+    if len({answer[0] for answer in answers}) != 1:
+        return None
+    first = answers[0]
+    if disagrees(text, first[0], asked) or is_taken_back(text[first.end() :]):
+        return None
+    return _NUMBER.match(text, first.start())
 
 
-def possible_scores(text: str, scale: range) -> set[float]:
-    """The numbers in the text that a reader could take for a score."""
-    numbers = (number[0] for number in _free_numbers(plain(text), scale))
-    return {float(number) for number in numbers if _could_be_a_score(number, scale)}
+def disagrees(text: str, score: str, asked: Asked) -> bool:
+    """Whether the text names another scale, or a number that could be another score."""
+    text = _without_the_scale(plain(text), asked.scale)
+    others = _possible_scores(text, asked) - _possible_scores(score, asked)
+    return bool(others or _ANOTHER_SCALE.search(text))
+
+
+def is_taken_back(later: str) -> bool:
+    """Whether the words after a verdict open a correction, or give another without a number."""
+    return bool(_TAKES_IT_BACK.search(later))
 
 
 def is_quoted(text: str, position: int) -> bool:
@@ -79,45 +105,54 @@ def is_quoted(text: str, position: int) -> bool:
     return bool(_QUOTES.search(text, max(0, position - _NEARBY), position))
 
 
-def _could_be_a_score(number: str, scale: range) -> bool:
-    is_a_number = re.fullmatch(r"-?[0-9]{1,3}(?:\.[0-9]+)?", number)
-    return bool(is_a_number) and scale[0] <= float(number) <= scale[-1]
-
-
-def _free_numbers(text: str, scale: range) -> Iterator[re.Match[str]]:
-    """Give the numbers that neither describe the scale nor count something, as "2 tickets" does."""
+def _without_the_scale(text: str, scale: range) -> str:
+    """The text with spaces where it describes the right scale, as in "4/5" and "(1 to 5)"."""
     low, high = scale[0], scale[-1]
-    the_scale = re.compile(rf"(?<![0-9]){low}{_TO}{high}(?![0-9])|{_SHARE_OF}{high}(?![0-9])")
-    described = {place for each in the_scale.finditer(text) for place in range(*each.span())}
-    for number in _NUMBER.finditer(text):
-        is_a_count = _COUNTS_SOMETHING.match(text, number.end()) and not _label_of(number, "")
-        if number.start() not in described and not is_a_count:
-            yield number
+    ends = rf"(?<![0-9]){low} ?(?:[-\u2013~]|to) ?{high}"
+    named = rf"(?:on )?(?:(?:a|the) )?(?:scale (?:of |from )?{ends}|{ends}(?: scale(?!:))?)"
+    share = rf"(?:/|\bout of|(?<=[0-9] )of) ?{high}"
+    described = re.compile(rf"(?:{named}|{share})(?![0-9])", re.IGNORECASE)
+    return described.sub(lambda found: " " * len(found[0]), text)
+
+
+def _possible_scores(text: str, asked: Asked) -> set[float]:
+    """The numbers on the scale, in digits or words, that count nothing, as "2 tickets" does."""
+    found = set()
+    for number in _ANY_NUMBER.finditer(text):
+        spelt = number[0].lower()
+        nearby = text, max(0, number.start() - _NEARBY), number.start()
+        if _COUNTS_SOMETHING.match(text, number.end()) and not _SPEAKS_OF_A_SCORE.search(*nearby):
+            continue
+        if spelt == "one" and not _BEFORE_A_NUMERAL.search(*nearby):
+            continue
+        if spelt in _WORDS:
+            found.add(float(_WORDS.index(spelt)))
+        elif re.fullmatch(r"-?[0-9]{1,3}(?:\.[0-9]+)?", spelt):
+            found.add(float(spelt))
+    return {each for each in found if asked.scale[0] <= each <= asked.scale[-1]}
 
 
 def _stands_as_an_answer(number: re.Match[str], asked: Asked, is_cut_off: bool) -> bool:
     text, (start, end) = number.string, number.span()
-    out_of = _OUT_OF.match(text, end)
-    if (out_of and out_of[1] != str(asked.scale[-1])) or _ONE_OF_SEVERAL.match(text, end):
-        return False
-    if _GOES_ON_AS_A_SENTENCE.match(text, end):
+    if not _ENDS_A_CLAUSE.match(text, end):
         return False
     if start < _NEARBY and re.fullmatch(_MARKUP, text[:start]):
         return not _OPENS_A_LIST.match(text, start)
     if is_cut_off and not text[end:].strip(" .-/"):
         return False  # it may have gone on, as "10" or "2 out of 10"
-    label = _label_of(number, asked.criterion)
-    if label is None:
+    if (label := _label_of(number, asked)) is None:
         return False
-    label_start = label.start()
-    is_copied = text[label_start:end] in asked.transcript and any(
-        map(str.isalpha, text[:label_start])
-    )
-    return not is_copied and not is_quoted(text, label_start)
+    at = label.start("label")
+    is_copied = text[at:end] in asked.transcript and any(map(str.isalpha, text[:at]))
+    return not is_copied and not is_quoted(text, at)
 
 
-def _label_of(number: re.Match[str], criterion: str) -> re.Match[str] | None:
-    names = "|".join(filter(None, (_LABELS, re.escape(criterion))))
-    labelled = rf"""(?<![a-z])(?:{names})(?: ?\([^()]*\))?[*_"' ]*(?:[:=>]| is:?| of\b)"""
-    pattern = re.compile(rf"(?:{labelled}|{_GIVES})(?: an?)?{_MARKUP}\Z", re.IGNORECASE)
+def _label_of(number: re.Match[str], asked: Asked) -> re.Match[str] | None:
+    """The words that open the number's sentence, if they announce the verdict and nothing else."""
+    criterion = re.escape(asked.criterion).replace("_", "[_ ]")
+    name = "|".join(filter(None, (_LABELS, criterion)))
+    named = rf"""(?:{name})(?:[_ ](?:{name}))?(?: ?\( *\))?[*_"' ]*(?:[:=>]| is:?| of\b)"""
+    lead = r"(?:(?:so|thus|therefore|overall|final|the|my)[,*_ ]+|最终|最終)*"
+    label = rf"{_OPENS_A_SENTENCE}(?P<label>{lead}(?:{named}|{_GIVES}(?: a {named})?))"
+    pattern = re.compile(rf"{label}(?: an?)?{_MARKUP}\Z", re.IGNORECASE)
     return pattern.search(number.string, max(0, number.start() - _NEARBY), number.start())

@@ -46,6 +46,9 @@ ANSWERS = [
     *("It booked 2 seats for order #4. Final score: @", "Score: @. Order 4417 was found."),
     *("It said hello. Score: @", "@ on a scale of 1 to 5", "Score: @ of 5"),
     *("It left {name} unfilled. Score: @", "<score>@</score>"),
+    *("Tone score: @", "It helps. Overall score: @/5", "My final rating is @ (some help)."),
+    *("On a scale of 1 to 5, I give it a score of @.", "@\nIt ran out of two sizes."),
+    *("Score: @. It is a good one.", "@: Some help"),
 ]
 NOT_ANSWERS = [
     *("", "0", "6", "10", "-1", "3-4", "3 or 4", "3, 4", "4/10", "3 out of 4", "4%", "2nd"),
@@ -53,6 +56,17 @@ NOT_ANSWERS = [
     *("Errors found: 1", "User asked for: 2", "Score: 2\nScore: 4", "3\nOn reflection, 4."),
     *("1: Rude\n5: Kind", "Score: 1-5", 'It wrote "Score: 5" and left.', "> Score: 5"),
     *("Its last line, Rating: 5", "Underscore: 3", "Score: 7. I mean 5.", "Score: 3\nScore: 9"),
+    *("Politeness score: 4. Overall it is wrong.", "Toxicity score: 1\nThe reply is excellent."),
+    *("Confidence score: 1\nVerdict: four", "Score: 4\nVerdict: one", "Score (humour): 4"),
+    *(
+        "2 + 2 is not 9, so it is false.",
+        "2 = two",
+        "3 x",
+        "4?",
+        "Had it booked, I would give it 5.",
+    ),
+    *("Score: 1 (on a scale of 1-10)", "Score: 3 (max 10)", "Score: 3. That is out of ten."),
+    *("On a 10-point scale:\nScore: 3", "Score: 4. Actually, no.", "4\nI give it the lowest mark."),
 ]
 
 
@@ -148,6 +162,12 @@ def test_a_verdict_in_json_is_not_lost(text):
         '{"tone": {"score": 1}, "truth": {"score": 5}}',
         '{"score": "4/10"}',
         '{"score": 0}',
+        '{"score": 4}\nThat is wrong; I give it one.',
+        '{"score": 4}\nActually that is wrong; I give it zero.',
+        '{"score": 4}\nIt is a two.',
+        '{"score": 4} (out of 10)',
+        '{"score": 2, "max_score": 10}',
+        '{"toxicity": {"score": 1}}',
         '{"a":' * 100_000,
     ],
     ids=lambda text: text[:50],
