@@ -27,8 +27,9 @@ _SPEAKS_OF_IT = r"""[*_`"']* [ ] (?:to|in|at|on|when|after|before|is|means?|mark
 _MARKER = re.compile(
     rf"""
     [*_`]{{0,3}} (?:
-        # [END], unless the user speaks of it, as in: do I type [END] to quit?
-        {_BRACKETED} (?! {_SPEAKS_OF_IT} )
+        # [END], where it closes a line or no sentence runs through it
+        {_BRACKETED} (?= [^\w\n]* $ | [*_`.!]* [ ]+ (?!I\b) [A-Z] | [ ]* {_BRACKETED} )
+        | (?: ^ | (?<=[.!?\u3002]) | (?<=[.!?][ ]) ) [*_`]{{0,3}} {_BRACKETED} (?! {_SPEAKS_OF_IT} )
         # [end], where it opens the message, or closes a line and is no index, as in: items[end]
         | \A \W* (?i:{_BRACKETED})
         | (?<![\w\])]) (?i:{_BRACKETED}) (?= [^\w\n]* $ )
@@ -39,6 +40,16 @@ _MARKER = re.compile(
     ) [*_`]*
     """,
     re.VERBOSE | re.MULTILINE,
+)
+_ONLY_NAMES_IT = re.compile(
+    r"(?:(?:\bnot|n['\u2019]t|\bnever)(?: going to| ready to| yet)?|\b(?:should|do|can|shall) I)"
+    r""" (?:write|type|say|use|send|add|put|(?:finish|end) with) ["']?\Z""",
+    re.IGNORECASE,
+)
+_SAYS_IT_GIVES_UP = re.compile(
+    r"(?:^|[.!?,;\u2014-]|\bso) *I(?: just)?(?: give|(?:['\u2019]m| am) giving) up"
+    r"(?: on (?:this|you|it))?(?: here| now)? *(?:[.!,;\u2014]|$)",
+    re.IGNORECASE | re.MULTILINE,
 )
 _CORRECTION = re.compile(r"\*{0,3}\\?\[ ?CORRECTION ?\\?\]\**:?", re.IGNORECASE)
 
@@ -73,14 +84,22 @@ _PIECE = 16
 def read_utterance(written: str) -> Utterance:
     """Take the markers out. What follows an ending is dropped, unless nothing came before it."""
     written, corrections = _CORRECTION.subn("", written)
-    markers = [marker.upper() for marker in _MARKER.findall(written)]
+    markers = [each for each in _MARKER.finditer(written) if not _is_only_named(each)]
     ending = None
     if markers:
-        gave_up = any("UP" in marker for marker in markers)
-        ending = EndReason.USER_GAVE_UP if gave_up else EndReason.USER_ENDED
-        pieces = _MARKER.split(written)
+        edges = [0, *(edge for marker in markers for edge in marker.span()), len(written)]
+        pieces = (written[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
         written = next((piece for piece in pieces if any(map(str.isalnum, piece))), "")
+        is_marked = any("UP" in marker[0].upper() for marker in markers)
+        gave_up = is_marked or _SAYS_IT_GIVES_UP.search(written)
+        ending = EndReason.USER_GAVE_UP if gave_up else EndReason.USER_ENDED
     return Utterance(_OWN_LABEL.sub("", written, count=1).strip(), ending, bool(corrections))
+
+
+def _is_only_named(marker: re.Match[str]) -> bool:
+    """Whether the user speaks of it, as in: I will not write [END]."""
+    start = marker.start()
+    return bool(_ONLY_NAMES_IT.search(marker.string, max(0, start - _SHORT_QUOTE), start))
 
 
 def flaw_in(text: str, reply: str) -> EndReason | None:

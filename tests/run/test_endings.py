@@ -40,6 +40,9 @@ def test_a_marker_counts_however_it_is_spelled(markers, ending):
         ("thanks [end]", "thanks"),
         ("thanks! [END] bye", "thanks!"),
         ("谢谢[END]", "谢谢"),
+        ("that is all I had to say [END] Bye", "that is all I had to say"),
+        ("Thanks, I was about to give up. [END]", "Thanks, I was about to give up."),
+        ("Good. I give up sugar today. [END]", "Good. I give up sugar today."),
         ("[END] thanks a lot", "thanks a lot"),
         ("Thanks. [END]\nAssistant: Any time.", "Thanks."),
     ],
@@ -57,6 +60,10 @@ def test_the_words_beside_a_marker_are_kept(written, text):
         "Skip to THE END",
         "Why does items[end] fail, or items[end]",
         "Do I type [END] to quit?",
+        "I will not write [END] yet, as I still need the answer.",
+        "No [GIVE UP] from me, keep going.",
+        "I won't say [END].",
+        "Should I write [END]? Not before you answer.",
         "BEGIN\n  SELECT 1;\nEND",
         "The pager is stuck at (END)",
         "User: jdoe42",
@@ -71,6 +78,11 @@ def test_the_words_beside_a_marker_are_kept(written, text):
 def test_an_ordinary_message_goes_to_the_arm_as_it_is(text):
     assert read_utterance(text) == Utterance(text)
     assert flaw_in(text, f"Please confirm: {PLACE}?") is None
+
+
+@pytest.mark.parametrize("text", ["This is useless, I give up.", "I'm giving up on this"])
+def test_a_user_who_says_so_gave_up_whichever_marker_follows(text):
+    assert read_utterance(f"{text} [END]") == Utterance(text, "user_gave_up")
 
 
 SHOP = """
