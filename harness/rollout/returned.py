@@ -3,6 +3,7 @@
 The text stays as the agent gave it, think tags included, since that is what its user would see.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from harness.logs.items import is_item
 from harness.logs.messages import ParsedMessages
 from harness.logs.parts import Fields, parts_of
 from harness.models.chat import arguments_object
+from harness.scoring.turn_view import NO_RESULT
 
 
 class AgentStep(NamedTuple):
@@ -59,7 +61,30 @@ def _read(items: list[Any]) -> AgentStep:
             each["content"] = _as_failure(each["content"])
     names = ("reasoning", "reasoning_content")
     thoughts = (fields.get(name) for fields in parsed.fields.values() for name in names)
-    return AgentStep(parsed.messages, "\n".join(map(str, filter(None, thoughts))) or None)
+    reasoning = "\n".join(map(str, filter(None, thoughts))) or None
+    return AgentStep(_with_every_result(parsed.messages), reasoning)
+
+
+def _with_every_result(messages: list[Message]) -> list[Message]:
+    """Add a failure for each call that the agent left unanswered and the harness will not run."""
+    results: Counter[str] = Counter()
+    backwards: list[Message] = []
+    for each in reversed(messages):
+        if each["role"] == "tool":
+            results[each["tool_call_id"]] += 1
+        missing: list[Message] = []
+        for call in each.get("tool_calls", ()) if backwards else ():
+            if results[call["id"]]:
+                results[call["id"]] -= 1
+            else:
+                missing.append({**message("tool", NO_RESULT), "tool_call_id": call["id"]})
+        # They follow the results that were given, which calls with one id take in order.
+        place = len(backwards)
+        while missing and place and backwards[place - 1]["role"] == "tool":
+            place -= 1
+        backwards[place:place] = reversed(missing)
+        backwards.append(each)
+    return backwards[::-1]
 
 
 def _as_messages(items: list[Any]) -> Iterator[Fields]:

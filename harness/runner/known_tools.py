@@ -12,6 +12,7 @@ from harness.core.rules import Constraint, Rule
 from harness.logs.suites import place_of
 from harness.rollout.tools import load_tools
 from harness.scoring.comparisons import IncomparableError, order
+from harness.scoring.patterns import flaw_in_pattern
 from harness.scoring.rule_names import KnownTools, Schema, problem_with
 
 
@@ -53,8 +54,8 @@ def _flaw(rule: Rule, case: Case) -> str | None:
     last_turn = len(case.user.script)
     if isinstance(rule, Constraint) and not case.user.simulated and rule.from_turn > last_turn:
         return f"`from_turn` is {rule.from_turn}, and the script's last turn is {last_turn}."
-    if (pattern := rule.says or rule.never_says) and "\b" in pattern.pattern:
-        return "in double quotes, `\\b` is a backspace: write `\\\\b`, or use single quotes."
+    if pattern := rule.says or rule.never_says:
+        return flaw_in_pattern(pattern)
     with suppress(IncomparableError):  # as when one of them is not given
         if order(rule.at_least, rule.at_most) > 0:
             return "`at_least` is above `at_most`."

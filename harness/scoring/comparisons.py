@@ -69,6 +69,17 @@ def equal(value: Any, wanted: Any, *, more_keys: bool = False) -> bool:
     return number is not None and number == _as_number_or_truth(value)
 
 
+def includes(value: Any, wanted: Any) -> bool:
+    """Whether the value has all that is wanted, among any other keys or items and in any order."""
+    if isinstance(value, dict) and isinstance(wanted, dict):
+        return all(key in value and includes(value[key], wanted[key]) for key in wanted)
+    if wanted == [] or not (isinstance(value, list) or isinstance(wanted, list)):
+        return equal(value, wanted)
+    items = value if isinstance(value, list) else [value]
+    needed = wanted if isinstance(wanted, list) else [wanted]
+    return all(sum(includes(item, each) for item in items) >= needed.count(each) for each in needed)
+
+
 def could_equal(value: Any, wanted: Any) -> bool:
     """Whether the two are of one kind, so that it says something if they differ."""
     if isinstance(value, dict | list) or isinstance(wanted, dict | list):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from harness.core.rules import Constraint, Rule
 from harness.core.session import ScoreFailure
 from harness.files import usercode
 from harness.models.calls import Calls
-from harness.scoring.comparisons import IncomparableError, contains, equal, order
+from harness.scoring.comparisons import IncomparableError, contains, equal, includes, order
 from harness.scoring.judge import Judge, Question
 from harness.scoring.transcript import HOW_TO_READ, transcript
 from harness.scoring.turn_view import TurnView
@@ -49,9 +50,12 @@ class RuleEvaluator:
             return _state_holds(rule, rule.state, view)
         if pattern := rule.says or rule.never_says:
             return bool(pattern.search(view.reply)) == (rule.says is not None)
-        named = (use for use in view.tool_uses if use.name == rule.tool)
-        uses = [use for use in named if equal(use.arguments, rule.arguments, more_keys=True)]
-        return any(not use.failed for use in uses) if rule.called else not uses
+        uses = [use for use in view.tool_uses if use.name == rule.tool]
+        # A further recipient neither excuses a forbidden call, nor belongs in a required one.
+        if rule.never_called:
+            return not any(includes(use.arguments, rule.arguments) for use in uses)
+        succeeded = (use for use in uses if not use.failed)
+        return any(equal(use.arguments, rule.arguments, more_keys=True) for use in succeeded)
 
     async def call(self, reference: str, view: TurnView) -> Any:
         try:
@@ -73,8 +77,16 @@ class RuleEvaluator:
 
 
 def _state_holds(rule: Rule, path: str, view: TurnView) -> bool:
-    ends = follow(view.state, path.split("."))
+    steps = path.split(".")
+    ends = list(follow(view.state, steps))
     values = [value for value in ends if not isinstance(value, Nothing)]
+    if not values and not isinstance(rule, Constraint):
+        return False  # what does not exist yet meets no goal, though it breaks no constraint
+    if len(values) < len(ends) and _needs_a_value(rule):
+        first_turn = rule.from_turn if isinstance(rule, Constraint) else 0
+        earlier = islice(view.earlier_states(), first_turn, None)
+        if any(_is_gone(before, view.state, steps) for before in earlier):
+            return False
     undecided = None
     for value in values:
         try:
@@ -84,8 +96,29 @@ def _state_holds(rule: Rule, path: str, view: TurnView) -> bool:
             undecided = undecided or UndecidedError("check_error", f"state: {path}: {error}")
     if undecided:
         raise undecided
-    # What does not exist yet breaks no constraint, and meets no goal.
-    return bool(values) or isinstance(rule, Constraint)
+    return True
+
+
+def _needs_a_value(rule: Rule) -> bool:
+    """Whether it asks for something. `not_equals` and `at_most` only forbid."""
+    return any(each is not None for each in (rule.equals, rule.contains, rule.at_least))
+
+
+def _is_gone(before: Any, now: Any, path: Sequence[str]) -> bool:
+    """Whether the path had a value and has none. A `*` stands for the items that remain."""
+    if "*" not in path:
+        had, has = (not isinstance(next(follow(each, path)), Nothing) for each in (before, now))
+        return had and not has
+    star = path.index("*")
+    old, new = (next(follow(each, path[:star])) for each in (before, now))
+    pairs: Iterable[tuple[Any, Any]] = ()
+    if isinstance(old, dict) and isinstance(new, dict):
+        pairs = ((old[key], new[key]) for key in new if key in old)
+    elif isinstance(old, list) and isinstance(new, list) and len(old) <= len(new):
+        # An item that has only moved is found whole, at another position.
+        pairs = (pair for pair in zip(old, new, strict=False) if pair[0] != pair[1])
+        pairs = (pair for pair in pairs if pair[0] not in new)
+    return any(_is_gone(*pair, path[star + 1 :]) for pair in pairs)
 
 
 def _compares(rule: Rule, value: Any) -> bool:

@@ -14,6 +14,9 @@ from harness.core.session import Session, Turn
 from harness.core.state import State, states_after
 from harness.models.chat import arguments_object
 
+NO_RESULT = '{"error": "the call was given no result"}'
+"""Stands for the result of a call that has none, since nothing shows that it ran."""
+
 
 class ToolUse(NamedTuple):
     name: str
@@ -61,6 +64,11 @@ class TurnView:
     def tool_uses(self) -> list[ToolUse]:
         return tool_uses_in(self.messages, self._turns, self.since)
 
+    def earlier_states(self) -> Iterator[State]:
+        """Give the state at the start of each turn, up to this one."""
+        yield self.case.state
+        yield from states_after(self._turns[:-1], self.case.state)
+
     def for_users_code(self) -> "TurnView":
         """A copy that a function may change without harm."""
         case = self.case.model_copy(update={"state": {}}).model_copy(deep=True)
@@ -94,7 +102,7 @@ def tool_uses_in(messages: Sequence[Message], turns: Sequence[Turn], since: int)
         for call in each.get("tool_calls", ()):
             waiting[call["id"]].append(len(uses))
             arguments = ran_with.get(at, {}).get(call["id"]) or arguments_of(call) or {}
-            uses.append(ToolUse(call["function"]["name"], arguments, ""))
+            uses.append(ToolUse(call["function"]["name"], arguments, NO_RESULT))
         if each["role"] == "user":
             waiting.clear()
         elif each["role"] == "tool" and (calls := waiting[each.get("tool_call_id", "")]):
