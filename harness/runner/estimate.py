@@ -29,6 +29,8 @@ class RunEstimate(Frozen):
     """None if there is no judge, or if it is not up until the run starts it."""
     baseline: str | None
     """For a run that is compared with a pinned one, whether it will be."""
+    cut_by_depth: str | None
+    """The scripts and constraints that the depth cuts, in words."""
     serving: ServingPlan
 
     def describe(self) -> list[str]:
@@ -37,6 +39,7 @@ class RunEstimate(Frozen):
             f"The run can start. Suite {self.suite_hash}: {self.cases:,} cases, "
             f"{self.sessions:,} sessions, up to {self.turns:,} turns.",
             f"Calls, if no session ends early and without tool steps: {calls}.",
+            *([self.cut_by_depth] if self.cut_by_depth else []),
             *([f"The judge's mode is {self.judge_mode}."] if self.judge_mode else []),
             *([self.baseline] if self.baseline else []),
             *self.serving.describe(),
@@ -66,6 +69,7 @@ def estimate(plan: Plan) -> RunEstimate:
         calls={role: count * copies for role, count in calls.items() if count},
         judge_mode=str(parts["judge"].details["mode"]) if "judge" in parts else None,
         baseline=baseline_outlook(plan, parts, unknown),
+        cut_by_depth=plan.cut_by_depth,
         serving=serving,
     )
 

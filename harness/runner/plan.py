@@ -18,6 +18,7 @@ from harness.files import usercode
 from harness.files.codehash import source_hash
 from harness.logs.suites import read_suite
 from harness.rollout.tools import load_tools
+from harness.runner.depth import what_is_cut
 from harness.runner.known_tools import refusing_rules_that_cannot_fire
 from harness.runner.requirements import SuiteRequirements
 from harness.runner.scorers import metric_names, scoring_inputs
@@ -54,6 +55,11 @@ class Plan:
     def sessions_per_arm(self) -> int:
         return len(self.suite) * self.config.repeats
 
+    @property
+    def cut_by_depth(self) -> str | None:
+        """What the suite says and the sessions will not reach, in words."""
+        return what_is_cut(self.requirements.depths, self.depths)
+
     def plays(self, arm: str, position: int) -> bool:
         stopping = self.stopping
         return not stopping or stopping.blocks[position] in stopping.played.get(arm, ())
@@ -83,10 +89,10 @@ class Plan:
 
     def instrument(self, parts: Mapping[str, Any]) -> Instrument:
         """Make the instrument, given the parts that the start-up checks found."""
-        cassette = tool_cassette_part(self.config)
-        return Instrument(
-            suite=self.suite.part, depth=self.config.depth, tool_cassette=cassette, **parts
-        )
+        suite, cassette = self.suite.part, tool_cassette_part(self.config)
+        if cut := self.cut_by_depth:
+            suite = suite.model_copy(update={"details": suite.details | {"cut_by_depth": cut}})
+        return Instrument(suite=suite, depth=self.config.depth, tool_cassette=cassette, **parts)
 
     @property
     def standing_roles(self) -> dict[str, ModelSpec]:
@@ -115,6 +121,7 @@ def make_plan(config: Config) -> Plan:
     cases = (case.with_default_goal(config.goal) for case in cases)
     cases = refusing_rules_that_cannot_fire(cases, config)
     suite = Suite(config.suite.stem or "suite", requirements.noting(cases))
+    requirements.check_depth(config)
     requirements.check_simulator(config)
     tags = (entry.tags for entry in suite.entries)
     check_policy(config.analysis, config.gate, metric_names(config, requirements), tags)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from harness.core.case import Case
 from harness.core.config.root import Config
 from harness.core.errors import InputError
+from harness.runner.depth import DepthNeeded, what_is_cut
 
 
 @dataclass
@@ -19,6 +20,8 @@ class SuiteRequirements:
     rules_beyond_text: bool = False
     """Whether any rule is more than a pattern to find in a reply."""
     functions: set[str] = field(default_factory=set)
+    depths: list[DepthNeeded] = field(default_factory=list)
+    """One for each case."""
 
     def noting(self, cases: Iterable[Case]) -> Iterator[Case]:
         """Note what each case needs, and pass it on, so that a suite is read only once."""
@@ -32,10 +35,18 @@ class SuiteRequirements:
             self.constraints |= bool(case.constraints)
             self.rules_beyond_text |= any(not (rule.says or rule.never_says) for rule in rules)
             self.functions.update(rule.python for rule in rules if rule.python)
+            self.depths.append(DepthNeeded.of(case))
             yield case
 
     def simulates(self, config: Config) -> bool:
         return bool(self.simulator and config.depth)
+
+    def check_depth(self, config: Config) -> None:
+        """Only a depth that the user chose may cut a script or a constraint."""
+        if "depth" in config.model_fields_set:
+            return
+        if cut := what_is_cut(self.depths, [config.depth] * len(self.depths)):
+            raise InputError(f"the config needs a `depth`, since the default is too small. {cut}")
 
     def check_judge(self, config: Config) -> None:
         if self.judge and not config.judge:
