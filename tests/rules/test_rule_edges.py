@@ -12,7 +12,7 @@ from harness.core.messages import message
 from harness.core.rules import Constraint, Rule
 from harness.core.session import EndReason, Score, Session, Turn
 from harness.scoring.rules import Nothing, RuleEvaluator, UndecidedError, follow
-from harness.scoring.turn_view import TurnView, tool_uses_in, views_of_turns
+from harness.scoring.turn_view import NO_RESULT, TurnView, tool_uses_in, views_of_turns
 
 CASE = Case(id="c", opening="Hello.", state={"orders": [1]})
 
@@ -132,7 +132,17 @@ def test_a_pattern_is_looked_for_in_the_reply(reply, said):
     [
         ([calls("refund", order=7, more=1), result("done")], True, False),
         ([calls("refund", order=7), result('{"error": "No."}')], False, False),
-        ([calls("refund", order=7), result('{"error": 1}'), calls("refund", order=7)], True, False),
+        ([calls("refund", order=7)], False, False),
+        (
+            [
+                calls("refund", order=7),
+                result('{"error": 1}'),
+                calls("refund", order=7),
+                result(""),
+            ],
+            True,
+            False,
+        ),
         ([calls("refund", order=8)], False, True),
         ([calls("cancel", order=7)], False, True),
     ],
@@ -192,8 +202,8 @@ def test_a_call_has_its_own_result_and_the_arguments_that_it_ran_with():
     ]
     turns = [Turn(0, 1, tool_arguments='{"1": {"n": 1}}'), Turn(2, len(messages))]
     assert tool_uses_in(messages, turns, since=0) == [
-        ("first", {"n": 1}, ""),
+        ("first", {"n": 1}, NO_RESULT),
         ("second", {"n": "2"}, "done"),
-        ("third", {}, ""),
+        ("third", {}, NO_RESULT),
         ("fourth", {}, "late"),
     ]

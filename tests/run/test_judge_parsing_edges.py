@@ -75,7 +75,7 @@ def test_what_stands_around_a_number_decides_whether_it_is_the_score(text, expec
     [
         ("", "*", 79, "4", 4, None),
         ("Score:", " ", 74, "4", 4, None),
-        ("It said", " ", 76, "Score: 4", None, 4),
+        ("It said", "\n", 76, "Score: 4", None, 4),
         ("I thought 2.", " ", 79, '{"score": 4}', None, 4),
         ("", '{"step": "done"} ', 99, '{"score": 4}', 4, None),
     ],
