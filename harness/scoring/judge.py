@@ -36,6 +36,7 @@ _ANSWER_FORMS = {
     "logprobs": "Answer with one number from {low} to {high}, and nothing else.",
     "json": 'Answer in JSON: {{"reason": "<one sentence>", "score": <{low} to {high}>}}',
 }
+_LONGEST_PLAIN_ANSWER = 256  # tokens; a judge that needs more is better off in JSON
 _ONCE_MORE = " Keep to exactly that form."
 _PROBE = transcript([message("user", "What is two and two?"), message("assistant", "Four.")])
 
@@ -164,7 +165,9 @@ async def _obstacle_to_logprobs(judge: Judge, questions: list[Question]) -> str 
         judge.verdict(await judge.model.model.chat(request, seed=0), questions[0], _PROBE)
         # Held to the scale, even a model that was about to think gives a number.
         with suppress(CassetteMissError):  # the cassette was recorded without this trial
-            reply = await judge.model.model.chat(replace(request, choices=()), seed=0)
+            limit = _LONGEST_PLAIN_ANSWER if judge.spec.mode == "auto" else None
+            unconstrained = replace(request, choices=(), max_tokens=limit)
+            reply = await judge.model.model.chat(unconstrained, seed=0)
             if reply.reasoning:
                 return f"{judge.spec.model} thinks first, so it cannot answer in one token"
             if judge.spec.mode == "auto" or reply.finish_reason == "length":

@@ -39,6 +39,7 @@ _VARIABLES = "chat_template_kwargs"
 class LoadedModel:
     def __init__(self, source: str, dtype: str) -> None:
         self._tokenizer = load_tokenizer(source)
+        self._tokenizer.clean_up_tokenization_spaces = False  # it would alter replies, or warn
         if not self._tokenizer.chat_template:
             raise InputError(f"{source} has no chat template; name an instruction-tuned model")
         model, missing = load_model(transformers.AutoModelForCausalLM, source, dtype=dtype)

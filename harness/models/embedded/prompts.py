@@ -34,7 +34,11 @@ def encode_prompt(tokenizer: Any, request: Request, variables: Mapping[str, Any]
 
 def _leaves_calls_out(tokenizer: Any) -> bool:
     answer: Message = {"role": "assistant", "content": "", "tool_calls": [_PROBE_CALL]}
-    return "probe" not in tokenizer.decode(_encode(tokenizer, Request([_GREETING, answer]), {}))
+    try:
+        written = tokenizer.decode(_encode(tokenizer, Request([_GREETING, answer]), {}))
+    except CallError:
+        return False  # a template that has rules for calls also writes them
+    return "probe" not in written
 
 
 def _encode(tokenizer: Any, request: Request, variables: Mapping[str, Any]) -> list[int]:
