@@ -139,7 +139,7 @@ def test_two_servers_with_one_model_name_are_recorded_apart(project, server):
 
 
 def test_a_lapse_of_access_is_not_recorded(project, server):
-    server.respond = lambda body: None if is_probe(body) else failure(402)
+    server.respond = lambda body: None if is_probe(body) else failure(401)
     assert not project.configure(cassettes={"models": "models.jsonl"}).run(record=True).valid
 
     server.respond = lambda body: None
