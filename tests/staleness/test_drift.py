@@ -57,7 +57,9 @@ def test_runs_of_two_stores_are_told_apart_by_the_fixed_turns(nightly, server):
         runs.append(harness.run(nightly.configure(store=store).path).run)
     server.requests.clear()
 
-    assert harness.compare(runs[0], runs[1]).valid
+    across = harness.compare(runs[0], runs[1])
+    assert across.valid and "only the fixed turns" in across.notes[-1]
+    assert "only the fixed turns" not in str(harness.compare(runs[0], runs[0]).notes)
     with pytest.raises(harness.MeasurementError, match=r"new weights.*harness rescore"):
         harness.compare(runs[0], runs[2])
     assert not server.requests
