@@ -33,6 +33,8 @@ class Hashed(Frozen):
     """The hash of each file that it read, or None for one that was not there."""
     written: dict[str, str | None] = {}
     """Files that users' code also writes, as it left them."""
+    files_unknown: bool = False
+    """True for the checks and tools of a run in format 1, which kept no record of files."""
 
     @property
     def settings_hash(self) -> str:
@@ -59,9 +61,15 @@ class Hashed(Frozen):
             name for name, state in files if state and earlier.written.get(name, state) != state
         ]
 
+    def unrecorded_by(self, other: "Hashed") -> list[str]:
+        """List the files that this read, if nobody knows how the other found them."""
+        return sorted(name for name, state in self.files.items() if state and other.files_unknown)
+
     def is_same(self, other: "Hashed") -> bool:
         """Whether nothing behind the two differs, also where they come from different stores."""
         if self.settings_hash != other.settings_hash or self.changed_files(other):
+            return False
+        if self.unrecorded_by(other) or other.unrecorded_by(self):
             return False
         have_files = (self.files or self.written) and (other.files or other.written)
         was_edited = self.edited_since(other) or other.edited_since(self)
@@ -89,6 +97,8 @@ class Part(Hashed):
             return None
         if self.probe_scores or other.probe_scores:
             return f"{self.name} scores the same turns differently, so it has new weights"
+        if unknown := self.unrecorded_by(other) or other.unrecorded_by(self):
+            return f"an earlier release made one run, and kept no hash of {', '.join(unknown[:5])}"
         return f"{', '.join(self.changed_files(other)[:5]) or 'a file behind it'} changed"
 
     @classmethod

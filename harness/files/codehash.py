@@ -16,6 +16,10 @@ class Module(NamedTuple):
     path: Path
     tree: ast.Module
 
+    @property
+    def package(self) -> str:
+        return self.name if self.path.stem == "__init__" else self.name.rpartition(".")[0]
+
 
 def source_hash(reference: str, folder: Path) -> str:
     """Hash the code behind a reference. Comments, layout and installed libraries do not count."""
@@ -35,11 +39,11 @@ def modules_of(reference: str, folder: Path) -> Iterator[Module]:
             continue
         seen.add(name)
         pending.append(name.rpartition(".")[0] or name)  # importing runs each package above it
-        if not (path := base and _file_of(name, base)):
+        if not (path := base and file_of(name, base)):
             continue
         tree = ast.parse(path.read_bytes())
-        yield Module(name, path, tree)
-        pending += _imports(tree, name if path.stem == "__init__" else name.rpartition(".")[0])
+        yield (module := Module(name, path, tree))
+        pending += imports_in(tree, module.package)
 
 
 def _root_of(package: object) -> Path | None:
@@ -48,12 +52,12 @@ def _root_of(package: object) -> Path | None:
     return Path(found).parent if found else None
 
 
-def _file_of(name: str, base: Path) -> Path | None:
+def file_of(name: str, base: Path) -> Path | None:
     stem = base.joinpath(*name.split("."))
     return next((p for p in (stem / "__init__.py", stem.with_suffix(".py")) if p.is_file()), None)
 
 
-def _imports(tree: ast.AST, package: str) -> Iterator[str]:
+def imports_in(tree: ast.AST, package: str) -> Iterator[str]:
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)

@@ -15,7 +15,7 @@ USUAL_NAME = "harness.yaml"
 def load_config(source: StrPath | Config, **overrides: Any) -> Config:
     """The config in a YAML file or a project's folder, with the overrides that are not None."""
     if isinstance(source, Config):
-        config = source
+        config = source.model_copy(update={"folder": source.folder.absolute()})
     else:
         path = Path(source, USUAL_NAME) if Path(source).is_dir() else Path(source)
         try:

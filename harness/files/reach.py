@@ -5,61 +5,111 @@ or no edit of the prompt could be compared with a pinned run.
 """
 
 import ast
-import os
-import re
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
-from harness.files.codehash import Module
+from harness.files.codehash import Module, file_of, imports_in
+from harness.files.filenames import texts_in
+from harness.files.reads import Watch
 
-_DATA_FILE = re.compile(
-    r"[\w ./-]{1,200}\.(txt|md|jsonl?|ya?ml|toml|xml|[ct]sv|xlsx|parquet|arrow|feather|j2|jinja2?"
-    r"|db|sqlite3?|duckdb|np[yz]|pkl|h5|faiss|index|onnx|safetensors)"
-)
-_FOLDER = re.compile(r"\w[\w/-]{0,60}")
+
+class _Statement(NamedTuple):
+    module: Module
+    node: ast.stmt
+    defines: set[str] | None
 
 
 class Reach:
-    """Follows names, without regard to scope, so it may hold too much but seldom too little."""
+    """Follows names, without regard to scope, so it may hold too much but seldom too little.
+
+    Files are given by their resolved paths.
+    """
 
     def __init__(self, modules: Iterable[Module], entries: Iterable[str]) -> None:
-        pending = [
-            (module.path.resolve(), statement, _defined_by(statement))
-            for module in modules
-            for statement in module.tree.body
-            if not (isinstance(statement, ast.If) and "__name__" in _mentioned_in(statement.test))
-        ]
-        self._reached: dict[Path, list[ast.stmt]] = {file: [] for file, _, _ in pending}
-        wanted = set(entries)
-        while found := [each for each in pending if each[2] is None or each[2] & wanted]:
-            pending = [each for each in pending if not (each[2] is None or each[2] & wanted)]
-            for file, statement, _ in found:
-                self._reached[file].append(statement)
-                wanted |= _mentioned_in(statement)
+        self.texts: set[str] = set()
+        """The strings in the statements that are reached."""
+        self._wanted = set(entries)
+        self._pending: list[_Statement] = []
+        self._reached: dict[Path, list[ast.stmt]] = {}
+        self._new_files: set[Path] = set()
+        self._imported: set[str] = set()
+        """The modules that reached statements import, and that have not been found yet."""
+        self._script_folders: list[Path] = []
+        self._may_grow = True
+        for module in modules:
+            self._add(module._replace(path=module.path.resolve()))
+        self.hashed = frozenset(self._reached)
+        """The modules that the hash of the owner's settings covers."""
 
-    def imports(self, file: str) -> bool:
-        return Path(file).resolve() in self._reached
+    def imports(self, file: Path) -> bool:
+        return file in self._reached
 
-    def reaches(self, file: str, line: int) -> bool:
-        statements = self._reached.get(Path(file).resolve(), ())
+    def reaches(self, file: Path, line: int) -> bool:
+        statements = self._reached.get(file, ())
         return any(each.lineno <= line <= (each.end_lineno or 0) for each in statements)
 
-    def named_files(self, folder: Path) -> Iterator[Path]:
-        """Give the data files that the code spells out, whether or not they exist.
+    def texts_of(self, file: Path) -> set[str]:
+        return texts_in(self._reached[file])
 
-        Python does not see native code open a file, a cache answer for one, or a test for one.
-        """
-        for file, statements in self._reached.items():
-            texts = {
-                node.value
-                for statement in statements
-                for node in ast.walk(statement)
-                if isinstance(node, ast.Constant) and isinstance(node.value, str)
-            }
-            bases = {folder.resolve(), file.parent}
-            inner = [base / text for text in filter(_FOLDER.fullmatch, texts) for base in bases]
-            bases.update(filter(os.path.isdir, inner))
-            yield from (base / t for t in filter(_DATA_FILE.fullmatch, texts) for base in bases)
+    def include(self, file: Path, name: str = "", *, as_script: bool = False) -> None:
+        """Add Python that the code has loaded, or has run as a program."""
+        if file in self._reached:
+            return
+        try:
+            tree = ast.parse(file.read_bytes())
+        except (OSError, SyntaxError, ValueError, RecursionError):
+            tree = ast.Module([], [])
+        if as_script:
+            self._script_folders.append(file.parent)
+        # What `runpy` or `getattr` takes from a module is named in a string.
+        self._wanted |= self.texts & {n for node in tree.body for n in _defined_by(node) or ()}
+        self._add(Module(name, file, tree), as_script=as_script)
+
+    def grow(self, watch: Watch) -> set[Path]:
+        """Follow names and imports as far as they now lead, and give the files that gained."""
+        self._include_imported(watch)
+        while self._may_grow:
+            self._may_grow = False
+            self._follow_names()
+            self._include_imported(watch)
+        grown, self._new_files = self._new_files, set()
+        return grown
+
+    def _add(self, module: Module, *, as_script: bool = False) -> None:
+        self._reached[module.path] = []
+        self._new_files.add(module.path)
+        self._may_grow = True
+        self._pending += [
+            _Statement(module, node, None if as_script else _defined_by(node))
+            for node in module.tree.body
+            if as_script
+            or not (isinstance(node, ast.If) and "__name__" in _mentioned_in(node.test))
+        ]
+
+    def _follow_names(self) -> None:
+        def is_wanted(statement: _Statement) -> bool:
+            return statement.defines is None or not self._wanted.isdisjoint(statement.defines)
+
+        while found := list(filter(is_wanted, self._pending)):
+            self._pending = [each for each in self._pending if not is_wanted(each)]
+            for module, node, _ in found:
+                self._reached[module.path].append(node)
+                self._new_files.add(module.path)
+                self._wanted |= _mentioned_in(node)
+                self.texts |= texts_in([node])
+                self._imported.update(imports_in(node, module.package))
+
+    def _include_imported(self, watch: Watch) -> None:
+        """Add the modules that were found elsewhere on the path, or that lie beside a script."""
+        for name in self._imported.copy():
+            beside = (file_of(name, folder) for folder in self._script_folders)
+            loaded = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+            if file := next(filter(None, beside), loaded):
+                self._imported.remove(name)
+                if str(file).endswith(".py") and watch.name_of(file):
+                    self.include(Path(file).resolve(), name)
 
 
 def _defined_by(statement: ast.stmt) -> set[str] | None:
@@ -67,8 +117,8 @@ def _defined_by(statement: ast.stmt) -> set[str] | None:
     match statement:
         case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
             return {statement.name}
-        case ast.Import() | ast.ImportFrom():
-            return {alias.asname for alias in statement.names if alias.asname}
+        case ast.Import() | ast.ImportFrom() if statement.names[0].name != "*":
+            return {alias.asname or alias.name.partition(".")[0] for alias in statement.names}
         case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
             return {name}
         case ast.With(body=[inner]):

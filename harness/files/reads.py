@@ -1,28 +1,29 @@
-"""Sees which files under the config's folder users' code opens, by way of Python's audit events.
+"""Keeps the record of which files users' code opens. `read_hooks.py` sees it happen.
 
-Hidden files and folders do not count, since they hold keys, caches and environments.
+Data counts under the config's folder, and Python wherever it lies, unless it is installed.
 """
 
 import os
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+import sysconfig
+import threading
+from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import dropwhile
 from pathlib import Path
 from types import FrameType
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from harness.core.hashing import content_hash
-from harness.store.files import file_hash
+from harness.files.states import TABLE_MARK, counts, state_of, table_states
 
-Use = Literal["read", "connected", "written"]
-"""`connected` is for a database, which may be read or written out of Python's sight."""
+Use = Literal["read", "connected", "named", "written"]
+"""`connected` is for a database, and `named` for a link or a file in a command. Either may be read
+or written out of Python's sight."""
 Stack = tuple[tuple[str, int], ...]
 """The file and line of each frame of users' code, from the outermost."""
 
-_WRITING = os.O_WRONLY | os.O_RDWR
-_EVENTS = frozenset({"open", "os.listdir", "os.scandir", "os.rename", "sqlite3.connect"})
-_LIBRARY_FOLDERS = {"__pycache__", "site-packages"}
+IMPORT_SYSTEM = "<frozen importlib"
+_HOOKS = str(Path(__file__).with_name("read_hooks.py"))
 
 
 class Access(NamedTuple):
@@ -30,16 +31,6 @@ class Access(NamedTuple):
     name: str
     """The path from the config's folder."""
     stack: Stack
-
-
-def state_of(path: Path) -> str | None:
-    """Hash a file's bytes or the names in a folder. What cannot be read has no hash."""
-    with suppress(OSError, ValueError):
-        if path.is_dir():
-            return content_hash(sorted(filter(_counts, (each.name for each in path.iterdir()))))
-        if path.is_file():
-            return file_hash(path)[:16]
-    return None
 
 
 class Watch:
@@ -52,45 +43,101 @@ class Watch:
         self.accesses: set[Access] = set()
         self.states: dict[str, str | None] = {}
         """By name, as each file was when it was first opened."""
+        self.links: dict[str, str] = {}
+        """The name of each link that the code has resolved, by where it led."""
         self.listeners: list[Callable[[Access], None]] = []
-        spellings = {_absolute(folder), str(folder.resolve())}
-        self._prefixes = tuple(each.rstrip(os.sep) + os.sep for each in spellings)
+        self.lock = threading.RLock()
+        """Held while an access is noted, so that no other thread writes to the file first."""
+        self._tables: dict[str, list[str]] = {}
+        self._real_folder = folder.resolve()
+        self._prefixes = (_as_prefix(folder), _as_prefix(self._real_folder))
+        self._installed = tuple(
+            each for each in _installed() if not self._prefixes[1].startswith(each)
+        )
+        self._is_own_code = cache(lambda file: file[:1] != "<" and bool(self.name_of(file)))
 
     def is_outdated(self) -> bool:
         """Whether a module may hold the contents of a file that has changed since."""
         states = self.states.copy().items()
         return any(state_of(self.folder / name) != state for name, state in states)
 
-    def name_of(self, path: str | bytes | os.PathLike[str]) -> str | None:
+    def name_of(self, path: str | os.PathLike[str]) -> str | None:
         """Give the path from the config's folder, or None for a file that does not count."""
-        whole = _absolute(os.fsdecode(path))
-        for prefix in self._prefixes:
-            if whole.startswith(prefix):
-                parts = Path(whole.removeprefix(prefix)).parts
-                return "/".join(parts) if all(map(_counts, parts)) else None
-        return None
+        whole = _absolute(path)
+        if whole.startswith(self._installed):
+            return None
+        if prefix := next(filter(whole.startswith, self._prefixes), None):
+            parts = Path(whole.removeprefix(prefix)).parts
+        elif whole.endswith(".py") and Path(whole).drive == self._real_folder.drive:
+            parts = Path(os.path.relpath(whole, self._real_folder)).parts
+        else:
+            return None
+        return "/".join(parts) if all(map(counts, dropwhile("..".__eq__, parts))) else None
 
-    def note(self, use: Use, path: Any, frame: FrameType | None) -> None:
-        name = self.name_of(path) if isinstance(path, str | bytes | os.PathLike) else None
-        # Modules have a hash of their own, in which comments do not count.
-        if name is None or name.endswith(".py") or not (stack := self._users_frames(frame)):
-            return
-        if (access := Access(use, name, stack)) not in self.accesses:
-            if name not in self.states:
-                self.states[name] = None if use == "written" else state_of(self.folder / name)
-            self.accesses.add(access)
-            for listener in self.listeners:
-                listener(access)
+    def first_state(self, name: str) -> str | None:
+        if name not in self.states:
+            self.states[name] = state_of(self.folder / name)
+        return self.states[name]
 
-    def _users_frames(self, frame: FrameType | None) -> Stack:
+    def is_users_code(self, module: object, file: str) -> bool:
+        return str(module).partition(".")[0] in self.packages or self._is_own_code(file)
+
+    def note(self, use: Use, path: str, frame: FrameType | None) -> bool:
+        """Note that the code in this frame uses a file, and say whether that counts."""
+        names = list(self._names_of(path))
+        if not names or not (stack := self.users_frames(frame)):
+            return False
+        with self.lock:
+            for name in names:
+                if Access(use, name, stack) in self.accesses:
+                    continue
+                for table in self._tables_of(name) if use == "connected" else ():
+                    self._add(Access(use, table, stack))
+                self._add(Access(use, name, stack))
+        return True
+
+    def note_link(self, path: str, frame: FrameType) -> None:
+        """Note that the code resolves a link, so that its target counts by the link's name too."""
+        if self.users_frames(frame) and (name := self.name_of(path)):
+            target = Path(path).resolve()
+            self.links[str(target)] = name
+            if target.is_file():
+                self.note("named", path, frame)
+
+    def _tables_of(self, name: str) -> list[str]:
+        if name not in self._tables:
+            tables = table_states(self.folder / name)
+            self._tables[name] = [name + TABLE_MARK + table for table in tables]
+        return self._tables[name]
+
+    def _names_of(self, path: str) -> Iterator[str]:
+        """Give a file's own name, and its name by way of each link, which may be repointed."""
+        if name := self.name_of(path):
+            yield name
+        for target, link in self.links.copy().items():
+            if (whole := Path(_absolute(path))).is_relative_to(target):
+                through_link = self.folder / link / whole.relative_to(target)
+                if name := self.name_of(through_link):
+                    yield name
+
+    def _add(self, access: Access) -> None:
+        if access.use == "written":
+            self.states.setdefault(access.name, None)
+        self.first_state(access.name)
+        self.accesses.add(access)
+        for listener in self.listeners:
+            listener(access)
+
+    def users_frames(self, frame: FrameType | None) -> Stack:
         """Walk out to the harness's own call, or to the top of a module that is being imported."""
         frames = []
         while frame:
-            package = str(frame.f_globals.get("__name__")).partition(".")[0]
-            file = frame.f_code.co_filename
-            if package == "harness" or file.startswith("<frozen importlib"):
+            module, file = str(frame.f_globals.get("__name__")), frame.f_code.co_filename
+            # `linecache` reads the source of whatever a traceback or a warning shows.
+            is_not_theirs = module.partition(".")[0] in ("harness", "linecache") and file != _HOOKS
+            if is_not_theirs or file.startswith(IMPORT_SYSTEM):
                 break
-            if package in self.packages or (not file.startswith("<") and self.name_of(file)):
+            if self.is_users_code(module, file):
                 frames.append((file, frame.f_lineno))
             if frame.f_code.co_name == "<module>":
                 break
@@ -103,7 +150,6 @@ _watches: list[Watch] = []
 
 def start_watching(folder: Path) -> None:
     """Begin afresh, for a folder whose modules are about to be imported."""
-    _add_audit_hook()
     _watches[:] = [Watch(folder)]
 
 
@@ -111,29 +157,26 @@ def current_watch() -> Watch:
     return _watches[0]
 
 
-def _absolute(path: str | Path) -> str:
+def _absolute(path: str | os.PathLike[str]) -> str:
     return os.path.abspath(path)  # noqa: PTH100 (a link in the folder counts, wherever it leads)
 
 
-def _counts(name: str) -> bool:
-    return not name.startswith(".") and name not in _LIBRARY_FOLDERS
+def _as_prefix(folder: str | Path) -> str:
+    return _absolute(folder).rstrip(os.sep) + os.sep
 
 
-@cache  # a hook can never be removed
-def _add_audit_hook() -> None:
-    sys.addaudithook(_on_event)
+def _installed() -> set[str]:
+    """The folders of Python itself and of the harness."""
+    paths = sysconfig.get_paths()
+    folders = [Path(paths[name]) for name in ("stdlib", "platstdlib", "scripts")]
+    folders += [Path(os.__file__).parent, Path(sys.executable).parent, Path(__file__).parents[1]]
+    return {_as_prefix(each) for folder in folders for each in (folder, folder.resolve())}
 
 
-def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in _EVENTS or not _watches:
-        return
-    path = arguments[0]
-    use: Use = "read"
-    if event == "os.rename":
-        path, use = arguments[1], "written"
-    elif event == "sqlite3.connect":
-        path, use = os.fsdecode(path).removeprefix("file:").partition("?")[0], "connected"
-    elif event == "open" and arguments[2] & _WRITING:
-        use = "written"
-    with suppress(FileNotFoundError):  # the working folder is gone, which is not ours to raise
-        _watches[0].note(use, path, sys._getframe().f_back)
+def _unlock_in_child() -> None:
+    for watch in _watches:
+        watch.lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):  # a forked child lacks the thread that held the lock
+    os.register_at_fork(after_in_child=_unlock_in_child)

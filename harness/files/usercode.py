@@ -19,9 +19,11 @@ from typing import Any
 from harness.core import jsonio
 from harness.core.errors import InputError
 from harness.files import reads
+from harness.files.read_hooks import install_hooks
 from harness.files.running.call import Call, CallThread, Raised, current_call
 from harness.files.running.clock import the_clock
 from harness.files.running.exits import guard_exits
+from harness.files.running.loop import hide_others_tasks
 from harness.files.running.resources import lack_behind
 from harness.files.running.starting import begin, call_sync
 
@@ -39,7 +41,7 @@ class _ImportFolder:
     modules_before: frozenset[str] = field(default_factory=lambda: frozenset(sys.modules))
 
     def modules(self) -> dict[str, Path]:
-        """Those imported from the folder since, with their files."""
+        """Those imported since, from the folder or by its code from elsewhere, with their files."""
         files = {
             name: Path(file)
             for name in sys.modules.keys() - self.modules_before
@@ -49,7 +51,10 @@ class _ImportFolder:
 
     def _holds(self, module: str, file: Path) -> bool:
         top = self.folder / module.partition(".")[0]
-        return top.name != "harness" and (file.is_relative_to(top) or file.with_suffix("") == top)
+        if file.is_relative_to(top) or file.with_suffix("") == top:
+            return top.name != "harness"
+        watch = reads.current_watch()
+        return file.suffix == ".py" and watch.name_of(file) in watch.states
 
     def is_stale(self) -> bool:
         files = self.modules().values()
@@ -91,6 +96,8 @@ def _enter(folder: Path) -> None:
         _on_path.append(_ImportFolder(folder))
         sys.path.insert(0, str(folder))
         reads.start_watching(folder)
+        install_hooks()
+        hide_others_tasks()
     importlib.invalidate_caches()
 
 

@@ -17,7 +17,7 @@ from harness.core.errors import InputError
 from harness.core.instrument import Instrument, Metric, Part
 from harness.core.manifest import Manifest, Setup
 from harness.core.session import Score, ScoredSession, Usage
-from harness.files.reads import state_of
+from harness.files.states import state_of
 from harness.models.serving.launch import Served, serve
 from harness.rescoring.kept import config_for
 from harness.rescoring.source import Source
@@ -167,7 +167,7 @@ def _as_configured(source: Manifest, config: Config, judge: Part | None) -> Mani
 def _is_outdated(name: str, old: Part, config: Config, judge: Part | None) -> bool:
     if name == "judge" and judge and judge.probe_scores:
         return not judge.is_same(old)
-    return bool(changed_files(config, name, old.files))
+    return old.files_unknown or bool(changed_files(config, name, old.files))
 
 
 def _announce(source: Source, setup: Setup, config: Config, out: Path) -> None:

@@ -7,7 +7,6 @@ once it has run, so workers log them, and they join the manifest when the run is
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Generic
 
@@ -20,9 +19,11 @@ from harness.core.manifest import Manifest
 from harness.core.wording import listed
 from harness.files.codehash import modules_of
 from harness.files.reach import Reach
-from harness.files.reads import Access, Stack, current_watch, state_of
+from harness.files.reads import current_watch
+from harness.files.states import TABLE_MARK, state_of
 from harness.models.sources import deciding_files
 from harness.rollout.tools import load_tools
+from harness.runner.attribution import Attribution
 from harness.runner.editions import with_editions
 from harness.runner.worker import ItemT, SetupT, Worker, WorkerContext, WorkerFactory
 from harness.store.file_log import FileLog, FileUse, clear_file_log, read_file_log
@@ -30,6 +31,7 @@ from harness.store.run_folder import RunFolder
 
 OF_A_MODEL = "model:"
 """Begins the name of a model's file, which is not a path from the config's folder."""
+_OUT_OF_SIGHT = ("named", "fitting", "connected")
 _ON_A_CASSETTE = "external tools"
 """Their files do not count, since the cassette holds their answers and has its own hash."""
 
@@ -72,36 +74,16 @@ def _logging(reaches: Mapping[str, Reach], config: Config, journal: Path) -> Ite
     watch, log = current_watch(), FileLog(journal)
     places = map(watch.name_of, (config.path(config.store), journal.parent))
     own_folders = tuple(f"{name}/" for name in places if name)
-
-    @cache
-    def owners_of(stack: Stack) -> list[str]:
-        """Ask whose code the outermost frame is. Where that is unclear, it is every importer's."""
-        for file, line in stack:
-            if importers := [owner for owner, reach in reaches.items() if reach.imports(file)]:
-                return [
-                    each for each in importers if reaches[each].reaches(file, line)
-                ] or importers
-        return []
-
-    def note(access: Access) -> None:
-        use, name, stack = access
-        if not f"{name}/".startswith(own_folders):
-            log.add(*(FileUse(use, owner, name, watch.states[name]) for owner in owners_of(stack)))
-
-    watch.listeners.append(note)
-    for access in watch.accesses.copy():
-        note(access)
-    for owner, reach in reaches.items():
-        for name in set(filter(None, map(watch.name_of, reach.named_files(config.folder)))):
-            if not name.startswith(own_folders):
-                state = watch.states.setdefault(name, state_of(config.folder / name))
-                log.add(FileUse("named", owner, name, state))
+    note = Attribution(reaches, watch, log, own_folders).note
+    with watch.lock:
+        note(*watch.accesses)
+        watch.listeners.append(note)
     try:
         yield
     finally:
         watch.listeners.remove(note)
         with suppress(OSError):  # a full disk must not hide the error that stopped the run
-            for each in [each for each in log.uses if each.use in ("named", "connected")]:
+            for each in [each for each in log.uses if each.use in _OUT_OF_SIGHT]:
                 is_same = state_of(config.folder / each.name) == each.state
                 log.add(each._replace(use="closed" if is_same else "changed"))
 
@@ -210,10 +192,16 @@ def _logged(journal: Path, config: Config) -> dict[str, Hashed]:
         return {each.name for each in uses if each.use == use}
 
     written = names("written") | (names("changed") - names("read"))
+    # A change to a table may lie in a write-ahead log, and reach the database's file only later.
+    written |= {name.rpartition(TABLE_MARK)[0] for name in written & names("connected")} - {""}
     written |= {folder.as_posix() for name in written for folder in Path(name).parents}
     files: dict[str, dict[str, str | None]] = {}
+    # Where Python saw an owner open files of a kind, it also saw which of them it did not.
+    seen = {_kind(each) for each in uses if each.use in ("read", "written", "connected")}
     for each in uses:
-        if each.use in ("read", "named", "connected") and each.owner != _ON_A_CASSETTE:
+        if each.use == "fitting" and _kind(each) in seen:
+            continue
+        if each.use in ("read", *_OUT_OF_SIGHT) and each.owner != _ON_A_CASSETTE:
             files.setdefault(each.owner, {}).setdefault(each.name, each.state)
     return {
         owner: Hashed(
@@ -223,3 +211,7 @@ def _logged(journal: Path, config: Config) -> dict[str, Hashed]:
         )
         for owner, own in files.items()
     }
+
+
+def _kind(use: FileUse) -> tuple[str, Path, str]:
+    return use.owner, Path(use.name).parent, Path(use.name).suffix

@@ -54,7 +54,11 @@ def _edition(new: HashedT, earlier: Sequence[Hashed]) -> HashedT:
     own = {name: state for name, state in new.files.items() if (name, state) in left}
     files = {name: state for name, state in new.files.items() if name not in own}
     new = new.model_copy(update={"files": files, "written": new.written | own})
-    refuted = {each.hash for each in alike if new.changed_files(each) or new.edited_since(each)}
+    refuted = {
+        each.hash
+        for each in alike
+        if new.changed_files(each) or new.edited_since(each) or new.unrecorded_by(each)
+    }
     if same := next((each for each in alike if each.hash not in refuted), None):
         return new.as_edition(same.hash)
     return new.as_new_edition(files, sorted(refuted)) if alike else new

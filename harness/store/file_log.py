@@ -10,11 +10,13 @@ from harness.core import jsonio
 
 _SUFFIX = ".files"
 
+LoggedUse = Literal["read", "named", "fitting", "connected", "written", "changed", "closed"]
+"""`fitting` is for a file whose name fits a template in the code. A file that Python did not see
+opened ends as `changed`, or as `closed` if it was left as it was found."""
+
 
 class FileUse(NamedTuple):
-    use: Literal["read", "named", "connected", "written", "changed", "closed"]
-    """`changed` is for a file that was only named or connected to, and `closed` for a database
-    that was left as it was found."""
+    use: LoggedUse
     owner: str
     """Its place in the config: `tools`, `checks`, `judge` or `arms.NAME`, for example."""
     name: str

@@ -10,7 +10,12 @@ def upgrade_manifest(folder: Path, content: dict[str, Any]) -> dict[str, Any]:
     inputs = content.get("inputs", {})
     origin = {"id": inputs["origin"], **inputs["played"]} if "origin" in inputs else None
     was_a_sweep = (origin or content).get("kind") == "sweep"
+    instrument = {
+        name: part | {"files_unknown": True} if part and name in ("checks", "tools") else part
+        for name, part in content["instrument"].items()
+    }
     return content | {
+        "instrument": instrument,
         "rescored_from": origin,
         "sample": inputs.get("sample"),
         "mixed_depths": was_a_sweep and _has_mixed_depths(folder, content["instrument"]["depth"]),

@@ -11,8 +11,9 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextvars import Context
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from harness.files.running.call import Call, CallThread, current_call
 
@@ -37,9 +38,16 @@ class UsersLoop(BaseLoop):
         self._is_driven = False
         super().__init__()
         self.step: Step | None = None
+        self.owners: WeakKeyDictionary[asyncio.Task[Any], str] = WeakKeyDictionary()
         self._on_exit = on_exit
         self._taking_over = threading.Lock()
         self._start_driver()
+
+    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
+        task: asyncio.Task[Any] = super().create_task(coro, **options)
+        if call := current_call.get():
+            self.owners[task] = call.owner
+        return task
 
     def call_soon(self, callback: Any, *args: Any, context: Context | None = None) -> Any:  # type: ignore[override]
         return super().call_soon(self._run_step, callback, *args, context=context)
@@ -102,6 +110,20 @@ class UsersLoop(BaseLoop):
                     super().call_soon_threadsafe(lambda: None)  # wakes it for what this step left
                     raise SystemExit
                 self.step = None
+
+
+@cache
+def hide_others_tasks() -> None:
+    """Have `asyncio.all_tasks` give each owner only its own, since clean-up code cancels them."""
+    all_tasks = asyncio.all_tasks
+
+    def own_tasks(loop: asyncio.AbstractEventLoop | None = None) -> set[asyncio.Task[Any]]:
+        loop, call = loop or asyncio.get_running_loop(), current_call.get()
+        if call and isinstance(loop, UsersLoop):
+            return {task for task in all_tasks(loop) if loop.owners.get(task) == call.owner}
+        return all_tasks(loop)
+
+    asyncio.all_tasks = asyncio.tasks.all_tasks = own_tasks
 
 
 def _settle(done: Future[Any], work: Callable[[], Any]) -> None:

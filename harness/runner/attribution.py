@@ -1,0 +1,87 @@
+"""Says whose each file is that users' code names or opens, and writes that to the run's log."""
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+from harness.files.filenames import NamedFile, named_files
+from harness.files.reach import Reach
+from harness.files.reads import Access, Stack, Watch
+from harness.store.file_log import FileLog, FileUse, LoggedUse
+
+
+class Attribution:
+    """An owner's code grows as it runs, since it may load Python that no import statement names."""
+
+    def __init__(
+        self, reaches: Mapping[str, Reach], watch: Watch, log: FileLog, ignored: tuple[str, ...]
+    ) -> None:
+        self._reaches, self._watch, self._log = reaches, watch, log
+        self._ignored = ignored
+        """The folders that the harness itself writes to, each with a final slash."""
+        self._resolved = cache(lambda file: Path(file).resolve())
+        self._owners_of = cache(self._find_owners)
+
+    def note(self, *accesses: Access) -> None:
+        """Log these, and all that follows from the code that they bring in."""
+        pending = list(accesses)
+        while True:
+            if grown := self._log_new_code():
+                self._owners_of.cache_clear()
+                pending += [
+                    each
+                    for each in self._watch.accesses
+                    if any(self._resolved(file) in grown for file, _ in each.stack)
+                ]
+            if not pending:
+                return
+            while pending:
+                self._attribute(pending.pop())
+
+    def _attribute(self, access: Access) -> None:
+        use, name, stack = access
+        for owner in self._owners_of(stack):
+            if name.endswith(".py") and use != "written":
+                file, reach = self._resolved(self._watch.folder / name), self._reaches[owner]
+                if file in reach.hashed:
+                    continue
+                reach.include(file, as_script=use == "named")
+            self._add(use, owner, name)
+
+    def _find_owners(self, stack: Stack) -> list[str]:
+        """Ask whose code the outermost frame is. Where that is unclear, it is every importer's."""
+        reaches = self._reaches
+        for name, line in stack:
+            file = self._resolved(name)
+            if importers := [owner for owner, reach in reaches.items() if reach.imports(file)]:
+                reaching = [owner for owner in importers if reaches[owner].reaches(file, line)]
+                return reaching or importers
+        return []
+
+    def _log_new_code(self) -> set[Path]:
+        """Log the modules in which an owner reaches more than before, and the files they name."""
+        grown = {owner: reach.grow(self._watch) for owner, reach in self._reaches.items()}
+        for owner, files in grown.items():
+            reach = self._reaches[owner]
+            for file in files:
+                if file not in reach.hashed:
+                    self._add("read", owner, self._watch.name_of(file))
+                bases = {self._resolved(self._watch.folder), file.parent}
+                for named in named_files(reach.texts_of(file), bases):
+                    if use := self._use_of(named, reach):
+                        self._add(use, owner, self._watch.name_of(named.path))
+        return set().union(*grown.values())
+
+    def _use_of(self, named: NamedFile, reach: Reach) -> LoggedUse | None:
+        """A template names a file if the owner's own strings fill it in, and another's do not."""
+        if named.fillers <= reach.texts:
+            return "named"
+        is_anothers = any(
+            named.fillers <= other.texts or named.path.name in other.texts
+            for other in self._reaches.values()
+        )
+        return "fitting" if named.is_distinctive and not is_anothers else None
+
+    def _add(self, use: LoggedUse, owner: str, name: str | None) -> None:
+        if name and not f"{name}/".startswith(self._ignored):
+            self._log.add(FileUse(use, owner, name, self._watch.first_state(name)))
