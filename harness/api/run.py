@@ -36,8 +36,9 @@ def run(
     With `stop_early`, an arm plays only until its verdict is settled; it may name the metric.
     """
     loaded = load_config(config, limit=limit, depth=depth, seed=seed)
+    # Users' code may change the working folder, even as it is imported.
+    folder = loaded.path(loaded.store) / new_run_id() if out is None else Path(out).absolute()
     plan = _plan(loaded, record, stop_early)
-    folder = loaded.path(loaded.store) / new_run_id() if out is None else Path(out)
     with saying_how_to_resume(folder):
         report = execute_plan(plan, folder, ray=ray, accept_exclusions=accept_exclusions)
     mention_accepting_exclusions(folder)
@@ -86,7 +87,7 @@ def noise(
         known = ", ".join(loaded.arms) or "none"
         raise InputError(f"noise needs one of the config's `arms`, which are: {known}")
     store = loaded.path(loaded.store)
-    folder = store / f"noise-{new_run_id()}" if out is None else Path(out)
+    folder = store / f"noise-{new_run_id()}" if out is None else Path(out).absolute()
     if store.resolve() not in folder.resolve().parents:
         raise InputError(f"later runs look for noise in {store}: name an --out inside it")
     changes = {

@@ -101,6 +101,9 @@ def _rescore(
     if sample and baseline:
         raise InputError("a baseline is carried over whole: use --sample and --baseline apart")
 
+    # Users' code may change the working folder.
+    outs = {run.absolute(): out.absolute() for run, out in outs.items()}
+    logs = logs and logs.absolute()
     usercode.forget_if_data_changed()
 
     async def work() -> Rescored:

@@ -109,7 +109,7 @@ def _history(online: StrPath | None) -> History | None:
 def _folder(out: StrPath | None) -> Path | None:
     if out is None:
         return None
-    folder = Path(out)
+    folder = Path(out).absolute()  # users' code may change the working folder
     if folder.is_file():
         raise InputError(f"{folder} is a file, and a folder is needed")
     refuse_a_run(folder, "name another --out. To read its cells, name it in place of the config")
