@@ -112,6 +112,12 @@ def test_the_default_limit_of_messages_fits_a_small_context(project, server):
     assert server.bodies("arm")[0]["max_tokens"] == 2048
 
 
+def test_a_completed_response_that_used_all_its_tokens_was_cut_off(project):
+    all_roles(project, "responses", max_tokens=5).configure(depth=0).run()
+
+    assert project.table("usage", role="arm")["finish_reason"].to_list() == ["length"]
+
+
 def incomplete(reason):
     return {"status": "incomplete", "incomplete_details": {"reason": reason}, "output": []}
 

@@ -60,14 +60,19 @@ class Responses(WireProtocol):
         thoughts = "\n".join(filter(None, map(_text_of, _of_type("reasoning", items))))
         usage = body.get("usage") or {}
         cached = (usage.get("input_tokens_details") or {}).get("cached_tokens")
+        written = token_count(usage.get("output_tokens"))
+        # llama.cpp calls a response completed even where the limit cut it off.
+        limit = request.max_tokens or self.spec.max_tokens
+        is_at_the_limit = written == limit and not calls and not request.choices
+        usual = "tool_calls" if calls else "stop"
         return Reply(
             text=text,
-            finish_reason=_finish_reason(body, has_calls=bool(calls)),
+            finish_reason=_finish_reason(body, "length" if is_at_the_limit else usual),
             tool_calls=calls,
             reasoning=thoughts or thought,
             logprobs=[alternatives(each) for part in parts for each in part.get("logprobs") or ()],
             prompt_tokens=token_count(usage.get("input_tokens")),
-            completion_tokens=token_count(usage.get("output_tokens")),
+            completion_tokens=written,
             cached_tokens=token_count(cached),
             echo=_echo(text, items) if request.tools else None,
         )
@@ -111,8 +116,8 @@ def _text_of(item: Fields) -> str:
     return between.join(part.get("text") or part.get("refusal") or "" for part in parts)
 
 
-def _finish_reason(body: Fields, *, has_calls: bool) -> str:
+def _finish_reason(body: Fields, if_completed: str) -> str:
     if body.get("status") != "incomplete":
-        return "tool_calls" if has_calls else "stop"
+        return if_completed
     reason = (body.get("incomplete_details") or {}).get("reason")
     return "content_filter" if reason == "content_filter" else "length"
