@@ -9,7 +9,7 @@ import polars as pl
 from harness.agreement.labelling import ComparedSessions, TurnKey
 from harness.agreement.measure import rank_correlation
 from harness.agreement.result import ArmGap, Bridge, MetricBridge, MovedTurn
-from harness.analysis.context import FEWEST_UNITS, delta_fields
+from harness.analysis.context import delta_fields
 from harness.analysis.human_labels import TURN_KEY
 from harness.analysis.result import Delta
 from harness.core.errors import InputError
@@ -18,7 +18,7 @@ from harness.core.hashing import content_hash
 from harness.core.instrument import Instrument, Metric
 from harness.core.wording import listed
 from harness.stats.distributions import ALPHA
-from harness.stats.estimates import gap_between, mean_of, rate_difference
+from harness.stats.estimates import FEWEST_UNITS, gap_between, mean_of, rate_difference
 from harness.stats.multiple_testing import holm
 from harness.store.records import read_records, write_record
 from harness.store.results import SESSION_KEY, Results

@@ -6,6 +6,9 @@
 | Its user gave up                                  | Not counted; the gate compares counts |
 | It failed by its own fault                        | The scale's minimum                   |
 | Unknown: any other end, or a turn that is unread  | Left out, and then tried at its worst |
+| A check gave it no score                          | Like unknown, past what chance gives  |
+
+The turns that are not counted can still leave a result open: see `weighting`.
 
 In a stall, which only stored runs hold, the harness gave up on behalf of the user. So the gate
 counts it with those who gave up. The user had not left, though, so the later turns are unknown.
@@ -38,6 +41,7 @@ FINISHED = frozenset(
 GAVE_UP = frozenset({EndReason.USER_GAVE_UP, EndReason.STALL})
 _NO_TURN_UNKNOWN = FINISHED | ARM_FAULTS | {EndReason.USER_GAVE_UP}
 _COMPLETION_KNOWN = FINISHED | ARM_FAULTS | GAVE_UP
+_BY_CHANCE = 2.5  # standard deviations of the difference between two equal counts
 
 
 class LinedUp(NamedTuple):
@@ -48,6 +52,8 @@ class LinedUp(NamedTuple):
     unknown: Flags
     forfeited: Flags
     """Where the value is the scale's minimum, because the arm had failed."""
+    unscored: Flags
+    """Where the arm played the turn, and a check that scored the other arm had nothing to say."""
 
 
 def ended_with(grid: Grid, reasons: Collection[str]) -> Flags:
@@ -62,13 +68,21 @@ def line_up(grid: Grid, arms: ArmPair, metric: Metric) -> LinedUp:
     failed = grid.failed[places]
     if metric.name not in grid.values:  # completion
         unknown = _ended_otherwise(grid, places, _COMPLETION_KNOWN)
-        return LinedUp(np.where(unknown, np.nan, grid.completed[places]), unknown, failed)
+        return LinedUp(
+            np.where(unknown, np.nan, grid.completed[places]),
+            unknown,
+            failed,
+            np.zeros_like(unknown),
+        )
 
     values = grid.values[metric.name][places]
     unknown = grid.unread[metric.name][places]
+    unscored = np.zeros_like(unknown)
+    if metric.scorer == "checks":
+        unscored = _reached(grid, places) & ~unknown & np.isnan(values) & ~np.isnan(values[::-1])
     cut_short = _ended_otherwise(grid, places, _NO_TURN_UNKNOWN)
     if not (failed.any() or cut_short.any()):
-        return LinedUp(values, unknown, np.zeros_like(unknown))
+        return LinedUp(values, unknown, np.zeros_like(unknown), unscored)
     past_the_end = grid.turn_number - grid.length[places][:, grid.turn_session]
     after_failing = failed[:, grid.turn_session] & (past_the_end >= 0)
     counted = (~np.isnan(values) | unknown).any(axis=0)
@@ -77,7 +91,13 @@ def line_up(grid: Grid, arms: ArmPair, metric: Metric) -> LinedUp:
     forfeited = after_failing & counted
     values[forfeited] = metric.low
     unknown |= cut_short[:, grid.turn_session] & (past_the_end >= 0)
-    return LinedUp(values, unknown, forfeited)
+    return LinedUp(values, unknown, forfeited, unscored)
+
+
+def _reached(grid: Grid, places: list[int]) -> Flags:
+    """By arm and turn, whether it was played."""
+    flags: Flags = grid.turn_number < grid.length[places][:, grid.turn_session]
+    return flags
 
 
 def _ended_otherwise(grid: Grid, places: list[int], reasons: Collection[str]) -> Flags:
@@ -89,47 +109,82 @@ def _ended_otherwise(grid: Grid, places: list[int], reasons: Collection[str]) ->
 
 @dataclass(frozen=True)
 class UnknownRows:
-    """The turns, or sessions, at which one arm has a value and the other's is unknown."""
+    """Turns, or sessions, at which one arm has a value and the other has none."""
 
     index: Ints
     values: Floats
-    """(2, rows), with NaN for the arm that is unknown."""
+    """(2, rows), with NaN for the arm that has none."""
     case: Ints
     turn: Ints
+    unscored: Flags
 
     @classmethod
     def of(cls, grid: Grid, lined_up: LinedUp, *, per_session: bool) -> "UnknownRows | None":
-        if not lined_up.unknown.any():
+        """Those at which the missing value is unknown, or was not scored."""
+        lacking = lined_up.unknown | lined_up.unscored
+        if not lacking.any():
             return None
-        index = np.flatnonzero((lined_up.unknown & ~np.isnan(lined_up.values[::-1])).any(axis=0))
+        index = np.flatnonzero((lacking & ~np.isnan(lined_up.values[::-1])).any(axis=0))
+        return cls._at(grid, lined_up, index, per_session=per_session)
+
+    @classmethod
+    def uncompared(
+        cls, grid: Grid, arms: ArmPair, lined_up: LinedUp, low: float
+    ) -> "UnknownRows | None":
+        """The turns that the other arm ended before, or was not scored on.
+
+        One that could not be read is at the minimum, `low`, so that hiding it does not help.
+        """
+        places = [grid.arms.index(arm) for arm in arms]
+        lacks_it = np.isnan(lined_up.values) & ~lined_up.unknown
+        lacks_it &= grid.played[places][:, grid.turn_session]
+        values = lined_up.values
+        if lined_up.unknown.any():
+            values = np.where(lined_up.unknown & _reached(grid, places), low, values)
+        index = np.flatnonzero((lacks_it & ~np.isnan(values[::-1])).any(axis=0))
+        rows = cls._at(grid, lined_up._replace(values=values), index, per_session=False)
+        return rows if len(index) else None
+
+    @classmethod
+    def _at(cls, grid: Grid, lined_up: LinedUp, index: Ints, *, per_session: bool) -> "UnknownRows":
         session = index if per_session else grid.turn_session[index]
         turn = np.zeros_like(index) if per_session else grid.turn_number[index]
-        return cls(index, lined_up.values[:, index], grid.session_case[session], turn)
+        unscored = lined_up.unscored[:, index].any(axis=0)
+        return cls(index, lined_up.values[:, index], grid.session_case[session], turn, unscored)
 
     def only_cases(self, chosen: Flags) -> "UnknownRows":
         kept = chosen[self.case]
-        return UnknownRows(self.index[kept], self.values[:, kept], self.case[kept], self.turn[kept])
+        return UnknownRows(
+            self.index[kept],
+            self.values[:, kept],
+            self.case[kept],
+            self.turn[kept],
+            self.unscored[kept],
+        )
 
     def excess(self, arm: int, *, others_best: bool) -> Ints:
         """The positions of as many of an arm's rows as it has more than the other, turn by turn.
 
         Outages hit both arms alike and tell nothing of either. Only an excess can hide something.
-        It is taken where the other arm did best, or else worst.
+        It is taken where the other arm did best, or else worst. A check may pass over half of all
+        replies, so of its turns only the excess counts that chance does not give equal arms.
         """
         own = np.isnan(self.values[arm])
-        surplus = np.bincount(self.turn, np.where(own, 1, -1))
+        kinds = 2 * self.turn + self.unscored
+        by_chance = _BY_CHANCE * np.sqrt(2 * np.bincount(kinds, ~own & self.unscored))
+        surplus = np.bincount(kinds, np.where(own, 1, -1)) - by_chance
         rows = np.flatnonzero(own)
         others = self.values[1 - arm, rows]
-        rows = rows[np.lexsort((-others if others_best else others, self.turn[rows]))]
-        turns = self.turn[rows]
-        rank_in_turn = np.arange(len(rows)) - np.searchsorted(turns, turns)
-        chosen: Ints = rows[rank_in_turn < surplus[turns]]
+        rows = rows[np.lexsort((-others if others_best else others, kinds[rows]))]
+        kinds = kinds[rows]
+        rank_in_kind = np.arange(len(rows)) - np.searchsorted(kinds, kinds)
+        chosen: Ints = rows[rank_in_kind < surplus[kinds]]
         return chosen
 
 
 def account_for(grid: Grid, arms: ArmPair, metric: Metric) -> TurnAccount:
     """Count the baseline's turns, or its sessions for completion, by what became of them."""
-    values, unknown, forfeited = line_up(grid, arms, metric)
+    values, unknown, forfeited, _ = line_up(grid, arms, metric)
     baseline, candidate = map(grid.arms.index, arms)
     per_session = metric.name not in grid.values
     session = np.arange(values.shape[1]) if per_session else grid.turn_session
@@ -139,6 +194,7 @@ def account_for(grid: Grid, arms: ArmPair, metric: Metric) -> TurnAccount:
         reached |= grid.unread[metric.name][baseline]
         ended = grid.turn_number >= grid.length[candidate, session]
     left = reached & (grid.played | grid.excluded)[candidate, session]
+    alone = has_value[1] & ~has_value[0] & ~unknown[0]
 
     def take(flags: Flags) -> int:
         """Count those with this flag among the turns that are not accounted for yet."""
@@ -155,4 +211,5 @@ def account_for(grid: Grid, arms: ArmPair, metric: Metric) -> TurnAccount:
         finished=take(ended),
         no_score=int(np.count_nonzero(left)),
         unknown_in_baseline=int(np.count_nonzero(unknown[0] & has_value[1])),
+        only_in_candidate=int(np.count_nonzero(alone & grid.played[baseline, session])),
     )

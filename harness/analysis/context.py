@@ -8,13 +8,11 @@ from harness.analysis.grid import Grid
 from harness.analysis.noise import Reruns
 from harness.analysis.pairs import Paired
 from harness.analysis.result import Verdict
+from harness.analysis.weighting import doubt_overall
 from harness.core.config.policy import AnalysisSpec, GateSpec
 from harness.core.instrument import Metric
 from harness.stats.distributions import ALPHA
 from harness.stats.estimates import Estimate
-
-FEWEST_UNITS = 5
-"""A turn or slice with fewer is not tested, since a few whole scores often agree by chance."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +54,10 @@ class AnalysisContext:
         if metric.kind == "engagement":
             return "higher" if delta > 0 else "lower"
         return "better" if delta > 0 else "worse"
+
+    def doubt_of_a_gain(self, paired: Paired) -> str | None:
+        """Why the candidate's lead may be owed to how turns and cases are weighted."""
+        return doubt_overall(paired, self.min_effect(paired.metric))
 
     def tested(
         self, paired: Paired, p_adjusted: float | None, floor: float | None = None

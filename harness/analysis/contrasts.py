@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from harness.analysis.accounting import account_for
+from harness.analysis.constraints import constraint_deltas
 from harness.analysis.context import AnalysisContext, delta_fields
 from harness.analysis.endings import ending_against
 from harness.analysis.pairs import ArmPair, Paired, pair, stability_intervals
@@ -103,6 +104,7 @@ def _with_details(
         "per_turn": per_turn,
         "regression_starts": start_of_loss(every_turn, per_turn, contrast.verdict),
         "slices": slice_deltas(context, paired, declared, largest),
+        "constraints": constraint_deltas(context, paired.arms, contrast.metric),
         "moved": moved_cases(paired),
     }
     return contrast.model_copy(update=details)
@@ -113,21 +115,27 @@ def _turn_fields(paired: Paired) -> dict[str, Any]:
     rows = paired.rows
     lengths = paired.select(rows.grid.reply_chars)  # NaN where an arm forfeited the turn
     forfeits = dict(zip(paired.arms, np.isnan(lengths).sum(axis=1).tolist(), strict=True))
-    extra_chars = rows.unit_means(np.nan_to_num(lengths[1] - lengths[0]))
-    length_adjusted = None
-    if at_equal_length := intercept(extra_chars, paired.unit_deltas):
-        length_adjusted = LengthAdjusted(
-            **delta_fields(paired.corrected_alike(at_equal_length)),
-            chars_delta=extra_chars.mean(),
-            extrapolated=bool(extra_chars.min() > 0 or extra_chars.max() < 0),
-        )
+    replied = paired.take(~np.isnan(lengths).any(axis=0)) if any(forfeits.values()) else paired
     return {
         "paired_turns": len(rows),
         "pooled": Delta(**delta_fields(paired.pooled)),
         "by_unit": Delta(**delta_fields(paired.by_unit)),
         "failed_turns": {arm: count for arm, count in forfeits.items() if count},
-        "length_adjusted": length_adjusted,
+        "length_adjusted": _at_equal_length(replied) if replied else None,
     }
+
+
+def _at_equal_length(paired: Paired) -> LengthAdjusted | None:
+    """The delta at equal reply length, from rows on which both arms replied."""
+    old, new = paired.select(paired.rows.grid.reply_chars)
+    extra_chars = paired.rows.unit_means(new - old)
+    if (at_equal_length := intercept(extra_chars, paired.unit_deltas)) is None:
+        return None
+    return LengthAdjusted(
+        **delta_fields(paired.corrected_alike(at_equal_length)),
+        chars_delta=extra_chars.mean(),
+        extrapolated=bool(extra_chars.min() > 0 or extra_chars.max() < 0),
+    )
 
 
 def _session_fields(paired: Paired) -> dict[str, Any]:
@@ -176,12 +184,23 @@ def _with_verdict(
         reason = _why_no_verdict(context, draft, p_adjusted)
     elif winner in objections:
         verdict, reason = "cannot_tell", f"{winner} leads, but {objections[winner]}"
+    elif doubt := _doubt_of_the_lead(context, draft, winner):
+        verdict, reason = "cannot_tell", f"{winner} leads, but {doubt}"
     else:
         reason = "the interval excludes zero"
         if draft.noise_floor is not None:
             reason += " and the delta exceeds the noise floor"
     p = None if draft.p_value is None else p_adjusted
     return draft.model_copy(update={"verdict": verdict, "reason": reason, "p_adjusted": p})
+
+
+def _doubt_of_the_lead(context: AnalysisContext, draft: Contrast, winner: str) -> str | None:
+    """It is asked of every candidate that leads. A loss against the baseline stands as it is."""
+    if winner == draft.baseline and draft.against_baseline:
+        return None
+    loser = draft.candidate if winner == draft.baseline else draft.baseline
+    every_turn = pair(context.grid, loser, winner, draft.metric)
+    return context.doubt_of_a_gain(context.turns_to_compare(every_turn))
 
 
 def _why_no_verdict(context: AnalysisContext, draft: Contrast, p_adjusted: float) -> str:
@@ -196,7 +215,8 @@ def _why_no_verdict(context: AnalysisContext, draft: Contrast, p_adjusted: float
     unexplained = abs(_surest_delta(draft)) > max(draft.min_effect, draft.noise_floor or 0)
     matters = abs(draft.delta) > max(draft.min_effect, draft.noise_floor or 0)
     if draft.worst_case and (draft.p_value >= ALPHA or (matters and not unexplained)):
-        return f"{'sessions' if draft.discordance else 'turns'} that are unknown could explain it"
+        what = "sessions that are unknown" if draft.discordance else "unknown or unscored turns"
+        return f"{what} could explain it"
     if p_adjusted >= ALPHA:
         return "it does not survive the correction for many arms"
     if abs(draft.delta) <= draft.min_effect:

@@ -6,6 +6,7 @@ from harness.analysis.context import AnalysisContext
 from harness.analysis.endings import own_failures, p_of_bad_ending, users_who_gave_up
 from harness.analysis.result import GateCheck, Outcome, SessionContrast, Share
 from harness.analysis.slices import declared_slices
+from harness.analysis.weighting import rises_by_case
 from harness.stats.distributions import ALPHA
 from harness.stats.multiple_testing import holm
 
@@ -62,12 +63,17 @@ def _check_giving_up(
         old, new = (
             Share.of(int(v.sum()), len(paired)) for v in (paired.baseline, paired.candidate)
         )
+        outcome: Outcome = "fail" if p_value < ALPHA else "pass"
+        doubt = ""
+        if outcome == "pass" and rises_by_case(paired, len(parts)):
+            outcome = "cannot_tell"
+            doubt = " The difference lies in too few groups to be shown, and is too large to pass."
         yield GateCheck(
             name=f"users give up no more often{where}",
             kind="gave_up",
             baseline=baseline,
             candidate=candidate,
-            outcome="fail" if p_value < ALPHA else "pass",
+            outcome=outcome,
             reason=f"The user gives up in {new} sessions of {candidate}{where}, "
-            f"against {old} for {baseline}.",
+            f"against {old} for {baseline}.{doubt}",
         )

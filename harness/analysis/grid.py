@@ -8,7 +8,7 @@ needs, so one very long conversation costs only its own length.
 count as independent: a case, or all the cases of one group.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -90,6 +90,16 @@ class Grid:
             for tag in tags or ():
                 slices.setdefault((tag["key"], tag["value"]), []).append(case)
         return slices
+
+    def broken_constraints(self, arms: Sequence[str], at_least: int) -> Iterator[tuple[str, Flags]]:
+        """Each constraint that these arms broke so often between them, and in which turns."""
+        scores = self._results.scores
+        if "broke" not in scores.columns:
+            return
+        listed = scores.filter(pl.col("arm").is_in(arms), pl.col("broke").is_not_null())
+        each = listed.explode("broke").filter(pl.len().over("broke") >= at_least).sort("broke")
+        for (name,), turns in each.with_columns(once=1).group_by("broke", maintain_order=True):
+            yield name, self.turn_values(turns, "once") == 1
 
     def rows(self, arm: str, metric: str) -> tuple["Rows", Floats]:
         """The values that an arm has for a metric, and where they lie."""

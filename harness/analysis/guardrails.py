@@ -2,26 +2,30 @@
 
 A guardrail fails if a loss beyond the margin is shown, overall or at one turn, after correction
 for all the guardrails. It passes if that loss is ruled out: by the interval, for a failure too rare
-for the sample to hold, and whatever the turns that are unknown held.
+for the sample to hold, whatever the turns that are unknown held, and however the turns and cases
+are weighted. One on adherence also answers for each constraint by itself.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from harness.analysis.context import FEWEST_UNITS, AnalysisContext
+from harness.analysis.constraints import constraint_pairs, turns_broken
+from harness.analysis.context import AnalysisContext
 from harness.analysis.human_labels import contradiction
 from harness.analysis.pairs import Paired, pair
 from harness.analysis.result import Contrast, GateCheck, Outcome
 from harness.analysis.scales import Scale
 from harness.analysis.scans import scan_turns
 from harness.analysis.slices import declared_slices
+from harness.analysis.weighting import doubt_at_a_turn, doubt_overall
 from harness.core.config.policy import GateSpec
 from harness.core.wording import plural
-from harness.stats.distributions import ALPHA
+from harness.stats.distributions import ALPHA, Flags
+from harness.stats.estimates import FEWEST_UNITS
 from harness.stats.multiple_testing import holm
 
 
@@ -39,6 +43,8 @@ class _Guardrail:
     margin: float
     every_turn: Paired
     slice: str | None
+    cases: Flags | None = None
+    """Those of the slice."""
 
     @cached_property
     def paired(self) -> Paired:
@@ -82,6 +88,8 @@ def check_guardrails(
         baseline, candidate = guardrail.paired.arms
         where = f" on {guardrail.slice}" if guardrail.slice else ""
         found = _finding(guardrail, p_below, len(guardrails))
+        if found.outcome != "fail":
+            found = _with_each_constraint(guardrail, found, len(guardrails))
         if found.outcome == "pass" and not guardrail.slice:
             contrast = overall[baseline, candidate, metric.name]
             if doubt := contradiction(contrast, -guardrail.margin, scale):
@@ -105,7 +113,7 @@ def _guardrails(context: AnalysisContext, spec: GateSpec) -> Iterator[_Guardrail
             whole = pair(context.grid, *arms, metric)
             yield _Guardrail(context, margin, whole, None)
             for name, chosen in slices.items():
-                yield _Guardrail(context, margin, whole.only_cases(chosen), name)
+                yield _Guardrail(context, margin, whole.only_cases(chosen), name, chosen)
 
 
 def _finding(guardrail: _Guardrail, p_below: float, families: int) -> _Finding:
@@ -130,9 +138,54 @@ def _finding(guardrail: _Guardrail, p_below: float, families: int) -> _Finding:
     maybe = f"may be {beyond} ({size})"
     if doubt := _overall_doubt(guardrail, maybe):
         return doubt
-    if hidden := _drop_in_lost_turns(guardrail):
+    if hidden := _drop_in_lost_turns(guardrail) or _drop_by_weighting(guardrail, families):
         return _Finding("cannot_tell", f"{maybe}: {hidden}")
     return _Finding("pass", f"is not {beyond} ({size})")
+
+
+def _drop_by_weighting(guardrail: _Guardrail, families: int) -> str | None:
+    bound, filled = -guardrail.margin, guardrail.context.turns_to_compare(guardrail.filled)
+    return (
+        doubt_overall(guardrail.paired, bound)
+        or (doubt_overall(filled, bound) if guardrail.filled is not guardrail.every_turn else None)
+        or doubt_at_a_turn(guardrail.every_turn, bound, families)
+    )
+
+
+def _with_each_constraint(guardrail: _Guardrail, found: _Finding, families: int) -> _Finding:
+    """The finding, unless a constraint that the others hide from adherence gives a graver one."""
+    whole = guardrail.every_turn
+    pairs = dict(constraint_pairs(guardrail.context.grid, whole.arms, whole.metric.name))
+    for name, paired in pairs.items():
+        part = paired if guardrail.cases is None else paired.only_cases(guardrail.cases)
+        alone = _of_one_constraint(replace(guardrail, every_turn=part), name, families * len(pairs))
+        if alone and alone.outcome == "fail":
+            return alone
+        if alone and found.outcome == "pass":
+            found = alone
+    return found
+
+
+def _of_one_constraint(guardrail: _Guardrail, name: str, families: int) -> _Finding | None:
+    """Only a loss that is shown counts, so that a gate needs no more cases for many constraints."""
+    if not guardrail.testable:
+        return None
+    paired, bound = guardrail.paired, -guardrail.margin
+    old, new = turns_broken(paired)
+    counts = f'it breaks "{name}" in {new} turns, against {old.count:,} for {paired.arms[0]}'
+    beyond = f"more than {Scale.of(paired.metric).margin(guardrail.margin)} below {paired.arms[0]}"
+    if guardrail.p_below * families < ALPHA:
+        return _Finding("fail", f"is {beyond} on one constraint: {counts}")
+    for turn, p in scan_turns(guardrail.turns, families, bound).items():
+        if p < ALPHA and guardrail.turns[turn].estimate.mean < bound:
+            return _Finding("fail", f"is {beyond} on one constraint at turn {turn}: {counts}")
+    maybe = f"may be {beyond} on one constraint: {counts}"
+    if paired.estimate.mean < bound and paired.p_as_seen() * families < ALPHA:
+        return _needing_cases(guardrail, paired, maybe)
+    overall = doubt_overall(paired, bound) if paired.is_above(bound) else None
+    if doubt := overall or doubt_at_a_turn(guardrail.every_turn, bound, families):
+        return _Finding("cannot_tell", f"{maybe}, and {doubt}")
+    return None
 
 
 def _overall_doubt(guardrail: _Guardrail, maybe: str) -> _Finding | None:
@@ -140,7 +193,8 @@ def _overall_doubt(guardrail: _Guardrail, maybe: str) -> _Finding | None:
     seen, bound = guardrail.paired, -guardrail.margin
     added = len(guardrail.filled) - len(guardrail.every_turn)
     worst = guardrail.context.turns_to_compare(guardrail.filled) if added else seen
-    excess = plural(added, "unknown session" if seen.rows.per_session else "unknown turn")
+    noun = "session" if seen.rows.per_session else "turn"
+    excess = plural(added, f"{_lacking(guardrail)} {noun}")
     size = Scale.of(seen.metric).delta_in_words(worst.estimate.mean, worst.estimate.interval())
     because_unknown = f"{maybe}: one arm's excess of {excess} could make it {size}"
     if worst.estimate.mean <= bound < seen.estimate.mean:  # which no number of cases would mend
@@ -154,6 +208,11 @@ def _overall_doubt(guardrail: _Guardrail, maybe: str) -> _Finding | None:
     if not _interval_is_above(worst, bound) or _after_a_rare_failure(worst) <= bound:
         return _needing_cases(guardrail, worst, because_unknown)
     return None
+
+
+def _lacking(guardrail: _Guardrail) -> str:
+    rows = guardrail.every_turn.unknown
+    return "unscored or unknown" if rows and rows.unscored.any() else "unknown"
 
 
 def _interval_is_above(paired: Paired, bound: float) -> bool:
@@ -185,7 +244,7 @@ def _drop_in_lost_turns(guardrail: _Guardrail) -> str | None:
                 drop = version.estimate.mean
                 testable = version.estimate.n >= FEWEST_UNITS
                 if testable and drop < bound and version.p_as_seen(bound) < ALPHA:
-                    lost = "unknown" if added else "lost to its own failures"
+                    lost = _lacking(guardrail) if added else "lost to its own failures"
                     size = scale.size(drop, signed=True)
                     return f"with the turns that are {lost}, it could be {size} at turn {turn}"
     return None

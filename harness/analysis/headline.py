@@ -23,20 +23,20 @@ def headline(report: Report) -> str:
 
 
 def _never_compared(report: Report) -> str:
-    """A sentence on the contrast that leaves out most of the conversation, if that is much."""
-    accounts = [
-        (each, each.account.never_compared)
-        for each in report.against_baseline()
-        if each.account and each.paired_turns is not None
-    ]
-    if not (report.valid and accounts):
-        return ""
-    contrast, lost = max(accounts, key=lambda each: each[1].rate or 0)
-    if (lost.rate or 0) <= _MUCH:
-        return ""
-    return (
-        f" Of the {lost.n:,} turns that {contrast.baseline} reached, {lost.count:,} were never "
-        f"compared with {contrast.candidate}."
+    """For each side, a sentence on the contrast that leaves out most of it, if that is much."""
+    of_baselines, of_candidates = [], []
+    for each in report.against_baseline() if report.valid else ():
+        if (account := each.account) and each.paired_turns is not None:
+            old, new = each.baseline, each.candidate
+            of_baselines.append((account.never_compared, old, new))
+            of_candidates.append((account.never_compared_in_candidate, new, old))
+    sides = filter(None, (of_baselines, of_candidates))
+    most = (max(side, key=lambda each: each[0].rate or 0) for side in sides)
+    return "".join(
+        f" Of the {lost.n:,} turns that {arm} reached, {lost.count:,} were never compared with "
+        f"{other}."
+        for lost, arm, other in most
+        if (lost.rate or 0) > _MUCH
     )
 
 
@@ -61,9 +61,23 @@ def _as_scored(report: Report) -> str:
     finding = _many_candidates(report, contrasts) if several else _one_candidate(report, contrasts)
     if not report.gate:
         return finding
+    if unchecked := unchecked_losses(report):
+        return f"The gate passes, but does not check {listed(unchecked)}: {_after_colon(finding)}"
     if any(check.kind == "guardrail" for check in report.gate.checks):
         return f"The gate passes: every guardrail holds, and {_after_colon(finding)}"
     return f"The gate passes: {_after_colon(finding)}"
+
+
+def unchecked_losses(report: Report) -> list[str]:
+    """The metrics that no gate names, and on which a candidate is worse, wholly or in part."""
+    named = {check.metric for check in report.gate.checks} if report.gate else set()
+    lost = (
+        each.metric
+        for each in report.against_baseline()
+        if each.metric not in named
+        and any(part.verdict == "worse" for part in (each, *each.per_turn, *each.constraints))
+    )
+    return list(dict.fromkeys(lost))
 
 
 def _after_colon(sentence: str) -> str:
@@ -109,6 +123,9 @@ def _findings(contrast: Contrast, scale: Scale) -> Iterator[tuple[str, str, str]
         first = contrast.turns_lost[0]
         size = scale.size(first.delta, signed=True)
         yield first.verdict, f"{contrast.metric} at turn {first.turn}", size
+    if contrast.verdict not in LOSSES:
+        for each in contrast.constraints_lost:
+            yield each.verdict, f'the constraint "{each.name}"', scale.size(each.delta, signed=True)
 
 
 def _one_candidate(report: Report, contrasts: Sequence[Contrast]) -> str:

@@ -24,6 +24,7 @@ from harness.analysis.result import (
     Verdict,
 )
 from harness.analysis.scales import Scale
+from harness.analysis.weighting import doubt_overall
 from harness.core.config.policy import AnalysisSpec
 from harness.core.drift import Share, has_shifted
 from harness.core.errors import InputError
@@ -181,6 +182,8 @@ def corrected_delta(paired: Paired, labels: Floats) -> CorrectedDelta | None:
     explained = explained if explained * estimate.mean > 0 else 0
     if abs(explained) < abs(estimate.mean) and estimate.p_value(explained) * candidates < ALPHA:
         verdict = "better" if estimate.mean > 0 else "worse"
+    if doubt_overall(paired, 0, estimate):
+        verdict = "cannot_tell"
     return CorrectedDelta(**delta_fields(estimate), verdict=verdict, judge_weight=weight)
 
 

@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from harness.analysis.accounting import ArmPair, UnknownRows, line_up
+from harness.analysis.accounting import ArmPair, LinedUp, UnknownRows, line_up
 from harness.analysis.grid import Grid, Rows
 from harness.core.frozen import Interval
 from harness.core.instrument import Metric
@@ -24,7 +24,7 @@ from harness.stats.estimates import Estimate, mean_of, rate_difference, with_all
 from harness.stats.rates import sign_flip_p
 from harness.stats.sequential import widened, widened_p
 
-__all__ = ["ArmPair", "Paired", "pair", "pair_sessions", "stability_intervals"]
+__all__ = ["ArmPair", "Paired", "pair", "pair_constraint", "pair_sessions", "stability_intervals"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +39,8 @@ class Paired:
     widening: float = 1
     """Above 1 after early stopping, which every interval and p then allows for."""
     unknown: UnknownRows | None = None
+    uncompared: UnknownRows | None = None
+    """The turns that one arm has alone, because the other had ended or was not scored."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -56,6 +58,11 @@ class Paired:
     def by_turn(self) -> dict[int, "Paired"]:
         return {turn: _OneTurn.of(self, rows) for turn, rows in self.rows.by_turn().items()}
 
+    @property
+    def every_turn(self) -> "Paired":
+        """The sessions whose last turns these are, or else these rows themselves."""
+        return self
+
     def final_turns(self) -> "Paired":
         if self.rows.per_session:
             return self
@@ -65,7 +72,11 @@ class Paired:
         """The rows of some cases. `chosen` has a flag for each case of the suite."""
         by_session = chosen[self.rows.grid.session_case[self.rows.sessions.keys]]
         part = self.take(np.repeat(by_session, self.rows.sessions.sizes))
-        return replace(part, unknown=self.unknown.only_cases(chosen)) if self.unknown else part
+        return replace(
+            part,
+            unknown=self.unknown and self.unknown.only_cases(chosen),
+            uncompared=self.uncompared and self.uncompared.only_cases(chosen),
+        )
 
     @cached_property
     def deltas(self) -> Floats:
@@ -304,6 +315,10 @@ class _FinalTurns(_Part):
     def _rows_in(self, other: Paired) -> Ints:
         return other.rows.sessions.starts + other.rows.sessions.sizes - 1
 
+    @property
+    def every_turn(self) -> Paired:
+        return self.whole
+
     def only_cases(self, chosen: Flags) -> Paired:
         return self.whole.only_cases(chosen).final_turns()
 
@@ -333,11 +348,31 @@ class _FinalTurns(_Part):
 def pair(grid: Grid, baseline: str, candidate: str, metric: str, *, final: bool = False) -> Paired:
     """Pair two arms' values of a metric. With `final`, only on the last turn that both reached."""
     arms, definition = (baseline, candidate), grid.metric(metric)
-    per_session = metric not in grid.values  # completion
-    lined_up = line_up(grid, arms, definition)
-    unknown = UnknownRows.of(grid, lined_up, per_session=per_session)
-    paired = _where_both(grid, arms, definition, lined_up.values, per_session, unknown)
+    paired = _from_lined_up(grid, arms, definition, line_up(grid, arms, definition))
     return paired.final_turns() if final else paired
+
+
+def pair_constraint(grid: Grid, arms: ArmPair, adherence: Metric, broken: Flags) -> Paired:
+    """Adherence as it would be if only one constraint could break, which did so where `broken`.
+
+    A turn that an arm forfeited broke none in particular, and is left out.
+    """
+    lined_up = line_up(grid, arms, adherence)
+    kept = ~broken[[grid.arms.index(arm) for arm in arms]]
+    forfeited = lined_up.forfeited.any(axis=0)
+    values = np.where(np.isnan(lined_up.values) | forfeited, np.nan, kept)
+    return _from_lined_up(grid, arms, adherence, lined_up._replace(values=values))
+
+
+def _from_lined_up(grid: Grid, arms: ArmPair, metric: Metric, lined_up: LinedUp) -> Paired:
+    per_session = metric.name not in grid.values  # completion
+    return replace(
+        _where_both(grid, arms, metric, lined_up.values, per_session),
+        unknown=UnknownRows.of(grid, lined_up, per_session=per_session),
+        uncompared=None
+        if per_session
+        else UnknownRows.uncompared(grid, arms, lined_up, metric.low),
+    )
 
 
 def pair_sessions(
@@ -350,17 +385,12 @@ def pair_sessions(
 
 
 def _where_both(
-    grid: Grid,
-    arms: ArmPair,
-    metric: Metric,
-    values: Floats,
-    per_session: bool,
-    unknown: UnknownRows | None = None,
+    grid: Grid, arms: ArmPair, metric: Metric, values: Floats, per_session: bool
 ) -> Paired:
     index = np.flatnonzero(~np.isnan(values[0] + values[1]))
     rows = Rows(grid, index, per_session)
     baseline, candidate = values[0][index], values[1][index]
-    return Paired(arms, metric, rows, baseline, candidate, grid.widening(arms), unknown)
+    return Paired(arms, metric, rows, baseline, candidate, grid.widening(arms))
 
 
 def stability_intervals(

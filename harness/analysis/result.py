@@ -170,7 +170,7 @@ class TurnDelta(Tested):
 
 class SliceDelta(Tested):
     name: str
-    """`tag=value`."""
+    """`tag=value`, or `no tag` for the cases that lack a tag which the gate names."""
     cases: int
     baseline_mean: float
     candidate_mean: float
@@ -178,6 +178,15 @@ class SliceDelta(Tested):
     """Whether the gate names it. Any other slice is a lead only."""
     underpowered: bool
     """Whether a loss that matters could hide in it."""
+
+
+class ConstraintDelta(Tested):
+    """Adherence as it would be if only this constraint could break."""
+
+    name: str
+    baseline_broke: Share
+    candidate_broke: Share
+    """Of the compared turns on which any constraint was in force."""
 
 
 class LengthAdjusted(Delta):
@@ -243,10 +252,17 @@ class TurnAccount(Frozen):
     """The candidate reached them, and no rule or check applied."""
     unknown_in_baseline: int
     """The other way round: the candidate has a value, and the baseline's is unknown."""
+    only_in_candidate: int = 0
+    """The candidate has a value, and the baseline had ended or was not scored."""
 
     @property
     def never_compared(self) -> Share:
-        return Share.of(self.finished + self.gave_up + self.unknown, self.reached)
+        return Share.of(self.reached - self.compared - self.failed, self.reached)
+
+    @property
+    def never_compared_in_candidate(self) -> Share:
+        alone = self.only_in_candidate + self.unknown_in_baseline
+        return Share.of(alone, alone + self.compared + self.failed)
 
 
 class Contrast(Tested):
@@ -293,6 +309,8 @@ class Contrast(Tested):
     regression_starts: int | None = None
     """Where a loss starts, if one is shown, overall or at a turn, and can be placed."""
     slices: list[SliceDelta] = []
+    constraints: list[ConstraintDelta] = []
+    """For adherence, each constraint that the two arms broke five times or more."""
     moved: list[MovedCase] = []
     """The cases that moved most, in either direction, largest first."""
 
@@ -300,6 +318,11 @@ class Contrast(Tested):
     def turns_lost(self) -> list[TurnDelta]:
         """The turns that are each shown to be worse, or lower."""
         return [each for each in self.per_turn if each.verdict in LOSSES]
+
+    @property
+    def constraints_lost(self) -> list[ConstraintDelta]:
+        """The constraints that the candidate is shown to break more often."""
+        return [each for each in self.constraints if each.verdict == "worse"]
 
     @property
     def start_is_shown(self) -> bool:

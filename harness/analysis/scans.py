@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from harness.analysis.context import FEWEST_UNITS, AnalysisContext
+from harness.analysis.context import AnalysisContext
 from harness.analysis.pairs import Paired
 from harness.analysis.result import LOSSES, TurnDelta, Verdict
 from harness.stats.distributions import ALPHA
-from harness.stats.estimates import mean_of
+from harness.stats.estimates import FEWEST_UNITS, mean_of
 from harness.stats.multiple_testing import MaxT
 from harness.stats.sequential import widened
 

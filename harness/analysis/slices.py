@@ -4,11 +4,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from harness.analysis.context import FEWEST_UNITS, AnalysisContext
+from harness.analysis.context import AnalysisContext
 from harness.analysis.grid import Grid
 from harness.analysis.pairs import Paired
-from harness.analysis.result import MovedCase, SliceDelta
+from harness.analysis.result import GAINS, MovedCase, SliceDelta
 from harness.stats.distributions import Flags
+from harness.stats.estimates import FEWEST_UNITS
 from harness.stats.multiple_testing import holm
 
 Slices = dict[str, Flags]
@@ -24,9 +25,15 @@ def named_slices(slices: Iterable[tuple[str, str]], name: str) -> list[tuple[str
 
 
 def declared_slices(context: AnalysisContext) -> Slices:
+    """Those that the gate names. Where it names a whole tag, the cases without it are one too."""
     names = context.gate.slices if context.gate else ()
     keys = [key for name in names for key in named_slices(context.grid.slices, name)]
-    return _flags(context.grid, keys)
+    slices = _flags(context.grid, keys)
+    for tag in dict.fromkeys(tag for tag, _ in keys if tag in names):
+        tagged = np.any([slices[f"{tag}={value}"] for each, value in keys if each == tag], axis=0)
+        if not tagged.all():
+            slices[f"no {tag}"] = ~tagged
+    return slices
 
 
 def largest_slices(grid: Grid) -> Slices:
@@ -55,6 +62,8 @@ def slice_deltas(
     deltas = []
     for name, each in slices.items():
         tested = context.tested(each, adjusted.get(name), context.noise_floor(each))
+        if tested["verdict"] in GAINS and context.doubt_of_a_gain(each):
+            tested["verdict"] = "cannot_tell"
         underpowered = name not in p_values or (
             tested["verdict"] == "cannot_tell"
             and not each.is_above(-context.effect_that_matters(paired.metric))

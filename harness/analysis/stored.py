@@ -1,11 +1,12 @@
 """What a store adds to a run's report: the pinned baseline, noise reruns and people's labels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from harness.analysis.analyse import analyse, with_labels
 from harness.analysis.compared_arms import ComparedArms
+from harness.analysis.constraints import with_broken_constraints
 from harness.analysis.human_labels import AGREEMENTS, HumanLabels, find_labels
 from harness.analysis.noise import may_give_floors
 from harness.analysis.result import Report
@@ -71,9 +72,10 @@ def report_on(
     store: Path,
     run: Path,
     no_baseline: str | None = None,
+    notes: Sequence[str] = (),
 ) -> Report:
     """Analyse, with all that the store has on record for this instrument."""
-    noise, notes = find_reruns(store, compared)
+    noise, passed_over = find_reruns(store, compared)
     trust = find_labels(store, compared)
     return analyse(
         compared,
@@ -82,7 +84,7 @@ def report_on(
         noise=noise,
         human=trust,
         run=run,
-        notes=notes,
+        notes=[*notes, *passed_over],
         no_baseline=no_baseline,
     )
 
@@ -111,5 +113,7 @@ def against_pin(pin: Pin, results: Results) -> ComparedArms:
     manifest = verify(pin.run)
     if manifest.id != pin.run_id:
         raise MeasurementError(f"{pin.run} no longer holds the run that was pinned")
-    baseline = Results.read(pin.run, manifest).only_arms([pin.arm])
+    baseline = with_broken_constraints(Results.read(pin.run, manifest), pin.run).only_arms(
+        [pin.arm]
+    )
     return ComparedArms.across(baseline, results, ("pinned", ""))

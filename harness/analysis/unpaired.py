@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from harness.analysis.context import FEWEST_UNITS, AnalysisContext, delta_fields
+from harness.analysis.context import AnalysisContext, delta_fields
 from harness.analysis.grid import Grid
 from harness.analysis.pairs import ArmPair
 from harness.analysis.result import Report, UnpairedContrast
@@ -16,6 +16,7 @@ from harness.analysis.scales import scales
 from harness.core.instrument import Metric
 from harness.core.wording import listed
 from harness.stats.distributions import Floats
+from harness.stats.estimates import FEWEST_UNITS
 from harness.stats.multiple_testing import holm
 from harness.stats.unpaired import unpaired_difference
 

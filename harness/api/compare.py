@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from harness.analysis.compared_arms import ComparedArms, refuse_mixed_depths
+from harness.analysis.constraints import with_broken_constraints
 from harness.analysis.result import Report
 from harness.analysis.stored import read_report, report_on, with_later_labels
 from harness.core.config.root import Config
@@ -53,7 +54,8 @@ def compare(
     folders = [Path(baseline), Path(candidate)]
     if out is not None:
         refuse_a_run(Path(out))
-    old, new = read_run(folders[0], baseline_arm), read_run(folders[1], candidate_arm)
+    old = with_broken_constraints(read_run(folders[0], baseline_arm), folders[0])
+    new = with_broken_constraints(read_run(folders[1], candidate_arm), folders[1])
     settings = _settings_of(folders[1], new.manifest) if config is None else load_config(config)
     names = folders[0].resolve().name, folders[1].resolve().name
     labels = names if names[0] != names[1] else ("baseline", "candidate")

@@ -130,7 +130,9 @@ def turn_accounts(report: Report) -> Listing:
     rows: list[list[Cell]] = []
     for each in report.against_baseline():
         account = each.account
-        if account and (account.compared < account.reached or each.worst_case):
+        if account and (
+            account.compared < account.reached or account.only_in_candidate or each.worst_case
+        ):
             name = each.metric if each.paired_turns is not None else f"{each.metric} (sessions)"
             lost = account.finished, account.gave_up, account.failed, account.unknown
             worst = each.worst_case.delta if each.worst_case else None
@@ -141,11 +143,13 @@ def turn_accounts(report: Report) -> Listing:
                     count_of(account.compared, account.reached),
                     *(count or "" for count in (*lost, account.no_score)),
                     account.unknown_in_baseline or "",
+                    account.only_in_candidate or "",
                     scales(report)[each.metric].size(worst, signed=True),
                 ]
             )
     headers = ["Arm", "Metric", "Compared", "Had finished", "User gave up", "Failed: minimum"]
-    headers += ["Unknown", "No rule applied", "Unknown in baseline", "Delta at worst"]
+    headers += ["Unknown", "No rule applied", "Unknown in baseline", "Candidate only"]
+    headers += ["Delta at worst"]
     title = f"What became of the turns that {baseline_name(report)} reached"
     return Listing(headers, rows, title).without_empty_columns()
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from harness.analysis.headline import start_in_words
+from harness.analysis.headline import start_in_words, unchecked_losses
 from harness.analysis.result import LOSSES, ArmReport, Contrast, Mean, Report
 from harness.analysis.scales import Scale, scales
 from harness.core.instrument import Metric
@@ -51,6 +51,8 @@ def tone(report: Report) -> Tone:
     """The tone of the headline: that of the gate or, without one, of the verdicts."""
     if not report.valid:
         return "bad"
+    if report.gate and report.gate.outcome == "pass" and unchecked_losses(report):
+        return "unsure"
     if report.gate:
         return _TONES[report.gate.outcome]
     contrasts = (*report.against_baseline(), *report.unpaired_contrasts)
@@ -118,6 +120,10 @@ def findings(report: Report) -> list[str]:
 def _clauses(contrast: Contrast, scale: Scale, brief: bool) -> Iterator[str]:
     if where := _where_the_loss_is(contrast):
         yield where
+    lost = sorted(contrast.constraints_lost, key=lambda each: each.delta)
+    for each in lost[:_MOST_REASONS]:
+        counts = f"{each.candidate_broke} turns, against {each.baseline_broke.count:,}"
+        yield f'"{each.name}" is broken more often ({counts})'
     if brief:
         return
     if contrast.length_adjusted and contrast.length_adjusted.extrapolated:

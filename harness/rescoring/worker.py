@@ -15,7 +15,8 @@ from harness.models.thinking import Thinking
 from harness.runner.requirements import SuiteRequirements
 from harness.runner.scorers import open_scoring, scoring_inputs
 from harness.runner.worker import WorkerContext
-from harness.scoring.checks import ADHERENCE, CheckScorer
+from harness.scoring.adherence import ADHERENCE
+from harness.scoring.checks import CheckScorer
 from harness.scoring.judge import Mode, judge_part
 from harness.scoring.rubric import read_rubric, rubric_part
 from harness.scoring.scorer import Scorer, score_sessions

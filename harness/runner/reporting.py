@@ -6,6 +6,7 @@ from pathlib import Path
 
 from harness.analysis.analyse import NO_BASELINE, analyse
 from harness.analysis.compared_arms import ComparedArms
+from harness.analysis.constraints import with_broken_constraints
 from harness.analysis.result import Report
 from harness.analysis.stored import REPORT, against_pin, report_on
 from harness.core.config.root import Config
@@ -23,7 +24,7 @@ from harness.store.sealed import read_manifest
 
 def write_report(folder: Path, manifest: Manifest, config: Config | None) -> Report:
     """Analyse the tables in a folder that is not sealed yet, and write the report beside them."""
-    results = Results.read(folder, manifest)
+    results = with_broken_constraints(Results.read(folder, manifest), folder)
     compared, folders = ComparedArms.of(results), [folder]
     if config is None:
         report = analyse(compared, run=folder)
@@ -45,7 +46,9 @@ def write_report(folder: Path, manifest: Manifest, config: Config | None) -> Rep
                 names := read_manifest(pin.run).instrument.differences(manifest.instrument)
             ):
                 no_baseline += f" {how_to_renew(pin, names)}"
-    report = report_on(compared, policy, config.gate, store, folder, no_baseline)
+    unused = _unused_pin(config, manifest.instrument, list(manifest.arms))
+    notes = [unused] if unused and manifest.kind != "noise" else []
+    report = report_on(compared, policy, config.gate, store, folder, no_baseline, notes)
     if config.map and report.valid:
         from harness.online.predict import forecast_for_report
 
@@ -68,12 +71,13 @@ def baseline_outlook(
 ) -> str | None:
     """Say, before anything is spent, whether a run will be compared with its pinned baseline.
 
-    A run that has its own baseline gets None. The `unknown` parts are taken to be the same.
+    A run that has its own baseline gets None, unless it passes over a pin that it could use.
+    The `unknown` parts are taken to be the same.
     """
     config = plan.config
-    if not config.analysis.wants_a_pin(len(config.arms)):
-        return None
     store, instrument = config.path(config.store), plan.instrument(parts)
+    if not config.analysis.wants_a_pin(len(config.arms)):
+        return _unused_pin(config, instrument, list(config.arms), unknown, planned=True)
     outcome = "the gate will be invalid" if config.gate else "nothing will be compared"
     try:
         if (pin := current_pin(store, instrument.hash)) is None:
@@ -87,6 +91,33 @@ def baseline_outlook(
             + how_to_renew(pin, differing)
         )
     return f"The baseline is {pin.arm} of the pinned run {pin.run}."
+
+
+def _unused_pin(
+    config: Config,
+    instrument: Instrument,
+    arms: Sequence[str],
+    unknown: Collection[str] = (),
+    *,
+    planned: bool = False,
+) -> str | None:
+    """A sentence if `baseline: auto` takes the first of several arms, though a pin would serve."""
+    if config.analysis.baseline != "auto" or len(arms) < 2:
+        return None
+    try:
+        if (pin := current_pin(config.path(config.store), instrument.hash)) is None:
+            return None
+        pinned = read_manifest(pin.run).instrument
+    except HarnessError:  # so it would not serve
+        return None
+    names = _differences(pinned, instrument, config) if planned else pinned.differences(instrument)
+    if any(name not in unknown for name in names):
+        return None
+    return (
+        f"The pinned run {pin.run} is not used: with several arms the baseline is the first, "
+        f"{arms[0]}, and nothing checks that arm. To compare every arm with the pin, set "
+        "`analysis: {baseline: pinned}`."
+    )
 
 
 def how_to_renew(pin: Pin, differing: Collection[str]) -> str:

@@ -13,7 +13,8 @@ from harness.core.rubric import Rubric
 from harness.files.codehash import source_hash
 from harness.runner.requirements import SuiteRequirements
 from harness.runner.worker import WorkerContext
-from harness.scoring.checks import ADHERENCE, CheckScorer
+from harness.scoring.adherence import ADHERENCE
+from harness.scoring.checks import CheckScorer
 from harness.scoring.judge import open_judge
 from harness.scoring.rubric import RubricScorer, read_rubric, rubric_questions
 from harness.scoring.rules import RuleEvaluator

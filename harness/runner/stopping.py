@@ -12,6 +12,7 @@ from typing import Any
 import polars as pl
 
 from harness.analysis.compared_arms import ComparedArms
+from harness.analysis.constraints import with_broken_constraints
 from harness.analysis.result import Report
 from harness.analysis.stopping import assign_looks, settled_arms
 from harness.analysis.stored import report_on
@@ -102,7 +103,8 @@ def _read(plan: Plan, journal: Journal, manifest: Manifest) -> Results:
     }
     with RunFolder.temporary() as scratch:
         scratch.write_tables(plan.suite, map(journal.result, plan.sessions()))
-        return Results.read(scratch.path, manifest.model_copy(update={"arms": arms}))
+        results = Results.read(scratch.path, manifest.model_copy(update={"arms": arms}))
+        return with_broken_constraints(results, scratch.path)
 
 
 def _report(blocks: Sequence[Results], config: Config, folder: Path) -> Report:

@@ -12,10 +12,9 @@ from harness.core.instrument import Metric, Part
 from harness.core.redaction import excerpt
 from harness.core.session import Score, Session
 from harness.models.calls import Calls
+from harness.scoring.adherence import ADHERENCE, BROKE
 from harness.scoring.rules import RuleEvaluator, UndecidedError
 from harness.scoring.turn_view import TurnView, views_of_turns
-
-ADHERENCE = "adherence"
 
 
 class CheckScorer:
@@ -59,7 +58,7 @@ class CheckScorer:
                 undecided = undecided or error
         if undecided and not broken:  # one that is broken decides the turn, whatever the others say
             return Score(view.turn, ADHERENCE, None, undecided.cause, str(undecided))
-        reason = f"broke: {', '.join(broken)}" if broken else None
+        reason = BROKE + ", ".join(broken) if broken else None
         return Score(view.turn, ADHERENCE, float(not broken), reason=reason)
 
     async def _check(self, check: CheckSpec, view: TurnView) -> Score | None:

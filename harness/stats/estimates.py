@@ -15,6 +15,9 @@ from harness.stats.distributions import (
     t_tails,
 )
 
+FEWEST_UNITS = 5
+"""A turn or slice with fewer is not tested, since a few whole scores often agree by chance."""
+
 _POWER_80 = normal_critical(0.4)
 
 

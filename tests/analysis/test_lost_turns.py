@@ -51,7 +51,7 @@ def test_every_turn_that_the_baseline_reached_is_accounted_for():
     results = with_score_errors(results, "a", np.arange(80).reshape(20, 4) == 79, "blocked")
     assert analyse(results, ANY_SHARE).contrast("quality").account.model_dump() == {
         "reached": 76, "compared": 6 + 46, "finished": 6, "gave_up": 3, "failed": 3,
-        "unknown": 3 + 3 + 4 + 2, "no_score": 0, "unknown_in_baseline": 1,
+        "unknown": 3 + 3 + 4 + 2, "no_score": 0, "unknown_in_baseline": 1, "only_in_candidate": 0,
     }  # fmt: skip
 
 
