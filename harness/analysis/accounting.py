@@ -149,7 +149,7 @@ class UnknownRows:
     def _at(cls, grid: Grid, lined_up: LinedUp, index: Ints, *, per_session: bool) -> "UnknownRows":
         session = index if per_session else grid.turn_session[index]
         turn = np.zeros_like(index) if per_session else grid.turn_number[index]
-        unscored = lined_up.unscored[:, index].any(axis=0)
+        unscored = lined_up.unscored[0, index] | lined_up.unscored[1, index]
         return cls(index, lined_up.values[:, index], grid.session_case[session], turn, unscored)
 
     def only_cases(self, chosen: Flags) -> "UnknownRows":
