@@ -215,8 +215,10 @@ def _why_no_verdict(context: AnalysisContext, draft: Contrast, p_adjusted: float
     unexplained = abs(_surest_delta(draft)) > max(draft.min_effect, draft.noise_floor or 0)
     matters = abs(draft.delta) > max(draft.min_effect, draft.noise_floor or 0)
     if draft.worst_case and (draft.p_value >= ALPHA or (matters and not unexplained)):
-        what = "sessions that are unknown" if draft.discordance else "unknown or unscored turns"
-        return f"{what} could explain it"
+        if draft.discordance:
+            return "sessions that are unknown could explain it"
+        checked = context.grid.metric(draft.metric).scorer == "checks"
+        return f"turns that are unknown{' or unscored' if checked else ''} could explain it"
     if p_adjusted >= ALPHA:
         return "it does not survive the correction for many arms"
     if abs(draft.delta) <= draft.min_effect:

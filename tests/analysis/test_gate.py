@@ -68,7 +68,7 @@ def test_an_arm_that_fails_more_often_fails_the_gate():
     reasons = {"b": np.where(np.arange(300) < 10, "arm_timeout", "")}
     checks = gated(arms(300), end_reasons=reasons).gate.checks
     assert [(c.kind, c.outcome) for c in checks] == [
-        ("guardrail", "pass"),
+        ("guardrail", "cannot_tell"),  # it failed in a turn that the baseline never reached
         ("own_failures", "fail"),
     ]
 

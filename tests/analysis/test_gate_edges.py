@@ -63,7 +63,7 @@ def test_a_loss_over_all_turns_has_holms_correction_over_guardrails(p, guardrail
 
 def test_a_slice_that_is_too_small_to_test_does_not_ease_that_correction():
     tags = [{"size": "small"} if case in (1, 3) else {} for case in range(20)]
-    report = report_of(loss_that_no_turn_shows(0.04), within(slices="size"), tags=tags)
+    report = report_of(loss_that_no_turn_shows(0.04), within(slices="size=small"), tags=tags)
     assert outcomes(report) == [OPEN, OPEN]
 
 
@@ -86,14 +86,16 @@ def test_a_guardrail_needs_two_units(cases, outcome):
 )
 def test_a_slice_needs_five_units(cases, delta, outcome):
     tags = [{"size": "small"}] * cases + [{}] * (20 - cases)
-    report = report_of(arms_of(level(delta)), within(slices="size"), tags=tags)
+    report = report_of(arms_of(level(delta)), within(slices="size=small"), tags=tags)
     assert outcomes(report, "slice") == [outcome]
 
 
 def test_a_slice_without_any_pair_is_open():
     tags = [{"size": "small"}] * 2 + [{}] * 18
     reasons = dict.fromkeys("ab", ending("server_error", 2))
-    report = report_of(arms_of(level(0)), within(slices="size"), tags=tags, end_reasons=reasons)
+    report = report_of(
+        arms_of(level(0)), within(slices="size=small"), tags=tags, end_reasons=reasons
+    )
     assert outcomes(report) == ["pass", OPEN]
 
 
