@@ -87,8 +87,10 @@ class WorkerPool(Generic[SetupT, ItemT]):
         async def do_on_trial(worker: Worker[SetupT, ItemT], item: ItemT) -> None:
             assert workload.on_trial is not None
             await do(worker, workload.on_trial(item))
-            if first.may_stop:
-                await self._read_results()
+            if self.remote and first.may_stop:
+                self.journal.refresh()
+                if not all(map(self.journal.has_result, item.keys)):  # as on NFS
+                    await self._read_results()
 
         async def feed(worker: Worker[SetupT, ItemT]) -> None:
             """Give a worker one item after another, from the stream that all feeders share."""
