@@ -24,6 +24,7 @@ from harness.logs.payloads import (
     value_at,
 )
 from harness.logs.requests.request import Request
+from harness.logs.requests.responses import response_ids
 from harness.logs.traces.collecting import TracedRecord
 from harness.logs.traces.span import model_call_in
 
@@ -79,8 +80,10 @@ def from_record(row: Row, column: str, mapping: Columns, account: Account) -> Re
         awaits_reply and not row.cells.keys().isdisjoint(_RESPONSES)
     )
     example = _example_of(row) if column == "prompt" and columns.get("id", "id") == "id" else None
+    ids = response_ids(row.cells, None)
     if response := _add_response(transcript, row, mapping):
         account.used({"assistant": response}, ["assistant"])
+        ids = response_ids(row.cells, row.cells[response])
         row = replace(row, cells={k: v for k, v in row.cells.items() if k != response})
     transcript.read_system_as_assistant(start)
     account.used(columns, ("messages", *OWN_FIELDS))
@@ -94,7 +97,9 @@ def from_record(row: Row, column: str, mapping: Columns, account: Account) -> Re
     may_be_request = is_partial or conversation.messages[-1]["role"] == "user"
     session = None if is_own_id and may_be_request else row.label(columns.get("id", ""))
     position = position_of(row, columns.get("order", "")) if is_partial else None
-    return Request(conversation, session, is_partial, position)
+    return Request(
+        conversation, session, is_partial, position, response_id=ids[0], previous_id=ids[1]
+    )
 
 
 def _example_of(row: Row) -> str | None:

@@ -140,3 +140,39 @@ def test_requests_under_a_prompt_are_not_taken_for_rollouts(read):
     messages = chat("a", 2)
     records = [{"id": n, "prompt": messages[:n], "completion": messages[n]} for n in (1, 3)]
     assert read(records) == [messages]
+
+
+def linked(own, previous, asked, said, **fields):
+    request = {"model": "m", "input": asked, "previous_response_id": previous}
+    return {"request": request, "response": {"id": own, "output": [said]}, **fields}
+
+
+@pytest.mark.parametrize("fields", [{"session_id": "s"}, {}])
+def test_requests_that_name_the_previous_response_are_one_conversation(read, fields):
+    call = {
+        "type": "function_call",
+        "call_id": "c-A",
+        "name": "find",
+        "arguments": '{"parcel":"A"}',
+    }
+    output = {"type": "function_call_output", "call_id": "c-A", "output": "Oslo"}
+    records = [
+        linked("r4", "r2", "Hm.", assistant("Edited away."), **fields),
+        linked("r3", "r2", "Thanks.", assistant("You are welcome."), **fields),
+        linked("r2", "r1", [output], assistant("A is in Oslo."), **fields),
+        linked("r1", None, "Where is A?", call, **fields),
+    ]
+    assert read(records) == [conversation()[1:]]
+
+
+def test_of_two_branches_the_one_that_goes_on_last_is_read(read):
+    links = [("a", None), ("b", "a"), ("c", "a"), ("d", "b")]
+    found = read([linked(own, previous, own, assistant(own)) for own, previous in links])
+    assert found == [[said(own) for own in "abd" for said in (user, assistant)]]
+
+
+def test_a_previous_response_that_is_missing_or_circular_loses_nothing(read, capsys):
+    links = [("a", "gone"), ("b", "c"), ("c", "b")]
+    found = read([linked(own, previous, own, assistant(own)) for own, previous in links])
+    assert sorted(found, key=str) == [[user(own), assistant(own)] for own in "abc"]
+    assert "a response that is not in the log" in capsys.readouterr().err

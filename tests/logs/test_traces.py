@@ -111,7 +111,11 @@ def test_traces_without_a_session_are_joined_by_their_history(read):
 
 def test_a_whole_session_may_be_one_trace(read):
     steps = [model([SYSTEM, ASK], ANSWER), model([SYSTEM, ASK, ANSWER, AGAIN], LATER)]
-    assert read(spans_of(Step("app", children=steps))) == [[SYSTEM, ASK, ANSWER, AGAIN, LATER]]
+    steps.insert(1, Step("app", name="the user reads and types"))
+    spans = spans_of(Step("app", children=steps))
+    assert read([span for span in spans if "user" not in span["name"]]) == [
+        [SYSTEM, ASK, ANSWER, AGAIN, LATER]
+    ]
 
 
 def test_a_call_that_names_the_chat_is_no_turn_even_in_a_trace_of_its_own(read):

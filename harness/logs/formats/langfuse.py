@@ -112,6 +112,8 @@ def _from_trace(trace: Record) -> Span:
 def _from_observation(fields: Record, trace: str) -> Span:
     attributes = object_in(object_in(fields.get("metadata")).get("attributes"))
     tool = first_of(attributes, ("gen_ai.tool.name", "ai.toolCall.name"))
+    if attributes.get("openinference.span.kind") == "TOOL":
+        tool = tool or attributes.get("tool.name")
     failed = fields.get("level") == "ERROR"
     return Span(
         trace=trace,
@@ -129,6 +131,7 @@ def _from_observation(fields: Record, trace: str) -> Span:
         model=name_of(first_of(fields, ("model", "provided_model_name"))),
         usage=model_call_in(fields.get("usage_details")) or model_call_in(fields.get("usage")),
         call_id=name_of(first_of(attributes, ("gen_ai.tool.call.id", "ai.toolCall.id"))),
+        tool=name_of(attributes.get("tool.name")),
         error=str(fields.get("status_message") or "error") if failed else None,
     )
 

@@ -25,6 +25,7 @@ def openinference_meaning(attributes: Attributes) -> Meaning:
     return {
         "kind": kind,
         "name": attributes.get("tool.name"),
+        "tool": name_of(attributes.get("tool.name")),
         "input": prompt or attributes.get("input.value"),
         "output": completion or attributes.get("output.value"),
         "session": name_of(attributes.get("session.id")) or session_in(metadata),

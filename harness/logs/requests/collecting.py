@@ -5,17 +5,21 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
-from harness.core.conversation import Conversation, user_turns
+from harness.core.conversation import MODEL_CALLS, Conversation, user_turns
 from harness.core.messages import Message
 from harness.logs.grouping import Groups
 from harness.logs.requests.joining import joined
 from harness.logs.requests.request import Request, in_order
+from harness.logs.requests.responses import in_linked_order
 from harness.logs.requests.visibility import seen_by_the_user
 from harness.store.spool import Spool
 
 _SHARE_CONTINUED = 0.8
 """Records that could be whole conversations are requests if this many continue another. In other
 logs one chat may by chance be the start of another."""
+_ONLY_IN_HISTORY = (
+    "turns have no trace, and were read from a later history, where they may be examples"
+)
 
 
 class Requests:
@@ -33,14 +37,25 @@ class Requests:
 
     def conversations(self) -> Iterator[Conversation]:
         for session in self._sessions.drain():
-            for requests in _by_arm(in_order(session)):
+            for requests in _by_arm(in_linked_order(in_order(session), self._notes)):
                 conversation = joined(seen_by_the_user(requests, self._notes), self._notes)
+                whole = Request(conversation, None, is_partial=True, trace=requests[0].trace)
                 if requests[0].session:
+                    self._count_untraced(whole)
                     yield conversation
                 else:
-                    self._add_to_histories(Request(conversation, None, is_partial=True))
+                    self._add_to_histories(whole)
         for requests in self._histories.chains():
-            yield joined(in_order(requests) if len(requests) > 1 else requests, self._notes)
+            ordered = in_order(requests) if len(requests) > 1 else requests
+            conversation = joined(in_linked_order(ordered, self._notes), self._notes)
+            self._count_untraced(Request(conversation, None, trace=requests[0].trace))
+            yield conversation
+
+    def _count_untraced(self, whole: Request) -> None:
+        """A turn that has a trace has a list of its model calls, if only an empty one."""
+        for turn in whole.turns[:-1] if whole.trace else ():
+            is_traced = any(MODEL_CALLS in fields for _, fields in turn.entries)
+            self._notes[_ONLY_IN_HISTORY] += not is_traced
 
     def _add_to_histories(self, request: Request) -> None:
         each = request.conversation
@@ -66,7 +81,7 @@ def _by_arm(requests: list[Request]) -> list[list[Request]]:
 
 
 class _Histories:
-    """Finds for each record the one whose messages it starts with."""
+    """Finds for each record the one whose messages it starts with, or whose response it names."""
 
     def __init__(self) -> None:
         self._spool: Spool[Request] = Spool()
@@ -77,11 +92,19 @@ class _Histories:
         self._is_doubtful: list[bool] = []
         """Whether a record may as well be a whole conversation."""
         self._doubtful_with_history = array("q")
+        self._by_response: dict[int, int] = {}
+        self._continues: dict[int, int] = {}
+        """Records by the hash of their response's id, and the hash of the one that each names."""
 
     def add(self, request: Request, owner: object) -> None:
         each = request.conversation
         if each.task is None and each.trial is None:
-            self._hashes.extend(_hashes_of_starts(each.messages, hash(owner)))
+            if request.response_id:
+                self._by_response[hash((owner, request.response_id))] = len(self._offsets)
+            if request.previous_id:
+                self._continues[len(self._offsets)] = hash((owner, request.previous_id))
+            else:
+                self._hashes.extend(_hashes_of_starts(each.messages, hash(owner)))
         self._ends.append(len(self._hashes))
         self._offsets.append(self._spool.add(request))
         self._is_doubtful.append(not request.is_partial and request.session is None)
@@ -93,6 +116,9 @@ class _Histories:
         continued = sum(index in earlier for index in self._doubtful_with_history)
         if not continued or continued < _SHARE_CONTINUED * len(self._doubtful_with_history):
             earlier = {k: v for k, v in earlier.items() if not self._is_doubtful[k]}
+        for index, response in self._continues.items():
+            if response in self._by_response:
+                earlier[index] = self._by_response[response]
         later: dict[int, list[int]] = defaultdict(list)
         for index, before in earlier.items():
             later[before].append(index)
@@ -100,8 +126,10 @@ class _Histories:
             if first not in earlier:
                 chain = [first]
                 for index in chain:  # which grows
-                    chain += later.get(index, ())
+                    chain += later.pop(index, ())
                 yield [self._spool[self._offsets[index]] for index in sorted(chain)]
+        for indexes in later.values():  # ids that run in a circle have no first
+            yield from ([self._spool[self._offsets[index]]] for index in indexes)
 
     def _links(self) -> dict[int, int]:
         """Pair records one to one, so that two users who open alike stay two conversations."""

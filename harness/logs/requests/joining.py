@@ -7,7 +7,7 @@ from typing import Any
 from harness.core.conversation import LATENCY, MODEL_CALLS, Conversation
 from harness.logs.requests.request import Entry, LoggedTurn, Request
 
-_REPLACED = "turns that were edited or answered again gave way to the later version"
+REPLACED = "turns that were edited or answered again gave way to the later version"
 
 
 def joined(requests: list[Request], notes: Counter[str]) -> Conversation:
@@ -24,7 +24,7 @@ def joined(requests: list[Request], notes: Counter[str]) -> Conversation:
             own = {k: v for k, v in request.conversation.metadata.items() if k not in shared}
             last = request.turns[-1].entries[-1].fields
             last.update(own | last)
-            notes[_REPLACED] += _add(turns, request.turns, has_histories)
+            notes[REPLACED] += _add(turns, request.turns, has_histories)
         elif turns:  # the server keeps the history, and this brings a tool's result
             turns[-1].entries += [e for e in request.opening if e.message["role"] != "system"]
     entries = requests[0].opening + [entry for turn in turns for entry in turn.entries]

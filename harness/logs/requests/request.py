@@ -44,6 +44,9 @@ class Request:
     trace: str | None = None
     is_stated: bool = False
     """Whether a trace says that the user got this reply."""
+    response_id: str | None = None
+    previous_id: str | None = None
+    """In the Responses API, the id of its response and of the one that it continues."""
 
     @cached_property
     def _parts(self) -> tuple[list[Entry], list[LoggedTurn]]:

@@ -4,6 +4,7 @@ An agent also calls models to route, to check, to rewrite a query or to name the
 sign that a reply was shown is that a later request has it in its history.
 """
 
+import re
 from collections import Counter, defaultdict
 from dataclasses import replace
 
@@ -13,8 +14,15 @@ from harness.logs.requests.request import Request
 
 BEHIND_THE_SCENES = "model calls behind the scenes are not turns"
 _UNSURE = "traces do not say which of several replies the user saw, so the likeliest was taken"
+_NO_PAUSE = "messages that follow a reply at once were taken for the application's own"
+_NO_PAUSE_KEPT = "turns follow a reply at once, and may be the application's own calls"
+_SEVERAL_TURNS = "traces were read as several turns, although no span says what the user asked"
+_QUOTES = "turns quote another turn, and may be the application's calls, such as for a title"
 
 _NEIGHBOURS = 4
+_PAUSE = 2.0  # seconds: nobody reads a reply and answers it sooner
+_INSTRUCTION_LENGTH = 20  # a user may well say a shorter text twice
+_REPLY_START = 60  # a prompt may quote only the start of a reply
 _PROMPT_START = 40  # later in a system prompt come the date and the user's details
 
 
@@ -23,38 +31,101 @@ def seen_by_the_user(requests: list[Request], notes: Counter[str]) -> list[Reque
     if len(requests) == 1:
         return requests
     signs = _Signs(requests)
+    hidden = _follow_ups(signs, notes)
+    """For each hidden request, a visible one that bears its cost."""
     by_trace: dict[object, list[Request]] = defaultdict(list)
     for each in signs.asking:
-        by_trace[each.trace or id(each)].append(each)
-    hidden: dict[int, Request] = {}
-    """For each hidden request, a visible one that bears its cost."""
+        if id(each) not in hidden:
+            by_trace[each.trace or id(each)].append(each)
     for together in by_trace.values():
         best = max(reversed(together), key=signs.likelihood)
         others = [each for each in together if not signs.belongs_beside(each, best)]
         hidden |= {id(each): best for each in others}
         notes[_UNSURE] += bool(others) and not any(signs.likelihood(best)[:2])
+        seen = [each for each in together if id(each) not in hidden]
+        notes[_SEVERAL_TURNS] += len(seen) > 1 and not all(each.is_stated for each in seen)
     left = [each for each in signs.asking if id(each) not in hidden]
     for index, each in enumerate(left):
         nearby = left[:1] + left[max(index - _NEIGHBOURS, 0) : index + _NEIGHBOURS + 1]
         if main := next((n for n in nearby if id(n) not in hidden and signs.serves(each, n)), None):
             hidden[id(each)] = main
+        elif not signs.is_repeated(each):
+            notes[_QUOTES] += any(_is_about(each, other) for other in nearby)
     for each in (each for each in requests if id(each) in hidden):
         _move_cost(each, hidden)
     notes[BEHIND_THE_SCENES] += len(hidden)
     return [each for each in requests if id(each) not in hidden]
 
 
+def _follow_ups(signs: "_Signs", notes: Counter[str]) -> dict[int, Request]:
+    """The calls that add an instruction to a finished turn, such as to suggest next questions."""
+    found: dict[int, Request] = {}
+    by_answer: dict[str, Request] = {}
+    scripted: set[int] = set()
+    """Turns that came with no pause and that the chat went on from: a script plays this user."""
+    for each in signs.asking:
+        before = by_answer.get(each.turns[-2].answer) if len(each.turns) > 1 else None
+        if before and not each.is_stated:
+            is_at_once = _follows_at_once(each, before)
+            if signs.is_continued(each) or id(before) in scripted:
+                if is_at_once:
+                    scripted.add(id(each))
+            elif signs.is_instruction(each):
+                found[id(each)] = before
+            elif is_at_once and (each.trace == before.trace or signs.is_passed_over(each)):
+                found[id(each)] = before
+                notes[_NO_PAUSE] += 1
+            elif is_at_once:
+                notes[_NO_PAUSE_KEPT] += 1
+        if id(each) not in found and each.turns[-1].answer:
+            by_answer[each.turns[-1].answer] = each
+    return found
+
+
+def _follows_at_once(request: Request, before: Request) -> bool:
+    """Only a trace says when a reply ended."""
+    start, end = request.conversation.started_at, before.conversation.ended_at
+    return bool(request.trace and start and end and (start - end).total_seconds() < _PAUSE)
+
+
 class _Signs:
     def __init__(self, requests: list[Request]) -> None:
         self.asking = [each for each in requests if each.turns]
         self._repeated = {turn.answer for each in self.asking for turn in each.turns[:-1]} - {""}
-        self._main_prompts = {_prompt(each) for each in self.asking if self._is_repeated(each)}
+        self._main_prompts = {_prompt(each) for each in self.asking if self.is_repeated(each)}
+        histories = [each.turns[:-1] for each in self.asking]
+        self._has_histories = any(histories)
+        self._in_histories = {turn.questions[-1] for turns in histories for turn in turns}
+        self._by_question: dict[str, list[Request]] = defaultdict(list)
+        self._last_after: dict[str, Request] = {}
+        """For each reply, the last request that comes straight after it."""
+        for each in self.asking:
+            self._by_question[_question(each)].append(each)
+            if len(each.turns) > 1:
+                self._last_after[each.turns[-2].answer] = each
+
+    def is_continued(self, request: Request) -> bool:
+        """Whether some history has its question."""
+        return _question(request) in self._in_histories
+
+    def is_passed_over(self, request: Request) -> bool:
+        """Whether the chat goes on from the same reply with another question."""
+        last = self._last_after[request.turns[-2].answer]
+        return len(last.turns) == len(request.turns) and _question(last) != _question(request)
+
+    def is_instruction(self, request: Request) -> bool:
+        """Whether the same long text comes after several turns, and the chat never goes on."""
+        if len(_question(request)) < _INSTRUCTION_LENGTH or self.is_continued(request):
+            return False
+        alike = self._by_question[_question(request)]
+        depths = {len(each.turns) for each in alike} - {1}
+        return len(depths) > 1 and not any(map(self.is_repeated, alike))
 
     def likelihood(self, request: Request) -> tuple[bool, bool, bool, bool, int]:
         """Checks, routes and titles are short or JSON, and use no tools."""
         turn = request.turns[-1]
         return (
-            self._is_repeated(request),
+            self.is_repeated(request),
             _prompt(request) in self._main_prompts,
             not looks_structured(turn.answer),
             any(each.get("tool_calls") for each, _ in turn.entries),
@@ -69,20 +140,24 @@ class _Signs:
             return False
         has_history = len(request.turns) > 1 or len(best.turns) > 1
         is_same_voice = _prompt(request) == _prompt(best) and (has_history or bool(_prompt(best)))
-        return is_same_voice or self._is_repeated(request)
+        return is_same_voice or self.is_repeated(request)
 
     def serves(self, request: Request, main: Request) -> bool:
         """Whether it is a call about another's turn: with its own prompt, it quotes the user."""
-        if request is main or request.is_stated or self._is_repeated(request):
+        if request is main or self.is_repeated(request):
             return False
-        asked, quoted = request.turns[-1].questions[-1], main.turns[-1].questions[-1]
-        if _prompt(request) == _prompt(main) or _prompt(request) in self._main_prompts - {""}:
+        if _prompt(request) in self._main_prompts - {""}:
             return False
+        if _prompt(request) == _prompt(main):
+            # Where no request has a history, this may be a turn whose prompt spells it out.
+            return not _prompt(main) and self._has_histories and _is_about(request, main)
+        if request.is_stated:
+            return _is_about(request, main)
         if _is_same_turn(request, main):
             return self.likelihood(request) < self.likelihood(main)
-        return len(request.turns) == 1 and bool(quoted) and quoted in asked
+        return len(request.turns) == 1 and _quotes(_question(request), _question(main))
 
-    def _is_repeated(self, request: Request) -> bool:
+    def is_repeated(self, request: Request) -> bool:
         return request.turns[-1].answer in self._repeated
 
 
@@ -91,8 +166,29 @@ def _prompt(request: Request) -> str:
     return first["content"][:_PROMPT_START] if first["role"] == "system" else ""
 
 
+def _question(request: Request) -> str:
+    return request.turns[-1].questions[-1]
+
+
+def _quotes(text: str, quoted: str) -> bool:
+    """A short text must stand as words of its own: `this` does not quote `hi`."""
+    if not quoted or quoted not in text:
+        return False
+    as_words = rf"(?<![A-Za-z]){re.escape(quoted)}(?![A-Za-z])"
+    return len(quoted) >= _INSTRUCTION_LENGTH or bool(re.search(as_words, text))
+
+
+def _is_about(request: Request, main: Request) -> bool:
+    """Whether its one message quotes the other's question, in a way that a user would not."""
+    asked, question = _question(request), _question(main)
+    if len(request.turns) > 1 or asked == question or not _quotes(asked, question):
+        return False
+    is_in_a_template = not (request.is_stated or asked.startswith(question)) and " " in question
+    return is_in_a_template or _quotes(asked, main.turns[-1].answer[:_REPLY_START])
+
+
 def _is_same_turn(one: Request, other: Request) -> bool:
-    if one.turns[-1].questions[-1] != other.turns[-1].questions[-1]:
+    if _question(one) != _question(other):
         return False
     return len(one.turns) == len(other.turns) or _prompt(one) != _prompt(other)
 

@@ -10,7 +10,7 @@ from harness.logs.traces.tree import SpanTree
 UNSEEN = ("tool", "check")
 """No model call under a span of these kinds speaks to the user."""
 
-_TELLING_LENGTH = 20  # a shorter text may recur by chance
+TELLING_LENGTH = 20  # a shorter text may recur by chance
 
 
 class Call(NamedTuple):
@@ -51,7 +51,7 @@ def without_own_prompting(calls: list[Call]) -> list[Call]:
         request, _ = split_at_user(call.request[: next(own, None)])
         steps = tool_steps(call.request[len(request) :]) + call.reply
         mended.append(Call(call.span, request, steps) if request else call)
-        if len(text := final_words(call.reply)) >= _TELLING_LENGTH:
+        if len(text := final_words(call.reply)) >= TELLING_LENGTH:
             written.append(text)
     return mended
 
@@ -60,6 +60,13 @@ def split_at_user(messages: list[Message]) -> tuple[list[Message], list[Message]
     """The messages up to the user's last, and those after it."""
     end = max((n for n, each in enumerate(messages, 1) if each["role"] == "user"), default=0)
     return messages[:end], [each for each in messages[end:] if each["role"] != "system"]
+
+
+def index_of(asked: str, request: list[Message]) -> int | None:
+    """The last of the user's messages that is the question, or else that quotes it."""
+    users = {n: each["content"] for n, each in enumerate(request) if each["role"] == "user"}
+    exact = [n for n, text in users.items() if text == asked]
+    return max(exact or [n for n, text in users.items() if asked in text], default=None)
 
 
 def tool_steps(messages: list[Message]) -> list[Message]:

@@ -1,5 +1,6 @@
 """Spans in any order, from any number of files, as a record for each turn."""
 
+from array import array
 from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -12,10 +13,12 @@ from harness.files.jsonfiles import OnUnreadable
 from harness.files.values import key
 from harness.logs.columns import Columns
 from harness.logs.grouping import Groups
+from harness.logs.traces.histories import Histories
 from harness.logs.traces.span import Span
 from harness.logs.traces.speech import SpeechReader
 from harness.logs.traces.tree import SpanTree
 from harness.logs.traces.turns import TracedTurn, TurnFinder
+from harness.store.spool import Spool
 
 NO_SPEECH = "traces were ignored, as they hold no user's message"
 
@@ -43,6 +46,20 @@ class Traces:
             raise InputError(f"{place}: nested too deeply") from None
 
     def records(self, on_unreadable: OnUnreadable) -> Iterator[TracedRecord]:
+        """The records wait on disk, as a history is understood only with all traces in view."""
+        histories = Histories(self._notes)
+        waiting: Spool[tuple[TracedRecord, bool]] = Spool()
+        offsets = array("q")
+        for turn, record in self._turns(on_unreadable):
+            histories.add(turn, record.fields.get("session_id"))
+            offsets.append(waiting.add((record, turn.has_stated_history)))
+        for offset in offsets:
+            record, has_stated_history = waiting[offset]
+            session = record.fields.get("session_id")
+            messages = histories.cleaned(record.messages, session, has_stated_history)
+            yield record._replace(messages=messages)
+
+    def _turns(self, on_unreadable: OnUnreadable) -> Iterator[tuple[TracedTurn, TracedRecord]]:
         for placed in self._spans.drain():
             place, tree = placed[0][0], SpanTree([span for _, span in placed])
             try:
@@ -53,7 +70,7 @@ class Traces:
                 continue
             if not turns:
                 self._notes[NO_SPEECH] += 1
-            yield from records
+            yield from zip(turns, records, strict=True)
 
 
 def _records(place: str, tree: SpanTree, turns: list[TracedTurn]) -> Iterator[TracedRecord]:

@@ -45,6 +45,8 @@ class Span:
     model: str | None = None
     usage: ModelCall | None = None
     call_id: str | None = None
+    tool: str | None = None
+    """The tool that it is about, although it may not be that tool's own span."""
     error: str | None = None
     feedback: dict[str, Any] = field(default_factory=dict)
     metadata: dict[str, Any] = field(default_factory=dict)

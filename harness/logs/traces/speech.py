@@ -20,7 +20,16 @@ from harness.logs.payloads import (
 from harness.logs.traces.span import Span, object_in
 
 _QUESTIONS = "user_message user_input user_query question query input prompt message text task"
-_ANSWERS = "answer response reply final_answer final_output output result content message text"
+_ANSWERS = (
+    "answer response reply final_answer final_response final_output generation completion output "
+    "result content message text"
+)
+_STREAM = re.compile(
+    r"""(?x) \s* (?: (?: event | id | retry ): .* \n | : .* \s+ )*
+    data: \ ? (?: [{\["] | .* \s+ (?: data | event | id ): )  # server-sent events
+    | (?: f:\{"messageId" | 0:".*"\n\w: )  # the AI SDK's data stream"""
+)
+_RAW_STREAM = "outputs are the raw events of a stream, and were not read as speech"
 _PYTHON_OBJECT = re.compile(r"\[?(?:[A-Z][\w.]*\(\w*[=)]|<[\w.]+ object |content=['\"])")
 _PRINTED_CALL = re.compile(r"[A-Z]\w*ToolCall\(\w+=")
 _SPEAKER = re.compile(r"(?im)^(system|developer|human|user|ai|assistant|tool): ")
@@ -29,6 +38,7 @@ _SPEAKER = re.compile(r"(?im)^(system|developer|human|user|ai|assistant|tool): "
 class SpeechReader:
     def __init__(self, columns: Columns, notes: Counter[str]) -> None:
         self._columns, self._notes = columns, notes
+        self.is_answer_named = "assistant" in columns.named
 
     def prompt(self, call: Span) -> list[Message] | None:
         """What a model was sent."""
@@ -47,7 +57,7 @@ class SpeechReader:
         if isinstance(parts := decoded(given), list) and _are_parts(parts):
             return self._parsed([{"role": "assistant", "content": parts}])
         if isinstance(given, str) and given and not _PYTHON_OBJECT.match(given):
-            return [message("assistant", given)]
+            return self._spoken(given)
         return None
 
     def question(self, span: Span) -> list[Message] | None:
@@ -58,14 +68,18 @@ class SpeechReader:
             return None
         return self._with_system(span, messages)
 
-    def answer(self, span: Span) -> list[Message] | None:
+    def output(self, span: Span) -> list[Message] | None:
         """What an application gave back. An agent's final state holds the history too."""
         given = unquoted(span.output)
         given = self._columns.pick("assistant", {"output": given}) or given
         if messages := self._parsed(response_messages(given)):
-            return messages if messages[-1]["role"] != "user" else None
+            return messages
         text = _text_in(given, _ANSWERS)
-        return [message("assistant", text)] if text else None
+        return self._spoken(text) if text else None
+
+    def has_messages(self, span: Span) -> bool:
+        """Whether its input is a list of messages, and not just a text."""
+        return bool(request_messages(unquoted(span.input)))
 
     def result(self, tool: Span) -> str:
         given = decoded(raw := unquoted(tool.output))
@@ -76,6 +90,12 @@ class SpeechReader:
             content = tool.error if raw is None else raw
             messages = self._parsed([{"role": "tool", "content": content}])
         return messages[0]["content"] if messages else ""
+
+    def _spoken(self, text: str) -> list[Message] | None:
+        if _STREAM.match(text):
+            self._notes[_RAW_STREAM] += 1
+            return None
+        return [message("assistant", text)]
 
     def _request(self, given: Any) -> list[Message] | None:
         if logged := request_messages(given):

@@ -3,9 +3,26 @@
 from harness.core.messages import Function, Message, ToolCall, tool_calls_in
 from harness.logs.parts import as_text
 from harness.logs.payloads import decoded
-from harness.logs.traces.calls import final_words
+from harness.logs.traces.calls import Call, final_words
 from harness.logs.traces.span import Span
 from harness.logs.traces.speech import SpeechReader
+
+
+def tools_among(spans: list[Span], calls: list[Call]) -> list[Span]:
+    """A span of no kind is a tool's too, if a model asked for a tool of its name."""
+    asked = _asked_for(calls) - {span.name for span in spans if span.kind == "tool"}
+    named = {span.id for span in spans if span.kind == "other" and span.name in asked}
+    return [
+        span
+        for span in spans
+        if span.kind == "tool" or (span.id in named and span.parent not in named)
+    ]
+
+
+def unplaced_tools(reply: list[Message], spans: list[Span], calls: list[Call]) -> list[str]:
+    """The tools that a model asked for or a span names, and that the reply does not call."""
+    named = _asked_for(calls) | {span.tool for span in spans if span.tool and span.kind != "tool"}
+    return sorted(named - {call["function"]["name"] for call in tool_calls_in(reply)})
 
 
 def with_tool_spans(reply: list[Message], tools: list[Span], speech: SpeechReader) -> list[Message]:
@@ -15,10 +32,12 @@ def with_tool_spans(reply: list[Message], tools: list[Span], speech: SpeechReade
     steps = reply[:-1] if final_words(reply) else reply
     whole: list[Message] = []
     for each in steps:
-        if each["role"] != "tool" or each["tool_call_id"] in called or not tools:
+        pairs = [(call, _take_span_of(call, unmatched)) for call in each.get("tool_calls", ())]
+        if pairs:
+            whole.append({**each, "tool_calls": [_with_arguments(*pair) for pair in pairs]})
+        elif each["role"] != "tool" or each["tool_call_id"] in called or not tools:
             whole.append(each)
-        for call in each.get("tool_calls", ()):
-            tool = _take_span_of(call, unmatched)
+        for call, tool in pairs:
             if tool and call["id"] not in answered:
                 whole.append(_result(call["id"], tool, speech))
     # A span that matches no call by name, as a handoff's does not, may still be one of them.
@@ -27,6 +46,21 @@ def with_tool_spans(reply: list[Message], tools: list[Span], speech: SpeechReade
         whole.append({"role": "assistant", "content": "", "tool_calls": [call]})
         whole.append(_result(call["id"], tool, speech))
     return whole + reply[len(steps) :]
+
+
+def _asked_for(calls: list[Call]) -> set[str]:
+    return {each["function"]["name"] for call in calls for each in tool_calls_in(call.reply)}
+
+
+def _with_arguments(call: ToolCall, tool: Span | None) -> ToolCall:
+    """Some SDKs record a call's arguments only on the span of its tool."""
+    if tool is None or call["function"]["arguments"] not in ("", "{}"):
+        return call
+    given = decoded(tool.input)
+    # A tool with no arguments may be logged as `{"args": [], "kwargs": {}}` or `{"input": "{}"}`.
+    if not isinstance(given, dict) or all(decoded(v) in ({}, [], "", None) for v in given.values()):
+        return call
+    return {**call, "function": Function(name=call["function"]["name"], arguments=as_text(given))}
 
 
 def _take_span_of(call: ToolCall, tools: dict[str, Span]) -> Span | None:

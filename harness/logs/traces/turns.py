@@ -12,22 +12,24 @@ from itertools import groupby
 
 from harness.core.messages import Message, tool_calls_in
 from harness.logs.requests.visibility import BEHIND_THE_SCENES
+from harness.logs.traces.answers import Answer, answer_of
 from harness.logs.traces.calls import (
     UNSEEN,
     Call,
     calls_under,
     final_words,
-    split_at_user,
+    index_of,
     tool_steps,
     without_own_prompting,
 )
 from harness.logs.traces.span import Span
 from harness.logs.traces.speech import SpeechReader
-from harness.logs.traces.tool_spans import with_tool_spans
+from harness.logs.traces.tool_spans import tools_among, unplaced_tools, with_tool_spans
 from harness.logs.traces.tree import SpanTree
 
 _REACT_RESULT = "Observation:"
 """How a ReAct agent starts a tool's result, which it sends in the user's role."""
+_OWN_PROMPTS = "messages that the application wrote in the user's role are not turns"
 
 
 @dataclass(slots=True)
@@ -37,6 +39,10 @@ class TracedTurn:
     model: str | None
     is_stated: bool = False
     """Whether the application's own span says that this was the answer."""
+    has_stated_history: bool = False
+    """Whether that span has the history too, and not only a model's prompt."""
+    own_prompts: set[str] = field(default_factory=set)
+    """What the application wrote in the user's role, which later histories may repeat."""
     spans: list[Span] = field(default_factory=list)
     """The spans of its work. Of several replies to one message, only the first has them."""
 
@@ -58,7 +64,7 @@ class TurnFinder:
             if span.id not in candidates or span.kind in UNSEEN:
                 loose.append(span)
             elif (question := self._question(span)) or span.kind == "agent":
-                turns += self._one_turn([span], question, self._speech.answer(span))
+                turns += self._one_turn([span], question, span)
             elif span.kind == "model":
                 loose.append(span)
             else:
@@ -70,29 +76,47 @@ class TurnFinder:
     def _question(self, span: Span) -> list[Message]:
         question = self._speech.question(span) or []
         # A model's span around others stands for the application only if it has plain speech.
-        is_a_call = span.kind == "model" and (len(question) > 1 or not self._speech.answer(span))
+        is_a_call = span.kind == "model" and (len(question) > 1 or not self._speech.output(span))
         return [] if is_a_call else question
 
     def _one_turn(
-        self, tops: list[Span], question: list[Message], output: list[Message] | None
+        self, tops: list[Span], question: list[Message], root: Span | None
     ) -> list[TracedTurn]:
+        """`root` is the application's own span, if there is one."""
         logged = calls_under(self._tree, tops, self._speech)
         calls = without_own_prompting(logged)
-        state, answer = split_at_user(output or [])
+        state, answer, is_stated = (
+            answer_of(root, question, calls, self._speech, self._notes)
+            if root
+            else Answer([], [], is_stated=False)
+        )
         finals = _final_calls(calls)
         if answer or (logged and logged[-1].request != calls[-1].request):
             self._notes[BEHIND_THE_SCENES] += max(len(finals) - 1, 0)
             finals = _writer_of(final_words(answer), finals)
+        has_stated_history = bool(_history(question) or _history_before(question, state))
+        if root and self._only_wraps(root, question, answer, logged):
+            is_stated = has_stated_history = False
+        own_prompts = _own_prompts(question, [state, *(call.request for call in logged)])
+        self._notes[_OWN_PROMPTS] += len(own_prompts)
         turns = []
         for call in finals or [Call(tops[0], [], [])]:
             if asking := question or call.request or state:
                 request, steps = _as_the_user_asked(asking, state, call)
-                reply = self._with_tools(_with_answer(steps, answer), tops)
+                reply = self._with_tools(_with_answer(steps, answer), tops, calls)
                 model = call.span.model or next((each.span.model for each in calls), None)
-                turns.append(TracedTurn(request, reply, model, is_stated=bool(answer)))
+                turns.append(TracedTurn(request, reply, model, is_stated, has_stated_history))
         if turns:
-            turns[0].spans = list(self._tree.walk(tops))
+            turns[0].spans, turns[0].own_prompts = list(self._tree.walk(tops)), own_prompts
+            self._tell_of_unplaced_tools(turns, tops, calls)
         return turns
+
+    def _only_wraps(
+        self, root: Span, question: list[Message], answer: list[Message], calls: list[Call]
+    ) -> bool:
+        """Whether it only repeats one call's messages, and so does not say who saw them."""
+        is_same = [(call.request, call.reply) for call in calls] == [(question, answer)]
+        return is_same and self._speech.has_messages(root)
 
     def _loose_turns(self, tops: list[Span]) -> list[TracedTurn]:
         def asking(call: Call) -> tuple[int, str]:
@@ -113,16 +137,28 @@ class TurnFinder:
         for run, spans in zip(runs, spans_by_run, strict=True):
             own = [span for span in spans if span.id in top_ids]
             found = [
-                TracedTurn(call.request, self._with_tools(call.reply, own), call.span.model)
+                TracedTurn(call.request, self._with_tools(call.reply, own, run), call.span.model)
                 for call in _final_calls(run)
             ]
             found[0].spans = spans
+            self._tell_of_unplaced_tools(found, own, run)
             turns += found
         return turns
 
-    def _with_tools(self, reply: list[Message], tops: list[Span]) -> list[Message]:
-        tools = [each for each in self._tree.walk(tops, UNSEEN) if each.kind == "tool"]
+    def _with_tools(
+        self, reply: list[Message], tops: list[Span], calls: list[Call]
+    ) -> list[Message]:
+        tools = tools_among(list(self._tree.walk(tops, UNSEEN)), calls)
         return with_tool_spans(reply, tools, self._speech)
+
+    def _tell_of_unplaced_tools(
+        self, turns: list[TracedTurn], tops: list[Span], calls: list[Call]
+    ) -> None:
+        replies = [each for turn in turns for each in turn.reply]
+        for name in unplaced_tools(replies, list(self._tree.walk(tops, UNSEEN)), calls):
+            self._notes[
+                f"turns have spans about the tool `{name[:40]}` that could not be placed"
+            ] += 1
 
 
 def _final_calls(calls: list[Call]) -> list[Call]:
@@ -141,9 +177,9 @@ def _as_the_user_asked(
 ) -> tuple[list[Message], list[Message]]:
     """The request with the user's own words in place of a template, and the steps after it."""
     asked = question[-1]["content"]
-    at = _index_of(asked, call.request)
+    at = index_of(asked, call.request)
     steps = call.reply if at is None else tool_steps(call.request[at:]) + call.reply
-    given, in_state = _history(question), _history(state[: _index_of(asked, state) or 0])
+    given, in_state = _history(question), _history_before(question, state)
     history = given or in_state or _history(call.request[: at or 0])
     starts = (*question[:1], *state[:1], *call.request[:1])
     system = [each for each in starts if each["role"] == "system"][:1]
@@ -152,17 +188,24 @@ def _as_the_user_asked(
     return [*system, *history, *asking], steps
 
 
-def _index_of(asked: str, request: list[Message]) -> int | None:
-    """The last of the user's messages that is the question, or else that quotes it."""
-    users = {n: each["content"] for n, each in enumerate(request) if each["role"] == "user"}
-    exact = [n for n, text in users.items() if text == asked]
-    return max(exact or [n for n, text in users.items() if asked in text], default=None)
+def _own_prompts(question: list[Message], transcripts: list[list[Message]]) -> set[str]:
+    """What follows the user's question in the user's role: the application wrote it."""
+    found: set[str] = set()
+    for messages in transcripts if question else ():
+        if (at := index_of(question[-1]["content"], messages)) is not None:
+            found |= {m["content"].strip() for m in messages[at + 1 :] if m["role"] == "user"}
+    return found
 
 
 def _history(request: list[Message]) -> list[Message]:
     """The turns before the one that a request asks for."""
     end = max((n for n, each in enumerate(request, 1) if each["role"] == "assistant"), default=0)
     return [each for each in request[:end] if each["role"] != "system"]
+
+
+def _history_before(question: list[Message], state: list[Message]) -> list[Message]:
+    at = index_of(question[-1]["content"], state) if question else len(state)
+    return _history(state[: at or 0])
 
 
 def _with_answer(steps: list[Message], answer: list[Message]) -> list[Message]:
