@@ -157,11 +157,14 @@ def test_an_instruction_that_follows_the_reply_at_once_is_no_turn(read):
 
 
 def test_an_instruction_in_its_own_trace_is_no_turn_or_else_is_told(read):
+    def quickly(spans):
+        return tracing.otlp([s | {"start": s["start"] // 2, "end": s["end"] // 2} for s in spans])
+
     first, ideas = model([ASK], ANSWER), model([ASK, ANSWER, SUGGEST], assistant("When?"))
-    found, account = read(first, ideas, model(CHAT[:3], LATER))
+    found, account = read(first, ideas, model(CHAT[:3], LATER), writer=quickly)
     assert found == [CHAT]
     assert "edited" not in account
-    assert "may be the application's own calls" in read(first, ideas)[1]
+    assert "may be the application's own calls" in read(first, ideas, writer=quickly)[1]
 
 
 def test_an_instruction_that_follows_every_reply_is_no_turn(read):
