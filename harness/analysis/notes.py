@@ -19,6 +19,8 @@ _WEAK_KAPPA = 0.4
 
 
 def notes_on(report: Report, context: AnalysisContext) -> Iterator[str]:
+    if cut := report.instrument.parts["suite"].details.get("cut_by_depth"):
+        yield str(cut)
     yield from notes_on_judge(report)
     yield from _engagement(report)
     yield from stopping_notes(report)

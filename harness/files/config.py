@@ -28,4 +28,6 @@ def load_config(source: StrPath | Config, **overrides: Any) -> Config:
         config = config.model_copy(update={"folder": path.absolute().parent})
     declare_secrets_of(config)
     given = {key: value for key, value in overrides.items() if value is not None}
-    return validate(Config, dict(config) | given, "option") if given else config
+    # A default must stay unset, since some are refused where a choice is not.
+    chosen = {key: getattr(config, key) for key in {*config.model_fields_set, "folder"}}
+    return validate(Config, chosen | given, "option") if given else config

@@ -47,6 +47,8 @@ def execute_plan(
         folder.begin({"command": "run", **plan.inputs})
         check_resume(folder, plan.config)
         say(f"Working in {out}")
+        if cut := plan.cut_by_depth:
+            say(cut)
         settled = folder.journal.has_result if accept_exclusions else folder.journal.is_finished
         if not all(map(settled, as_stopped(plan, folder).sessions())):
             run_async(_play_waves(as_stopped(plan, folder), folder, ray, accept_exclusions))

@@ -43,4 +43,9 @@ def test_a_chosen_depth_may_cut_and_says_what(project):
     assert CUT in harness.dry_run(project.path, depth=3).describe()
 
     report = project.configure(depth=3).run()
-    assert report.instrument.parts["suite"].details["cut_by_depth"] == CUT
+    assert CUT in report.notes
+
+
+def test_another_option_does_not_make_the_default_depth_a_choice(project):
+    with pytest.raises(InputError, match="needs a `depth`"):
+        with_default_depth(project, LONG).run(limit=1, seed=1)
