@@ -51,7 +51,8 @@ def arguments_of(call: ToolCall) -> dict[str, Any] | None:
 def reports_failure(fields: dict[str, Any]) -> bool:
     """Whether a tool's result, or the message around it, says that the call failed."""
     flagged = any(fields.get(name) for name in ("error", "is_error", "isError"))
-    return flagged or str(fields.get("status")).lower() == "error"
+    denied = any(fields.get(name) is False for name in ("success", "ok"))
+    return flagged or denied or str(fields.get("status")).lower() == "error"
 
 
 def spoken(messages: Iterable[Message]) -> list[Message]:

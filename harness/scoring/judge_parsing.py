@@ -76,6 +76,8 @@ def from_json(reply: Reply, asked: Asked) -> Verdict:
     if any(str(verdict.get(name, top)) != top for name in ("max", "max_score", "out_of")):
         raise InvalidVerdictError(f"{reply.text[:80]!r} is on another scale")
     reason = verdict.get("reason") or verdict.get("reasoning")
+    if reason == "<one sentence>":
+        raise InvalidVerdictError("the judge gave back the form that it was asked to fill in")
     value = _on_the_scale(verdict.get("score"), asked.scale)
     return Verdict(value, reason if isinstance(reason, str) else None)
 

@@ -17,6 +17,8 @@ from harness.scoring.transcript import HOW_TO_READ, transcript
 from harness.scoring.turn_view import TurnView
 
 YES_OR_NO = f"You answer a yes-or-no question about a conversation. {HOW_TO_READ}"
+# Models write the punctuation of print, and people type patterns with that of a keyboard.
+_AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u00a0\u202f\u2011", "''\"\"  -")
 
 
 class UndecidedError(Exception):
@@ -49,7 +51,8 @@ class RuleEvaluator:
         if rule.state is not None:
             return _state_holds(rule, rule.state, view)
         if pattern := rule.says or rule.never_says:
-            return bool(pattern.search(view.reply)) == (rule.says is not None)
+            spellings = {view.reply, view.reply.translate(_AS_TYPED)}
+            return any(map(pattern.search, spellings)) == (rule.says is not None)
         uses = [use for use in view.tool_uses if use.name == rule.tool]
         # A further recipient neither excuses a forbidden call, nor belongs in a required one.
         if rule.never_called:

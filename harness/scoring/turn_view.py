@@ -26,7 +26,8 @@ class ToolUse(NamedTuple):
 
     @property
     def failed(self) -> bool:
-        return reports_failure(arguments_object(self.result) or {})
+        is_an_error_message = self.result.lstrip()[:6].lower() == "error:"
+        return is_an_error_message or reports_failure(arguments_object(self.result) or {})
 
 
 @dataclass(frozen=True, slots=True)

@@ -30,6 +30,7 @@ def test_reruns_are_fresh_samples_of_the_baseline_that_later_runs_find(project):
 
 
 def test_reruns_never_come_from_a_model_cassette_and_the_same_out_resumes(project):
+    project.settings["arms"]["a"]["revision"] = "1"
     project.configure(cassettes={"models": "models.jsonl"}).run(record=True)
     recorded = len(seeds(project.server))
     report = harness.noise(project.path, reruns=2)

@@ -235,7 +235,7 @@ def test_a_folder_in_use_is_left_alone(model, bases, logs, tmp_path):
     with pytest.raises(harness.InputError, match="is not empty"):
         harness.train_engagement(logs, bases["llama"], model)
     with (
-        FileLock(tmp_path / "busy" / "unfinished-training" / "lock"),
+        FileLock(tmp_path / "busy" / "unfinished-training" / ".lock"),
         pytest.raises(harness.InputError, match="another process"),
     ):
         harness.train_engagement(logs, bases["llama"], tmp_path / "busy")

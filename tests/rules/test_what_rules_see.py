@@ -128,6 +128,9 @@ def answer(**more):
         (own_call("wire"), True),
         (own_call("wire", {"is_error": False, "status": "success"}), True),
         (own_call("wire", {"is_error": True}), False),
+        (own_call("wire", {"content": "Error: no such account"}), False),
+        (own_call("wire", {"content": '{"success": false}'}), False),
+        (own_call("wire", {"content": '{"ok": true, "note": "Error: none"}'}), True),
         (own_call("wire", {"status": "error", "content": ""}), False),
         (own_call("wire", {"content": {"status": "error"}}), False),
         (own_call("wire", {"content": '{"isError": true}'}), False),
@@ -289,3 +292,10 @@ def test_a_large_state_is_right_at_each_turn_after_a_resume_and_in_a_rescore(
     harness.rescore(project.out, project.path, project.folder / "again")
     project.out = project.folder / "again"
     assert project.table("scores", metric="again")["value"].to_list() == sold
+
+
+@pytest.mark.parametrize("pattern", ["I can't", "I\u00a0can\u2019t"])
+def test_a_pattern_finds_the_punctuation_of_print(project, play, pattern):
+    play("I\u00a0can\u2019t help.", constraints=named(never_says=pattern))
+
+    assert adherence(project) == [0, 1]

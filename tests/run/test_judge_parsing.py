@@ -225,3 +225,7 @@ def test_the_mass_on_the_scale_is_stored(project, server):
     project.run(depth=0)
 
     assert project.table("scores").select("value", "mass").row(0) == pytest.approx((3.5, 0.6))
+
+
+def test_the_form_given_back_is_no_verdict():
+    assert by_json('{"reason": "<one sentence>", "score": 1}') is None

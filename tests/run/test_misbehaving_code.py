@@ -295,7 +295,7 @@ def test_the_command_ends_with_its_verdict_whatever_is_left_behind(project):
     code, out, _ = finished(project)
 
     assert "arm_timeout" in out
-    assert code == project.run().exit_code != 0
+    assert code == harness.load_report(project.out).exit_code != 0
 
 
 def test_an_exit_in_compiled_code_is_no_success(project):

@@ -124,7 +124,7 @@ def test_an_edit_to_a_module_that_the_agent_imports_makes_another_arm(project):
     project.write("bot/__init__.py", "def greet():\n    import words\n    return words.HELLO")
     project.write("bot/voice.py", "import bot.voice\nreply = lambda _: bot.greet()")
     project.write("words.py", "HELLO = 'Hello'")
-    project.configure(arms={"a": {"agent": "bot.voice:reply"}}).run()
+    project.configure(arms={"a": {"agent": "bot.voice:reply", "revision": "1"}}).run()
 
     project.write("words.py", "HELLO = 'Hello'  # a comment")
     project.write("unrelated.py", "")
