@@ -117,7 +117,7 @@ def analyse(
         tokens=tokens,
         cost=total_cost(tokens.values()),
     )
-    all_notes = [*notes, *unpaired_notes(report), *human.notes, *notes_on(report, context)]
+    all_notes = [*notes, *unpaired_notes(report, context), *human.notes, *notes_on(report, context)]
     if no_baseline:
         all_notes.insert(0, no_baseline)
     said = _MIXED_DEPTHS if manifest.mixed_depths and report.valid else headline(report)

@@ -5,6 +5,7 @@ means. An import groups the cases of one user, which makes the user the unit.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from harness.analysis.result import Report, UnpairedContrast
 from harness.analysis.scales import scales
 from harness.core.instrument import Metric
 from harness.core.wording import listed
-from harness.stats.distributions import Floats
+from harness.stats.distributions import Floats, Ints
 from harness.stats.estimates import FEWEST_UNITS
 from harness.stats.multiple_testing import holm
 from harness.stats.unpaired import unpaired_difference
@@ -29,9 +30,28 @@ _CAVEAT = (
     "rests on it."
 )
 _NO_USERS = (
-    "No user has two conversations in these logs, so each conversation counts as a user. If some "
-    "do, import with --column user_id=NAME, or the unpaired intervals are too narrow."
+    "Each conversation counts as a user, since no column for users was found or no id in it comes "
+    "twice. If users do return, import with --column user_id=NAME, or the unpaired intervals are "
+    "too narrow."
 )
+_MANY, _LARGE_SHARE = 20, 0.25
+"""An id with so many of an arm's conversations, and such a share, may stand for many people."""
+
+
+class _Users(NamedTuple):
+    """An arm's users. One who did not meet the arm has NaN for a mean."""
+
+    means: Floats
+    conversations: Ints
+
+    @property
+    def mean_by_conversation(self) -> float:
+        return float(np.nansum(self.means * self.conversations) / self.conversations.sum())
+
+
+def _one_holds_much(conversations: Ints) -> bool:
+    most = conversations.max(initial=0)
+    return bool(most >= _MANY and most > _LARGE_SHARE * conversations.sum())
 
 
 def unpaired_arms(context: AnalysisContext) -> list[ArmPair]:
@@ -56,7 +76,8 @@ def _on_metric(
 ) -> Iterator[UnpairedContrast]:
     final = context.policy.turns == "final"
     arms = {arm for pair in pairs for arm in pair}
-    means = {arm: _user_means(context.grid, arm, metric.name, final) for arm in arms}
+    met = {arm: _users_of(context.grid, arm, metric.name, final) for arm in arms}
+    means = {arm: each.means for arm, each in met.items()}
     users = {arm: int(np.isfinite(each).sum()) for arm, each in means.items()}
     estimates = {
         (old, new): unpaired_difference(
@@ -67,7 +88,8 @@ def _on_metric(
     }
     adjusted = holm([each.p_value() for each in estimates.values()]) if estimates else []
     for ((old, new), estimate), p in zip(estimates.items(), adjusted, strict=True):
-        p_adjusted = p if estimate.n >= FEWEST_UNITS else None
+        is_settled = estimate.n >= FEWEST_UNITS and not _is_overturned(met[old], met[new])
+        p_adjusted = p if is_settled else None
         yield UnpairedContrast(
             **delta_fields(estimate),
             p_adjusted=p_adjusted,
@@ -82,16 +104,30 @@ def _on_metric(
         )
 
 
-def _user_means(grid: Grid, arm: str, metric: str, final: bool) -> Floats:
-    """Each user's mean over their conversations, or NaN where they did not meet the arm."""
-    means = np.full(grid.units, np.nan)
+def _is_overturned(old: _Users, new: _Users) -> bool:
+    """Whether one id holds much of an arm, and counting conversations loses most of the delta."""
+    if not (_one_holds_much(old.conversations) or _one_holds_much(new.conversations)):
+        return False
+    by_user = float(np.nanmean(new.means) - np.nanmean(old.means))
+    by_conversation = new.mean_by_conversation - old.mean_by_conversation
+    return by_user * by_conversation < by_user**2 / 2
+
+
+def _users_of(grid: Grid, arm: str, metric: str, final: bool) -> _Users:
+    means, conversations = np.full(grid.units, np.nan), np.zeros(grid.units, np.int64)
     rows, values = grid.rows(arm, metric)
     if rows and final:
         last = rows.sessions.starts + rows.sessions.sizes - 1
         rows, values = rows.take(last), values[last]
     if rows:
         means[rows.units.keys] = rows.unit_means(values)
-    return means
+        conversations[rows.units.keys] = rows.units.sizes
+    return _Users(means, conversations)
+
+
+def unit_of(report: Report) -> str:
+    """What the unpaired means are over."""
+    return "user" if report.suite.units < report.suite.cases else "conversation"
 
 
 def unpaired_finding(report: Report) -> str:
@@ -110,10 +146,27 @@ def unpaired_finding(report: Report) -> str:
     if len(clauses) > 4:
         clauses = sorted(clauses, key=lambda clause: clause.startswith("these logs"))[:3]
         clauses.append("the tables have the rest")
-    return f"Unpaired, by user: {'; '.join(clauses)}."
+    return f"Unpaired, by {unit_of(report)}: {'; '.join(clauses)}."
 
 
-def unpaired_notes(report: Report) -> list[str]:
-    if not report.unpaired_contrasts:
-        return []
-    return [_CAVEAT] if report.suite.units < report.suite.cases else [_CAVEAT, _NO_USERS]
+def unpaired_notes(report: Report, context: AnalysisContext) -> list[str]:
+    notes = []
+    if report.unpaired_contrasts:
+        notes = [_CAVEAT] if unit_of(report) == "user" else [_CAVEAT, _NO_USERS]
+    if all(run.manifest.origin.kind == "import" for run in context.compared.runs):
+        notes += _notes_on_large_users(context.grid)
+    return notes
+
+
+def _notes_on_large_users(grid: Grid) -> Iterator[str]:
+    shares = []
+    for arm, played in zip(grid.arms, grid.played, strict=True):
+        conversations = np.bincount(grid.case_unit[np.unique(grid.session_case[played])])
+        if _one_holds_much(conversations):
+            shares.append(f"{conversations.max():,} of {conversations.sum():,} in {arm}")
+    if shares:
+        yield (
+            f"One user's id has much of the conversations ({listed(shares)}), and counts as one "
+            "user. An unpaired delta that halves when conversations are counted has no verdict. If "
+            "many people share the id, empty it or import with --column user_id=NAME."
+        )

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from harness.core.display import say
 from harness.core.errors import InputError
@@ -17,6 +17,12 @@ Records = Iterator[tuple[str, dict[str, Any]]]
 
 _SEPARATORS = ",;\t|"
 _LINES_ABOVE_HEADER = 50
+
+
+class _Sheet(NamedTuple):
+    rows: list[list[Any]]
+    merged: Sequence[tuple[tuple[int, int], tuple[int, int]]]
+    """The first and the last cell of each merged range, by row and column."""
 
 
 def csv_records(
@@ -31,11 +37,14 @@ def csv_records(
         )
         line = above + 1
         try:
-            header = _column_names(next(reader, []), f"{path}:{line}")
+            written = next(reader, [])
+            header = _column_names(written, f"{path}:{line}")
             line = above + reader.line_num + 1
             for cells in reader:
                 place, line = f"{path}:{line}", above + reader.line_num + 1
-                if any(map(str.strip, cells[len(header) :])):
+                if _is_header_again(cells, written):
+                    header = _column_names(cells, place)
+                elif any(map(str.strip, cells[len(header) :])):
                     cause = "more cells than the header has: is a separator not in quotes?"
                     on_unreadable(InputError(f"{place}: {cause}"))
                 elif any(map(str.strip, cells)):
@@ -47,34 +56,49 @@ def csv_records(
 def workbook_records(path: Path, expected: set[str]) -> Records:
     """The rows of each sheet whose header has as many of the expected names as any."""
     sheets = _visible_sheets(path)
-    headers = {name: _find_sheet_header(rows, expected) for name, rows in sheets.items()}
+    headers = {name: _find_sheet_header(each.rows, expected) for name, each in sheets.items()}
     most = max((known for known, _ in headers.values()), default=0)
-    for name, rows in sheets.items():
+    for name, (rows, merged) in sheets.items():
         known, above = headers[name]
         if known < most:
             say(f"{path}: the sheet {name!r} is not read, as it has other columns")
             continue
         header = _column_names([str(cell) for cell in rows[above]], f"{path} ({name})")
-        for number, cells in enumerate(rows[above + 1 :], above + 2):
-            if not all(map(is_empty, cells)):
-                yield f"{path} ({name}, row {number})", _record(header, map(_as_typed, cells))
+        filled = [n for n in range(above + 1, len(rows)) if not all(map(is_empty, rows[n]))]
+        for (top, column), (bottom, _) in merged:  # only the first cell holds the value
+            if top > above and column < len(rows[above]):
+                for below in rows[top + 1 : bottom + 1]:
+                    below[column] = rows[top][column]
+        for index in filled:
+            place, cells = f"{path} ({name}, row {index + 1})", rows[index]
+            if _is_header_again(cells, rows[above]):
+                header = _column_names([str(cell) for cell in cells], place)
+            else:
+                yield place, _record(header, map(_as_typed, cells))
 
 
-def _visible_sheets(path: Path) -> dict[str, list[list[Any]]]:
+def _visible_sheets(path: Path) -> dict[str, _Sheet]:
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
+    sheets = {}
     try:
         with CalamineWorkbook.from_path(path) as book:
-            sheets = {
-                sheet.name: book.get_sheet_by_name(sheet.name, load_merged_cells=False).to_python(
-                    skip_empty_area=False
-                )
-                for sheet in book.sheets_metadata
-                if sheet.visible == SheetVisibleEnum.Visible
-            }
+            for each in book.sheets_metadata:
+                if each.visible == SheetVisibleEnum.Visible:
+                    sheet = book.get_sheet_by_name(each.name, load_merged_cells=True)
+                    rows = sheet.to_python(skip_empty_area=False)
+                    sheets[each.name] = _Sheet(rows, sheet.merged_cell_ranges or ())
     except (CalamineError, OSError) as error:
         raise InputError(f"{path}: not a readable workbook: {error}") from None
-    return {name: rows for name, rows in sheets.items() if rows}
+    return {name: sheet for name, sheet in sheets.items() if sheet.rows}
+
+
+def _is_header_again(cells: Sequence[Any], header: Sequence[Any]) -> bool:
+    """Exports that were put end to end each bring their header, perhaps in another order."""
+    if len(cells) < 2 or cells[1] not in header:
+        return False
+    names, expected = ({key(str(cell)[:200]) for cell in row} - {""} for row in (cells, header))
+    return len(names) > 1 and names == expected
 
 
 def _as_typed(cell: Any) -> Any:

@@ -44,12 +44,19 @@ class Row:
     table: "Table | None" = None
 
     def label(self, column: str) -> str | None:
-        value = self.cells.get(column)
-        return None if values.is_empty(value) else self._parse(column, lambda v, _: values.label(v))
+        if (value := self.cells.get(column)) is None or values.is_empty(value):
+            return None
+        try:
+            return values.label(value)
+        except ValueError as error:
+            raise self.error(column, str(error)) from None
 
     def identifier(self, column: str) -> str | None:
         """A label that tells things apart, which one that a spreadsheet has rounded cannot."""
-        value = self.cells.get(column)
+        if (value := self.cells.get(column)) is None:
+            return None
+        if type(value) is int:
+            return str(value)
         is_long = isinstance(value, float) and abs(value) >= 1e15
         if is_long or (isinstance(value, str) and _ROUNDED.fullmatch(value.strip())):
             cause = "is a long number that a spreadsheet rounded, so different ids may be the same"
@@ -90,12 +97,11 @@ class Row:
         return InputError(f"{self.place}: {column}: {cause}")
 
     def _unless_blank(self, column: str, parse: Callable[[Any, Neighbours], T]) -> T | None:
-        return None if values.is_blank(self.cells.get(column)) else self._parse(column, parse)
-
-    def _parse(self, column: str, parse: Callable[[Any, Neighbours], T]) -> T:
+        if (value := self.cells.get(column)) is None or values.is_blank(value):
+            return None
         neighbours = partial(self.table.conventions, column) if self.table else ColumnConventions
         try:
-            return parse(self.cells[column], neighbours)
+            return parse(value, neighbours)
         except ValueError as error:
             raise self.error(column, str(error)) from None
 

@@ -15,7 +15,7 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any, Self
 
-_BLANKS = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "nat", "null", "none"})
+_BLANKS = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n"})
 _FLAGS = dict.fromkeys(("true", "t", "yes", "y", "pass", "passed", "success"), True) | (
     dict.fromkeys(("false", "f", "no", "n", "fail", "failed", "failure"), False)
 )
@@ -74,7 +74,7 @@ def is_blank(value: Any) -> bool:
 
 def label(value: Any) -> str:
     """A name or an id. 7 and 7.0 are the same one, as are the two ways to store an accent."""
-    if isinstance(value, list | dict):
+    if isinstance(value, (list, dict)):
         raise ValueError("expected a name or a number")
     if isinstance(value, float) and value.is_integer():
         value = int(value)

@@ -9,6 +9,7 @@ from harness.core.hashing import content_hash
 from harness.core.instrument import Instrument
 from harness.core.manifest import ArmInfo
 from harness.files.opening import StrPath
+from harness.files.values import key
 from harness.importing.cases import ImportedSessions
 from harness.logs.conversations import read_conversations, tolerance
 from harness.runner.reporting import write_report
@@ -19,6 +20,7 @@ from harness.store.suite import Suite
 
 _DEPTH = 1000
 """No limit cut these sessions short, so all imports state the largest depth, and compare whole."""
+_BASELINES = ("baseline", "control", "ctrl", "old", "before", "current", "production", "prod", "a")
 
 
 def import_logs(
@@ -37,6 +39,7 @@ def import_logs(
     imported = ImportedSessions(read_conversations(logs, columns, on_unreadable=on_unreadable), arm)
     for problem in unreadable:
         say(f"Skipped {problem}")
+    arms = _baseline_first(list(imported.arms))
     suite = Suite(Path(logs).name, imported.cases())
     inputs = {"logs": content_hash((suite.part.hash, imported.arms))}
     with RunFolder.claim(Path(out)) as folder:
@@ -54,10 +57,21 @@ def import_logs(
             kind="import",
             inputs=inputs,
             instrument=Instrument(suite=suite.part, depth=_DEPTH),
-            arms={arm: ArmInfo(hash=hashed) for arm, hashed in imported.arms.items()},
+            arms={name: ArmInfo(hash=imported.arms[name]) for name in arms},
             metrics=[],
             repeats=imported.repeats,
         )
         report = write_report(folder.path, manifest, None)
         folder.seal(manifest)
     return report
+
+
+def _baseline_first(arms: list[str]) -> list[str]:
+    """Which arm a log has first is often chance, so a name such as `control` decides before it."""
+    if len(arms) < 2:
+        return arms
+    named = [arm for word in _BASELINES for arm in arms if word in key(arm).split("_")]
+    baseline = (named or arms)[0]
+    reason = "by its name" if named else "as the first in the log, since no arm is named `control`"
+    say(f"The baseline is {baseline!r}, {reason}.")
+    return [baseline, *(arm for arm in arms if arm != baseline)]

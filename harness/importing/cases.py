@@ -7,9 +7,11 @@ from typing import Any
 
 from harness.core.case import Brief, Case
 from harness.core.conversation import Conversation
+from harness.core.display import say
 from harness.core.hashing import content_hash
 from harness.core.messages import message
 from harness.core.session import ScoredSession, Session, Usage
+from harness.core.wording import plural
 from harness.importing.sessions import session_of, usage_of
 from harness.logs.fields import SliceFields
 from harness.store.spool import Spool
@@ -30,8 +32,13 @@ class _ImportedCase:
     fields: dict[str, str]
     """Those on which all its sessions agree."""
     group: str | None
+    asked: int | None
+    """A hash of its opening, or None where the log says that it is a task."""
     sessions: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
     """The trial and the offset, by arm."""
+
+    def keep_shared(self, fields: dict[str, str]) -> None:
+        self.fields = {name: text for name, text in self.fields.items() if fields.get(name) == text}
 
 
 class ImportedSessions:
@@ -40,24 +47,29 @@ class ImportedSessions:
     def __init__(self, conversations: Iterable[Conversation], arm: str | None = None) -> None:
         self._openings: Spool[str] = Spool()
         self._sessions: Spool[tuple[Session, list[Usage]]] = Spool()
-        self._cases: dict[tuple[str, str, int], _ImportedCase] = {}
+        self._by_name: dict[tuple[str, str, int], dict[str, _ImportedCase]] = {}
+        """Each arm's case under a name, a goal and the number of the copy."""
         self._fields = SliceFields()
         self._copies: Counter[tuple[str, str]] = Counter()
-        self._cases_named: Counter[str] = Counter()
         self._trials: set[int] = set()
         self.arms: dict[str, str] = {}
         """A hash of each arm's conversations."""
         for each in conversations:
             self._add(each, arm or each.arm or DEFAULT_ARM)
+        self._cases = list(self._paired())
+        named: Counter[str] = Counter()
+        for case in self._cases:
+            named[case.id] += 1
+            case.id += f"~{named[case.id]}" if named[case.id] > 1 else ""
 
     @property
     def repeats(self) -> int:
-        most = max(len(each) for case in self._cases.values() for each in case.sessions.values())
+        most = max(len(each) for case in self._cases for each in case.sessions.values())
         return max(most, len(self._trials))
 
     def cases(self) -> Iterator[Case]:
         firsts: dict[str, str] = {}
-        for case in self._cases.values():
+        for case in self._cases:
             first = firsts.setdefault(case.group, case.id) if case.group else case.id
             yield Case(
                 id=case.id,
@@ -69,7 +81,7 @@ class ImportedSessions:
 
     def sessions(self) -> Iterator[ScoredSession]:
         rank = {trial: number for number, trial in enumerate(sorted(self._trials))}
-        for case in self._cases.values():
+        for case in self._cases:
             for arm in self.arms:
                 stored = sorted(case.sessions.get(arm, ()))
                 repeats = [rank[trial] for trial, _ in stored]
@@ -97,15 +109,42 @@ class ImportedSessions:
             copy = self._copies[name, arm]
             self._copies[name, arm] += 1
         fields = self._fields.note(_fields_of_the_case(conversation))
-        if case := self._cases.get((name, goal, copy)):
-            case.fields = {k: value for k, value in case.fields.items() if fields.get(k) == value}
-            return case
-        self._cases_named[name] += 1
-        case_id = name if self._cases_named[name] == 1 else f"{name}~{self._cases_named[name]}"
-        opening = self._openings.add(_opening(conversation))
-        case = _ImportedCase(case_id, opening, goal, fields, conversation.user_id)
-        self._cases[name, goal, copy] = case
-        return case
+        arms = self._by_name.setdefault((name, goal, copy), {})
+        if arm in arms:
+            arms[arm].keep_shared(fields)
+        else:
+            opening = _opening(conversation)
+            is_task = conversation.task or conversation.trial is not None
+            asked = None if is_task else hash(" ".join(opening.split()))
+            offset = self._openings.add(opening)
+            arms[arm] = _ImportedCase(name, offset, goal, fields, conversation.user_id, asked)
+        return arms[arm]
+
+    def _paired(self) -> Iterator[_ImportedCase]:
+        """Join the arms' cases of one name, unless the ids merely start again in each arm."""
+        named = [list(arms.values()) for arms in self._by_name.values()]
+        shared = [cases for cases in named if len(cases) > 1 and cases[0].asked is not None]
+        unlike = sum(map(_are_unlike, shared))
+        ids_restart = unlike * 2 > len(shared)
+        if ids_restart:
+            say(
+                f"The arms share {plural(len(shared), 'id')}, {unlike:,} with another opening or "
+                "user in each, so they are not paired. If an id is one task in every arm, give "
+                "its column as both --column id=NAME and --column task=NAME."
+            )
+        for first, *others in named:
+            if ids_restart and first.asked is not None:
+                yield from (first, *others)
+                continue
+            for other in others:
+                first.keep_shared(other.fields)
+                first.sessions |= other.sessions
+            yield first
+
+
+def _are_unlike(cases: list[_ImportedCase]) -> bool:
+    users = {case.group for case in cases} - {None}
+    return len({case.asked for case in cases}) > 1 or len(users) > 1
 
 
 def _fields_of_the_case(conversation: Conversation) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from harness.core.frozen import Frozen
 from harness.core.messages import Message
 from harness.files.opening import StrPath
+from harness.importing.sessions import reasoning_apart
 from harness.logs.account import Account, Reading
 from harness.logs.conversations import read_conversations, tolerance
 
@@ -18,12 +19,14 @@ class LogPreview(Frozen):
     id: str
     arm: str | None
     messages: list[Message]
-    """Those of the first conversation."""
+    """Those of the first conversation, as its user saw them."""
+    reasoning: dict[int, str] = {}
+    """What was kept apart from them, by index."""
 
     def __str__(self) -> str:
         skipped = [f"Skipped {problem}" for problem in self.unreadable]
         title = f"The first conversation, {self.id}" + (f", of {self.arm}:" if self.arm else ":")
-        lines = [f"  {role:<10} {text}" for role, text in _lines(self.messages)]
+        lines = [f"  {role:<10} {text}" for role, text in _lines(self.messages, self.reasoning)]
         return "\n".join(
             [str(self.reading), *map(_one_line, skipped), "", _one_line(title), *lines]
         )
@@ -39,17 +42,21 @@ def preview_logs(
     first = next(conversations)
     for _ in conversations:  # for the counts
         pass
+    messages, reasoning = reasoning_apart(first)
     return LogPreview(
         reading=account.reading(os.fspath(logs)),
         unreadable=unreadable,
         id=first.id,
         arm=first.arm,
-        messages=first.messages,
+        messages=messages,
+        reasoning=reasoning,
     )
 
 
-def _lines(messages: list[Message]) -> Iterator[tuple[str, str]]:
-    for each in messages:
+def _lines(messages: list[Message], reasoning: dict[int, str]) -> Iterator[tuple[str, str]]:
+    for index, each in enumerate(messages):
+        if index in reasoning:
+            yield "reasoning", _one_line(reasoning[index])
         if each["content"] or "tool_calls" not in each:
             yield each["role"], _one_line(each["content"])
         for function in (call["function"] for call in each.get("tool_calls", ())):

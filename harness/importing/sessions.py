@@ -11,11 +11,14 @@ from harness.core.session import EndReason, Session, Turn, Usage
 from harness.logs.fields import plain_fields
 from harness.models.reasoning import split_reasoning
 
+_REASONING = ("reasoning", "reasoning_content")
+
 
 def session_of(conversation: Conversation, arm: str) -> Session:
     """Its case and its repeat are known only once the whole log is read."""
-    messages, starts = list(conversation.messages), user_turns(conversation.messages)
-    turns = [_turn(conversation, messages, span) for span in replies(conversation.messages)]
+    messages, reasoning = reasoning_apart(conversation)
+    starts = user_turns(messages)
+    turns = [_turn(conversation, reasoning, span) for span in replies(messages)]
     if turns:
         fields = jsonio.loads(turns[-1].metadata or "{}")
         if overall := plain_fields(conversation.metadata):
@@ -38,6 +41,19 @@ def session_of(conversation: Conversation, arm: str) -> Session:
     )
 
 
+def reasoning_apart(conversation: Conversation) -> tuple[list[Message], dict[int, str]]:
+    """The messages without the assistant's reasoning, and that reasoning by index."""
+    messages, reasoning = list(conversation.messages), {}
+    for index, each in enumerate(messages):
+        if each["role"] == "assistant":
+            text, thought = split_reasoning(each["content"])
+            messages[index] = {**each, "content": text}
+            fields = conversation.message_metadata.get(index, {})
+            if thoughts := list(filter(None, (*map(fields.get, _REASONING), thought))):
+                reasoning[index] = "\n".join(map(str, thoughts))
+    return messages, reasoning
+
+
 def usage_of(conversation: Conversation) -> list[Usage]:
     """The model calls that the log records for each turn."""
     return [
@@ -55,15 +71,15 @@ def _calls_in(fields: dict[str, Any]) -> list[ModelCall]:
     )
 
 
-def _turn(conversation: Conversation, messages: list[Message], span: range) -> Turn:
-    """Moves the reasoning of the replies in `span` out of `messages`."""
-    fields: dict[str, Any] = {}
-    thoughts = []
-    for index in (index for index in span if messages[index]["role"] == "assistant"):
-        text, thought = split_reasoning(messages[index]["content"])
-        messages[index] = {**messages[index], "content": text}
-        fields |= conversation.message_metadata.get(index, {})
-        thoughts += [fields.pop("reasoning", None), fields.pop("reasoning_content", None), thought]
+def _turn(conversation: Conversation, reasoning: dict[int, str], span: range) -> Turn:
+    messages = conversation.messages
+    fields: dict[str, Any] = {
+        name: value
+        for index in span
+        if messages[index]["role"] == "assistant"
+        for name, value in conversation.message_metadata.get(index, {}).items()
+        if name not in _REASONING
+    }
     if messages[span.stop - 1]["role"] == "tool":  # a traced reply may end on a tool's result
         after = conversation.message_metadata.get(span.stop - 1, {})
         fields |= after if MODEL_CALLS in after else {}
@@ -75,7 +91,7 @@ def _turn(conversation: Conversation, messages: list[Message], span: range) -> T
         end=span.stop,
         completed=None if conversation.completed is None else False,
         bad_tool_calls=sum(arguments_of(call) is None for call in calls),
-        reasoning="\n".join(str(each) for each in thoughts if each) or None,
+        reasoning="\n".join(reasoning[index] for index in span if index in reasoning) or None,
         metadata=_json(fields),
     )
 

@@ -3,12 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
-from harness.core.conversation import Conversation, replies
+from harness.core.conversation import Conversation
 from harness.core.frozen import Frozen
 from harness.core.wording import listed, plural
 from harness.logs.payloads import looks_structured
 
 _MOST_NAMES = 200
+_MANY = 20
+_ONE_USER = "conversations have one user's id (if it is shared, give --column user_id=NAME)"
 
 
 class Reading(Frozen):
@@ -46,6 +48,8 @@ class Account:
         self.notes: Counter[str] = Counter()
         self._fields: dict[str, set[str]] = defaultdict(set)
         self._others: set[str] = set()
+        self._origins: dict[str, str] = {}
+        self._users: Counter[str] = Counter()
         self._conversations = self._turns = self._tool_calls = 0
 
     def used(self, columns: Mapping[str, str], fields: Iterable[str]) -> None:
@@ -53,28 +57,48 @@ class Account:
             if field in columns:
                 self._fields[field].add(columns[field])
 
+    def came_from(self, column: str, origin: str) -> None:
+        """Name the log's own columns in place of one that was made from them."""
+        self._origins[column] = origin
+
     def count(self, conversation: Conversation) -> None:
-        turns = sum(1 for _ in replies(conversation.messages))
+        turns, is_asked = 0, False
+        for each in conversation.messages:
+            if (role := each["role"]) == "user":
+                is_asked = True
+            elif role == "assistant":
+                turns, is_asked = turns + is_asked, False
+            else:
+                continue
+            if "tool_calls" in each:
+                self._tool_calls += len(each["tool_calls"])
+            if not each["content"][:1].isalnum() and looks_structured(each["content"]):
+                self.notes["messages whose text looks like JSON, kept as they are"] += 1
         self._conversations += 1
         self._turns += turns
+        if conversation.user_id:
+            self._users[conversation.user_id] += 1
         if not turns:
             self.notes["conversations in which no user is answered"] += 1
-        for each in conversation.messages:
-            self._tool_calls += len(each.get("tool_calls", ()))
-            if each["role"] in ("user", "assistant") and looks_structured(each["content"]):
-                self.notes["messages whose text looks like JSON, kept as they are"] += 1
-        if len(self._others) < _MOST_NAMES:
+        if conversation.metadata and len(self._others) < _MOST_NAMES:
             self._others.update(name[:30] for name in conversation.metadata)
 
     def reading(self, source: str) -> Reading:
         used = {name for names in self._fields.values() for name in names}
+        notes = +self.notes
+        most = max(self._users.values(), default=0)
+        if most >= _MANY and most * 4 > self._conversations:
+            notes[_ONE_USER] = most
         return Reading(
             source=source,
             formats=sorted(self.formats),
-            fields={field: sorted(names) for field, names in self._fields.items()},
+            fields={
+                field: sorted(self._origins.get(name, name) for name in names)
+                for field, names in self._fields.items()
+            },
             other_fields=sorted(self._others - used),
             conversations=self._conversations,
             turns=self._turns,
             tool_calls=self._tool_calls,
-            notes=dict((+self.notes).most_common(20)),
+            notes=dict(notes.most_common(20)),
         )

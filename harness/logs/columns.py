@@ -26,10 +26,11 @@ USUAL_NAMES = {
     "order": "message_index turn_index turn_idx turn_id turn_number turn position sequence",
     "message_id": "message_id msg_id uuid tweet_id id",
     "parent": "parent_id parent_message_id parent_uuid parent_message_uuid in_response_to_tweet_id",
-    "time": "started_at start_time timestamp created_at create_time created tstamp datetime time "
-    "date",
+    "time": "started_at start_time timestamp created_at create_time created tstamp datetime "
+    "sent_at date_time time_stamp message_timestamp message_time created_time time date",
     "end_time": "ended_at end_time",
-    "user_id": "user_id hashed_ip customer_id worker_id",
+    "user_id": "user_id userid end_user_id hashed_ip customer_id worker_id member_id visitor_id "
+    "distinct_id anonymous_id user_pseudo_id user_hash device_id",
     "arm": "arm model",
     "task": "case_id task_id",
     "trial": "trial repeat",

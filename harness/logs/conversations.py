@@ -14,6 +14,7 @@ from harness.logs.account import Account
 from harness.logs.columns import Columns
 from harness.logs.flat import FlatRows, is_flat
 from harness.logs.formats.base import Converted
+from harness.logs.histories import as_request
 from harness.logs.requests.collecting import Requests
 from harness.logs.shapes import from_record, from_trace, messages_column
 from harness.logs.sources import records_by_file
@@ -107,6 +108,11 @@ class _Reader:
             # A format has found the messages, wherever the user said that they were.
             row.cells[self._mapping.named["messages"]] = row.cells.pop("messages", None)
         columns = self._mapping.of(row)
+        if rewritten := as_request(row, columns, self._mapping):
+            row, (*asked, answer) = rewritten
+            columns = self._mapping.of(row)
+            self._account.came_from(columns["messages"], "+".join(asked))
+            self._account.came_from("response", answer)
         if column := messages_column(row, columns, self._mapping):
             request = from_record(row, column, self._mapping, self._account)
             self._requests.add(request)

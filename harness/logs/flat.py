@@ -4,72 +4,91 @@ The rows of a conversation may lie anywhere, so they wait in a temporary file un
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 from harness.core.conversation import Conversation
 from harness.core.errors import InputError
 from harness.files.jsonfiles import OnUnreadable
-from harness.files.tables import Row, Table
+from harness.files.tables import Row
 from harness.files.values import is_empty, key
 from harness.logs.account import Account
 from harness.logs.branches import OTHER_BRANCHES, Node, main_path
 from harness.logs.columns import Columns
-from harness.logs.lists import reply_in
+from harness.logs.histories import history_in
+from harness.logs.identifiers import id_in, user_in
+from harness.logs.lists import reply_in, without_private_notes
 from harness.logs.messages import ParsedMessages, is_bare_message
 from harness.logs.payloads import decoded, response_messages, value_at
-from harness.logs.roles import TRUE_MEANS
-from harness.logs.shapes import OWN_FIELDS, assemble, position_of, time_of, trial_of
+from harness.logs.roles import TRUE_MEANS, role_of
+from harness.logs.row_groups import RowGroup, SpooledRow, conversations_among
+from harness.logs.shapes import OWN_FIELDS, assemble, position_of, trial_of
+from harness.logs.tagged_calls import with_tagged_calls
+from harness.logs.times import TIMES, date_beside, time_of
 from harness.store.spool import Spool
 
 _OWN_FIELDS = ("id", "user_id", "arm", "task", "trial", "completed", "end_time")
 _OF_A_MESSAGE = ("tool_calls", "tool_call_id")
+_MOST_USERS = 2
+"""A user's id may change once within a conversation, when they sign in."""
+_SEVERAL_USERS = "conversations with the messages of several users are under the first"
+_UNSORTED = "conversations stay in the file's order, as a row lacks its position, date or time"
 _FIRST_PARTS = ("text", "input_text", "output_text", "image_url", "thinking", "tool_use")
 
 
 def is_flat(columns: dict[str, str]) -> bool:
-    return columns.keys() >= {"role", "content"} or columns.keys() >= {"user", "assistant"}
-
-
-class _Entry(NamedTuple):
-    offset: int
-    table: Table | None
+    return _is_message(columns) or columns.keys() >= {"user", "assistant"}
 
 
 class FlatRows:
     def __init__(self, columns: Columns, account: Account) -> None:
         self._columns, self._account = columns, account
         self._spool: Spool[tuple[str, dict[str, Any]]] = Spool()
-        self._entries: dict[tuple[object, ...], list[_Entry]] = {}
+        self._ids: dict[tuple[object, ...], list[SpooledRow]] = {}
         self._varying: set[str] = set()
         """The columns that differ inside some conversation, and so describe messages."""
-        self._last: tuple[object, Row | None] = (None, None)
+        self._last: Row | None = None
 
     def add(self, row: Row) -> None:
-        identity = self._identity(row)
-        entries = self._entries.setdefault(identity, [])
-        if entries:
-            last, other = self._last
-            if other is None or last != identity:
-                other = self._load(entries[-1])
-            names = (row.cells.keys() | other.cells.keys()) - self._varying
-            self._varying.update(n for n in names if row.cells.get(n) != other.cells.get(n))
-        self._last = identity, row
-        entries.append(_Entry(self._spool.add((row.place, row.cells)), row.table))
+        columns = self._columns.of(row)
+        identity = self._identity(row, columns)
+        speech = ("role", "content") if _is_message(columns) else ("user",)
+        said = hash(str([row.cells.get(columns.get(field, "")) for field in (*speech, "order")]))
+        column = columns.get("arm", "")
+        arm = None if isinstance(row.cells.get(column), dict | list) else row.label(column)
+        spooled = SpooledRow(self._spool.add((row.place, row.cells)), row.table, arm, said)
+        self._ids.setdefault(identity, []).append(spooled)
+        self._last = row
 
     def conversations(self, on_unreadable: OnUnreadable) -> Iterator[Conversation]:
-        row = self._last[1]
-        alone = len(self._entries) > 1 and all(len(each) == 1 for each in self._entries.values())
-        if row and alone and "role" in (columns := self._columns.of(row)) and "id" in columns:
+        if self._last is None:
+            return
+        columns = self._columns.of(self._last)
+        groups = conversations_among(
+            list(self._ids.values()),
+            self._account.notes,
+            has_named_arms="arm" in self._columns.named or columns.get("arm") == "arm",
+            has_exchanges=not _is_message(columns),
+        )
+        alone = len(groups) > 1 and all(len(each.rows) == 1 for each in groups)
+        if alone and "role" in columns and "id" in columns:
             cause = "each message has its own: name the conversation's with --column id=NAME"
-            raise row.error(columns["id"], cause)
-        for entries in self._entries.values():
+            raise self._last.error(columns["id"], cause)
+        for group in groups:
+            if len(group.rows) > 1:
+                self._note_varying(self._load(group))
+        for group in groups:
             try:
-                yield self._conversation([self._load(entry) for entry in entries])
+                each = self._conversation(self._load(group))
             except InputError as problem:
                 on_unreadable(problem)
+                continue
+            if group.repeat is not None:
+                trial = group.repeat if each.trial is None else each.trial
+                each = replace(each, task=each.task or each.id, trial=trial)
+            yield each
 
-    def _identity(self, row: Row) -> tuple[object, ...]:
-        columns = self._columns.of(row)
+    def _identity(self, row: Row, columns: dict[str, str]) -> tuple[object, ...]:
         if "id" not in columns:
             if row.table and is_bare_message(row.cells):  # the file is one conversation
                 return (str(row.table.path),)
@@ -77,31 +96,50 @@ class FlatRows:
                 f"{row.place}: no column says which conversation a row belongs to: "
                 "name it with --column id=NAME"
             )
-        if (name := row.identifier(columns["id"])) is None:
-            raise row.error(columns["id"], "it is empty, so the row belongs to no conversation")
-        # The model may change within a conversation, but an arm or a trial starts another.
-        named_arm = "arm" in self._columns.named or columns.get("arm") == "arm"
-        arm = row.label(columns.get("arm", "")) if named_arm else None
-        return name, arm, trial_of(row, columns.get("trial", ""))
+        if (name := id_in(row, columns["id"])) is None:
+            found = row.label(columns["id"]) or "empty"
+            advice = "name another with --column id=NAME, or give --skip-unreadable"
+            cause = f"it is {found}, so the row belongs to no conversation: {advice}"
+            raise row.error(columns["id"], cause)
+        return name, trial_of(row, columns.get("trial", ""))
 
-    def _load(self, entry: _Entry) -> Row:
-        return Row(*self._spool[entry.offset], entry.table)
+    def _load(self, group: RowGroup) -> list[Row]:
+        return [Row(*self._spool[each.offset], each.table) for each in group.rows]
+
+    def _note_varying(self, rows: list[Row]) -> None:
+        first = rows[0].cells
+        for row in rows[1:]:
+            names = (row.cells.keys() | first.keys()) - self._varying
+            self._varying.update(name for name in names if row.cells.get(name) != first.get(name))
+
+    def _columns_of(self, row: Row) -> dict[str, str]:
+        """The row's columns, with its own time in place of one that its conversation has."""
+        columns = self._columns.of(row)
+        if "time" not in columns or "time" in self._columns.named:
+            return columns
+        own = (name for name in TIMES if name in self._varying and name in row.cells)
+        if columns["time"] in self._varying or date_beside(row, columns["time"]) in self._varying:
+            return columns
+        return columns | {"time": next(own, columns["time"])}
 
     def _conversation(self, rows: list[Row]) -> Conversation:
         transcript = ParsedMessages(self._columns.roles, self._account.notes)
         times = []
         own: dict[str, Any] = {}
         rows = self._on_one_path(self._in_order(rows))
+        if _is_message(self._columns.of(rows[0])):
+            rows = without_private_notes(rows, [row.cells for row in rows], self._account.notes)
         for row in rows:
-            columns = self._columns.of(row)
+            columns = self._columns_of(row)
             times.append(time_of(row, columns.get("time", "")))
-            is_message = columns.keys() >= {"role", "content"}
-            pair = ("role", "content") if is_message else ("user", "assistant")
+            pair = ("role", "content") if _is_message(columns) else ("user", "assistant")
             taken = {columns.get(field) for field in (*pair, "system", "order", "time")}
             ours = {columns.get(field) for field in _OWN_FIELDS}
             others = {}
             for name in (n for n, v in row.cells.items() if n not in taken and not is_empty(v)):
-                if name in ours or (name not in self._varying and name not in _OF_A_MESSAGE):
+                if name == columns.get("arm"):
+                    own.setdefault(name, row.cells[name])
+                elif name in ours or (name not in self._varying and name not in _OF_A_MESSAGE):
                     own[name] = row.cells[name]
                 else:
                     others[name] = row.cells[name] if name in _OF_A_MESSAGE else row.value(name)
@@ -112,10 +150,36 @@ class FlatRows:
             except ValueError as error:
                 raise InputError(f"{row.place}: {error}") from None
         self._account.used(columns, (*pair, "order", "parent", *OWN_FIELDS))
+        if "time" in columns and (date := date_beside(row, columns["time"])):
+            self._account.used({"time": date}, ["time"])
         has_prompt = not is_empty(rows[0].cells.get(columns.get("system", "")))
         transcript.read_system_as_assistant(start=has_prompt)
+        if user := self._user(rows):
+            own[self._columns.of(rows[0])["user_id"]] = user
         whole = Row(rows[0].place, own, rows[0].table)
-        return assemble(whole, self._columns.of(whole), transcript, times)
+        return assemble(whole, self._columns.of(whole), with_tagged_calls(transcript), times)
+
+    def _user(self, rows: list[Row]) -> str | None:
+        """The first user who speaks. An id that many users share is no conversation's."""
+        columns = self._columns.of(rows[0])
+        if "user_id" not in columns:
+            return None
+        found = (user_in(row, columns["user_id"]) for row in rows if self._has_question(row))
+        users = list(dict.fromkeys(filter(None, found)))
+        if len(users) > _MOST_USERS and "id" in columns and "id" not in self._columns.named:
+            raise rows[0].error(
+                columns["id"],
+                f"{len(users):,} users have this id: name the conversation's with --column "
+                f"id=NAME, or give --column id={columns['id']} if they do share one",
+            )
+        self._account.notes[_SEVERAL_USERS] += len(users) > 1
+        return next(iter(users), None)
+
+    def _has_question(self, row: Row) -> bool:
+        columns = self._columns.of(row)
+        if not _is_message(columns):
+            return True
+        return role_of(row.cells[columns["role"]], columns["role"], self._columns.roles) == "user"
 
     def _on_one_path(self, rows: list[Row]) -> list[Row]:
         columns = self._columns.of(rows[0])
@@ -124,7 +188,7 @@ class FlatRows:
         nodes = [
             Node(
                 row.identifier(columns["message_id"]),
-                row.identifier(columns["parent"]),
+                id_in(row, columns["parent"]),
                 key(str(row.cells.get(columns.get("role", "")))),
             )
             for row in rows
@@ -137,20 +201,29 @@ class FlatRows:
         return [rows[index] for index in path]
 
     def _in_order(self, rows: list[Row]) -> list[Row]:
-        """Sort by the order column, or else by time, or else as they came."""
-        columns = self._columns.of(rows[0])
-        for field, read in (("order", position_of), ("time", time_of)):
-            keys: list[Any] = [read(row, columns.get(field, "")) for row in rows]
-            if None in keys:
-                continue
-            pairs = list(zip(keys, rows, strict=True))
-            if keys[0] > keys[-1] and keys == sorted(keys, reverse=True):
-                # Newest first. Rows that tie are backwards too, unless the user's already leads.
-                tied = [row for each, row in pairs if each == keys[-1]]
-                if key(str(tied[0].cells.get(columns.get("role", "")))) not in ("user", "human"):
-                    pairs.reverse()
-            return [row for _, row in sorted(pairs, key=lambda pair: pair[0])]
-        return rows
+        """Sort by the order column, then by time, and then as they came."""
+        columns = self._columns_of(rows[0])
+        readers = {"order": position_of, "time": time_of}
+        found = [
+            [read(row, columns[field]) for row in rows]
+            for field, read in readers.items()
+            if field in columns and len(rows) > 1
+        ]
+        if not (complete := [values for values in found if None not in values]):
+            self._account.notes[_UNSORTED] += bool(found)
+            return rows
+        keys: list[Any] = list(zip(*complete, strict=True))
+        pairs = list(zip(keys, rows, strict=True))
+        if keys[0] > keys[-1] and keys == sorted(keys, reverse=True):
+            # Newest first. Rows that tie are backwards too, unless the user's already leads.
+            tied = [row for each, row in pairs if each == keys[-1]]
+            if key(str(tied[0].cells.get(columns.get("role", "")))) not in ("user", "human"):
+                pairs.reverse()
+        return [row for _, row in sorted(pairs, key=lambda pair: pair[0])]
+
+
+def _is_message(columns: dict[str, str]) -> bool:
+    return "role" in columns and "content" in columns
 
 
 def _add_row(
@@ -161,7 +234,8 @@ def _add_row(
     others: dict[str, Any],
 ) -> None:
     system = row.cells.get(columns.get("system", ""))
-    if not transcript.messages and not is_empty(system):
+    is_first = not transcript.messages
+    if is_first and not is_empty(system):
         transcript.add({"role": "system", "content": system})
     first, second = (row.cells[columns[field]] for field in pair)
     if pair[0] == "role":
@@ -172,6 +246,8 @@ def _add_row(
         return
     if is_empty(first) and is_empty(second):
         raise ValueError(f"{columns['user']} and {columns['assistant']} are both empty")
+    if is_first:
+        transcript.extend(history_in(row, first))
     if not is_empty(first):
         transcript.add({"role": "user", "content": _content(first)})
     for each in reply_in(_content(second), _own(others)):

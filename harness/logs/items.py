@@ -4,7 +4,7 @@ from typing import Any
 
 from harness.core.messages import reports_failure
 from harness.files.tables import keyed
-from harness.logs.parts import Fields, first_of
+from harness.logs.parts import Fields, as_text, first_of
 
 _LANGCHAIN_TYPES = ("human", "ai", "system", "tool", "function", "AIMessageChunk")
 _OTHER_ITEMS = {"mcp_list_tools", "mcp_approval_request", "mcp_approval_response"}
@@ -38,6 +38,38 @@ def with_role(logged: Fields) -> Fields | None:
     if kind in _LANGCHAIN_TYPES:
         return _unwrapped(logged.get("data") or logged, kind)
     return None if kind in _OTHER_ITEMS else _from_responses_item(logged, kind)
+
+
+def is_pydantic_ai(logged: Any) -> bool:
+    parts = logged.get("parts") if isinstance(logged, dict) else None
+    return (
+        isinstance(parts, list)
+        and logged.get("kind") in ("request", "response")
+        and all(isinstance(part, dict) and "part_kind" in part for part in parts)
+    )
+
+
+def from_pydantic_ai(logged: Fields) -> list[Fields]:
+    """A response is one message. Each part of a request is one: a prompt or a tool's result."""
+    if logged["kind"] == "response":
+        parts = [
+            part | {"type": str(part["part_kind"]).removeprefix("builtin-")}
+            for part in logged["parts"]
+        ]
+        return [{"role": "assistant", "content": parts, "timestamp": logged.get("timestamp")}]
+    messages = []
+    for part in logged["parts"]:
+        if part["part_kind"] in ("system-prompt", "user-prompt"):
+            role = part["part_kind"].removesuffix("-prompt")
+        else:  # a request to try again is the framework's, and not the user's
+            role = "tool" if part.get("tool_name") else "system"
+        kept = {name: part.get(name) for name in ("content", "timestamp")}
+        if role == "tool":
+            kept["tool_call_id"] = part.get("tool_call_id")
+        elif role == "system":
+            kept["content"] = as_text(kept["content"])
+        messages.append({"role": role} | kept)
+    return messages
 
 
 def _is_langchain(logged: Fields) -> bool:

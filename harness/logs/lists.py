@@ -1,17 +1,26 @@
 """A record's list of messages, whose items may have names of their own, or be whole exchanges."""
 
 from collections import Counter
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 from harness.files.tables import keyed
 from harness.files.values import is_empty, key
 from harness.logs.branches import OTHER_BRANCHES, Node, main_path
 from harness.logs.columns import SPEECH, USUAL_NAMES, Columns
+from harness.logs.items import from_pydantic_ai, is_pydantic_ai
 from harness.logs.messages import ROLE_KEYS, TEXT_KEYS, is_message
 from harness.logs.parts import first_of
 from harness.logs.payloads import response_messages
 from harness.logs.traces.span import name_of
 
+T = TypeVar("T")
+
+_PRIVATE_WHEN = dict.fromkeys(("public", "is_public", "isPublic"), ("false", "f", "no", "0"))
+_PRIVATE_WHEN |= dict.fromkeys(
+    ("private", "is_private", "isPrivate", "internal", "is_internal", "isInternal"),
+    ("true", "t", "yes", "1"),
+)
 _NAMES = {field: tuple(names.split()) for field, names in USUAL_NAMES.items()}
 
 
@@ -30,7 +39,28 @@ def listed_messages(logged: Any, mapping: Columns, notes: Counter[str]) -> Any:
         raise ValueError("its texts name no speakers; questions with no replies belong in a suite")
     if mapping.named.keys() & SPEECH or not is_message(logged[0]):
         logged = [each for item in logged for each in _messages_in(item, mapping)]
-    return _without_other_branches(logged, notes)
+    logged = _without_other_branches(logged, notes)
+    return without_private_notes(logged, logged, notes)
+
+
+def without_private_notes(items: list[T], fields: Sequence[Any], notes: Counter[str]) -> list[T]:
+    """Leave out what a help desk's staff wrote to each other. A chat may be private as a whole."""
+    public = [
+        item
+        for item, its in zip(items, fields, strict=True)
+        if not isinstance(its, dict) or len(its) < 3 or not _is_private(its)
+    ]
+    if len(public) in (0, len(items)):
+        return items
+    notes["private notes, which the user never saw, were ignored"] += len(items) - len(public)
+    return public
+
+
+def _is_private(fields: dict[str, Any]) -> bool:
+    return any(
+        str(fields[name]).strip().lower() in _PRIVATE_WHEN[name]
+        for name in fields.keys() & _PRIVATE_WHEN.keys()
+    )
 
 
 def reply_in(value: Any, others: dict[str, Any]) -> list[Any]:
@@ -43,6 +73,8 @@ def reply_in(value: Any, others: dict[str, Any]) -> list[Any]:
 def _messages_in(item: Any, mapping: Columns) -> list[Any]:
     if not isinstance(item, dict):
         return [item]
+    if is_pydantic_ai(item):
+        return from_pydantic_ai(item)
     fields = keyed(item)
     if "role" in mapping.named or is_message(item):
         for field in mapping.named.keys() & {"role", "content"}:
@@ -67,7 +99,7 @@ def _pop_speech(fields: dict[str, Any], field: str, mapping: Columns) -> Any:
 
 def _without_other_branches(logged: list[Any], notes: Counter[str]) -> list[Any]:
     last = logged[-1]
-    if not (isinstance(last, dict) and any("parent" in str(name) for name in last)):
+    if not (isinstance(last, dict) and "parent" in str(last.keys())):
         return logged
     nodes = []
     for fields in (keyed(each) if isinstance(each, dict) else {} for each in logged):

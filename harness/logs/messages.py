@@ -53,6 +53,9 @@ class ParsedMessages:
     def extend(self, logged: Any) -> None:
         if not isinstance(logged, list):
             raise ValueError("expected a list of messages")
+        if not (self._roles or self._last_is_item) and all(map(_is_plain, logged)):
+            self.messages += [{"role": each["role"], "content": each["content"]} for each in logged]
+            return
         for number, each in enumerate(logged, 1):
             try:
                 self.add(each)
@@ -70,6 +73,8 @@ class ParsedMessages:
             self.messages.append({"role": role, "content": text})  # type: ignore[typeddict-item]
         elif (fields := with_role(keyed(logged))) is None:
             self.notes[f"items of the type {logged['type']} were ignored"] += 1
+        elif fields.get("role") == "assistant" and (step := _unspoken_channel(fields)):
+            self._add_any(fields | {"content": [step], "channel": None, "recipient": None}, True)
         else:
             self._add_any(fields, "role" not in logged and _is_step(logged))
 
@@ -161,6 +166,17 @@ class ParsedMessages:
         self.messages.append({"role": "tool", "content": text, "tool_call_id": answered})
 
 
+def _is_plain(logged: Any) -> bool:
+    """Whether it is a message of ours already, as most are."""
+    return (
+        type(logged) is dict
+        and len(logged) == 2
+        and logged.get("role") in ("user", "assistant", "system")
+        and type(text := logged.get("content")) is str
+        and "\0" not in text
+    )
+
+
 def _sole_text(content: Any) -> Any:
     """The text of a list with one part that is plain text, or else the content as it is."""
     if isinstance(content, list) and len(content) == 1 and isinstance(part := content[0], dict):
@@ -173,6 +189,17 @@ def _is_step(item: Fields) -> bool:
     return str(item.get("type")).endswith(("_call", "reasoning"))
 
 
+def _unspoken_channel(logged: Fields) -> Fields | None:
+    """The part that a message of Harmony's is, if it went to a tool or is reasoning."""
+    channel, recipient = logged.get("channel"), logged.get("recipient")
+    if channel not in ("analysis", "commentary"):
+        return None
+    text = shown(parts_of(logged.get("content")))
+    if isinstance(recipient, str) and recipient not in ("", "all", "user"):
+        return {"type": "tool_call", "name": recipient.removeprefix("functions."), "input": text}
+    return {"type": "reasoning", "text": text} if channel == "analysis" else None
+
+
 def _pop_speaker(logged: Fields) -> tuple[str, Any]:
     """The field that names the speaker, and the name."""
     for field in ROLE_KEYS:
@@ -183,10 +210,12 @@ def _pop_speaker(logged: Fields) -> tuple[str, Any]:
 
 
 def _pop_parts(logged: Fields, role: Role, speaker: str) -> list[Part]:
-    has_text = any(name in logged for name in TEXT_KEYS)
+    has_text = any(name in logged for name in (*TEXT_KEYS, "audio", "tool_invocations"))
     if logged.get("parts") and not logged.get("content"):
         logged["content"] = logged.pop("parts")
     content = _pop_first(logged, TEXT_KEYS)
+    if is_empty(content) and isinstance(logged.get("audio"), dict):
+        content = [logged.pop("audio") | {"type": "audio"}]
     listed = _pop_first(logged, ("tool_calls", "function_call"))
     if speaker in ("function_call", "tool_call") and listed is None:
         listed, content = content, None
@@ -195,7 +224,28 @@ def _pop_parts(logged: Fields, role: Role, speaker: str) -> list[Part]:
     if content is None:
         content = logged.pop("refusal", None)
     parts = result_parts(content) if role == "tool" else parts_of(content)
+    if role == "assistant" and listed is None:
+        parts = _with_ui_steps(logged, parts)
     return parts + [call_of(each) for each in _listed_calls(listed)]
+
+
+def _with_ui_steps(logged: Fields, parts: list[Part]) -> list[Part]:
+    """Version 4 of the AI SDK has the text in `content`, and the calls in either of two fields."""
+    invocations = _listed_calls(logged.pop("tool_invocations", None))
+    if isinstance(steps := logged.get("parts"), list) and any(map(_is_ui_step, steps)):
+        whole = parts_of(logged.pop("parts"))
+        parts = whole if any(part.kind == "text" for part in whole) else whole + parts
+        if any(part.kind == "thought" for part in whole):
+            logged.pop("reasoning", None)
+    if not invocations or any(part.kind == "call" for part in parts):
+        return parts
+    wrapped = [{"type": "tool-invocation", "tool_invocation": each} for each in invocations]
+    return parts_of(wrapped) + parts
+
+
+def _is_ui_step(part: Any) -> bool:
+    kinds = ("tool", "dynamic-tool", "reasoning")
+    return isinstance(part, dict) and str(part.get("type")).startswith(kinds)
 
 
 def _pop_first(fields: Fields, names: tuple[str, ...]) -> Any:

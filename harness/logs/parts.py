@@ -1,6 +1,7 @@
 """The parts of a message's content, as each provider and framework spells them."""
 
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
 from harness.core import jsonio
@@ -64,7 +65,18 @@ def parts_of(content: Any) -> list[Part]:
         return [Part("text", as_text(content))]
     if isinstance(content, dict):
         content = content["parts"] if isinstance(content.get("parts"), list) else [content]
-    return [part for each in content for part in _read_part(each)]
+    parts = [part for each in content for part in _read_part(each)]
+    is_cited = any(isinstance(each, dict) and each.get("citations") for each in content)
+    return _with_texts_joined(parts) if is_cited else parts
+
+
+def _with_texts_joined(parts: list[Part]) -> list[Part]:
+    """Anthropic cuts a text into blocks at each citation, even within a sentence."""
+    joined: list[Part] = []
+    for kind, run in groupby(parts, lambda part: part.kind):
+        alike = list(run)
+        joined += [Part("text", "".join(part.text for part in alike))] if kind == "text" else alike
+    return joined
 
 
 def result_parts(content: Any) -> list[Part]:
@@ -118,7 +130,9 @@ def _read_part(logged: Any) -> Iterator[Part]:
         yield _result_of(part)
     elif kind.startswith(("tool_", "dynamic_tool")) and _is_ui_tool(part):
         yield from _ui_tool(part)
-    elif kind != "step_start":  # which the AI SDK puts between a reply's steps
+    elif "audio" in kind and isinstance(part.get("transcript"), str) and part["transcript"]:
+        yield Part("text", as_text(part["transcript"]))
+    elif kind not in ("step_start", "source"):  # which the AI SDK puts among a reply's parts
         name = kind.removeprefix("input_").removesuffix("_url")[:40]
         yield Part("attachment" if any(each in kind for each in _MEDIA) else "unknown", name)
 

@@ -1,6 +1,6 @@
 """A record that holds a list of messages, or a request and its response, as a `Conversation`."""
 
-import re
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime
@@ -13,7 +13,8 @@ from harness.files import values
 from harness.files.jsonfiles import check_depth
 from harness.files.tables import Row, keyed
 from harness.logs.account import Account
-from harness.logs.columns import USUAL_NAMES, Columns
+from harness.logs.columns import Columns
+from harness.logs.identifiers import id_in, is_user, user_in
 from harness.logs.lists import listed_messages
 from harness.logs.messages import ParsedMessages
 from harness.logs.payloads import (
@@ -25,6 +26,8 @@ from harness.logs.payloads import (
 )
 from harness.logs.requests.request import Request
 from harness.logs.requests.responses import response_ids
+from harness.logs.tagged_calls import with_tagged_calls
+from harness.logs.times import TIMES, time_of
 from harness.logs.traces.collecting import TracedRecord
 from harness.logs.traces.span import model_call_in
 
@@ -32,8 +35,6 @@ MAX_MESSAGES = 100_000
 
 OWN_FIELDS = ("id", "system", "time", "end_time", "user_id", "arm", "task", "trial", "completed")
 
-_TIMES = USUAL_NAMES["time"].split()
-_NO_DATE = re.compile(r"\d{1,5}(?:[.,]\d+)?|\d\d?:\d\d[\d:. ]*(?:[AaPp][Mm])?")
 _NOT_METADATA = ("id", "messages", "system", "time", "end_time", "user_id")
 _REQUESTS = ("request", "request_body", "prompt", "input", "inputs")
 _RESPONSES = (
@@ -87,6 +88,7 @@ def from_record(row: Row, column: str, mapping: Columns, account: Account) -> Re
         row = replace(row, cells={k: v for k, v in row.cells.items() if k != response})
     transcript.read_system_as_assistant(start)
     account.used(columns, ("messages", *OWN_FIELDS))
+    transcript = with_tagged_calls(transcript)
     conversation = assemble(row, columns, transcript, _message_times(row, transcript))
     if example and conversation.task is None:
         conversation = replace(conversation, task=example)
@@ -95,7 +97,7 @@ def from_record(row: Row, column: str, mapping: Columns, account: Account) -> Re
     is_partial = (is_request or response is not None) and not is_trial
     is_own_id = columns.get("id", "id") == "id" and "id" not in mapping.named
     may_be_request = is_partial or conversation.messages[-1]["role"] == "user"
-    session = None if is_own_id and may_be_request else row.label(columns.get("id", ""))
+    session = None if is_own_id and may_be_request else id_in(row, columns.get("id", ""))
     position = position_of(row, columns.get("order", "")) if is_partial else None
     return Request(
         conversation, session, is_partial, position, response_id=ids[0], previous_id=ids[1]
@@ -106,7 +108,7 @@ def _example_of(row: Row) -> str | None:
     """The example that a rollout is a repeat of, or None for a record that is no rollout."""
     is_graded = not row.cells.keys().isdisjoint(("reward", "answer"))
     is_rollout = is_graded or isinstance(decoded(row.cells.get("completion")), list)
-    return row.label("example_id") or (row.label("id") if is_rollout else None)
+    return id_in(row, "example_id") or (id_in(row, "id") if is_rollout else None)
 
 
 def from_trace(record: TracedRecord, mapping: Columns, account: Account) -> Request:
@@ -116,7 +118,7 @@ def from_trace(record: TracedRecord, mapping: Columns, account: Account) -> Requ
     transcript.messages = record.messages
     transcript.fields = {len(record.messages) - 1: record.reply_fields}
     account.used(columns, ("id", "user_id", "arm", "task", "trial", "completed"))
-    session = row.label(columns["id"]) if columns.get("id", "id") != "id" else None
+    session = id_in(row, columns["id"]) if columns.get("id", "id") != "id" else None
     row.cells.pop("id" if session else "", None)
     conversation = assemble(row, columns, transcript, ())
     return Request(conversation, session, True, trace=record.trace, is_stated=record.is_stated)
@@ -130,32 +132,25 @@ def assemble(
         count = len(transcript.messages)
         raise InputError(f"{row.place}: it has {count} messages, and 1 to {MAX_MESSAGES} are read")
 
-    def column(field: str) -> str:
-        return columns.get(field, "")
-
-    known = [t for t in (*times, time_of(row, column("time")), row.moment(column("end_time"))) if t]
-    used = {column(field) for field in _NOT_METADATA}
+    column = defaultdict(str, columns)
+    known = [
+        t for t in (*times, time_of(row, column["time"]), time_of(row, column["end_time"])) if t
+    ]
+    used = {column[field] for field in _NOT_METADATA}
     return Conversation(
-        id=row.identifier(column("id")) or content_hash(transcript.messages),
+        id=id_in(row, column["id"]) or content_hash(transcript.messages),
         place=row.place,
         messages=transcript.messages,
         metadata=_metadata(row, used),
         message_metadata=transcript.fields,
-        user_id=row.identifier(column("user_id")) or _api_user(row, columns),
+        user_id=user_in(row, column["user_id"]) or _api_user(row, columns),
         started_at=min(known, default=None),
         ended_at=max(known, default=None),
-        arm=None if isinstance(row.cells.get(column("arm")), dict) else row.label(column("arm")),
-        task=row.identifier(column("task")),
-        trial=trial_of(row, column("trial")),
-        completed=row.flag(column("completed")),
+        arm=None if isinstance(row.cells.get(column["arm"]), dict) else row.label(column["arm"]),
+        task=id_in(row, column["task"]),
+        trial=trial_of(row, column["trial"]),
+        completed=row.flag(column["completed"]),
     )
-
-
-def time_of(row: Row, column: str) -> datetime | None:
-    """The time in a column. One named `time` may hold a duration or a time of day instead."""
-    if column == "time" and _NO_DATE.fullmatch(str(row.cells.get(column)).strip()):
-        return None
-    return row.moment(column)
 
 
 def trial_of(row: Row, column: str) -> int | None:
@@ -173,6 +168,8 @@ def position_of(row: Row, column: str) -> float | None:
 def _add_response(transcript: ParsedMessages, row: Row, mapping: Columns) -> str | None:
     """Returns the column that it was in. An `answer` beside messages is only a reference."""
     names = [mapping.named["assistant"]] if "assistant" in mapping.named else _RESPONSES
+    if row.cells.keys().isdisjoint(names):
+        return None
     column = next((name for name in names if not values.is_empty(row.cells.get(name))), None)
     if column is None or not transcript.messages:
         return None
@@ -202,19 +199,22 @@ def _api_user(row: Row, columns: dict[str, str]) -> str | None:
     user = metadata.get("user_id") if isinstance(metadata, dict) else None
     if user is None and columns.get("messages", "user") != "user":
         user = row.cells.get("user")
-    return (values.label(user) or None) if isinstance(user, str | int) else None
+    name = values.label(user) if isinstance(user, str | int) else None
+    return name if is_user(name) else None
 
 
 def _message_times(row: Row, transcript: ParsedMessages) -> list[datetime | None]:
     return [
         time_of(Row(row.place, fields), name)
         for fields in transcript.fields.values()
-        if (name := next((name for name in _TIMES if name in fields), None))
+        if (name := next((name for name in TIMES if name in fields), None))
     ]
 
 
 def _metadata(row: Row, used: set[str]) -> dict[str, Any]:
     others = {name: row.value(name) for name in row.cells if name not in used}
+    if not others:
+        return others
     if isinstance(others.get("metadata"), dict):
         others = others.pop("metadata") | others
     try:

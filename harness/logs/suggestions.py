@@ -1,5 +1,6 @@
 """The refusal of a record whose shape is not known, with the mapping that it seems to need."""
 
+import re
 import shlex
 from collections.abc import Iterator
 from itertools import islice
@@ -9,12 +10,14 @@ from harness.core.errors import InputError
 from harness.files.tables import Row
 from harness.files.values import key
 from harness.logs.columns import USUAL_NAMES
-from harness.logs.messages import is_message
+from harness.logs.messages import TEXT_KEYS, is_message
 from harness.logs.payloads import decoded
 from harness.logs.roles import role_of
 
 _DEEPEST = 4
 _MOST_PATHS = 300
+_NOT_SPEECH = re.compile(r"[\d\W_TZ]*(?:[AP]M|UTC)?|[\da-fA-F-]{12,}|\S*\d\S*[_/-]\S*|\S*[_/]\S*")
+"""Times, numbers, ids and paths."""
 _HINTS = {
     "user": {*USUAL_NAMES["user"].split(), "q", "in", "customer", "asked"},
     "assistant": {*USUAL_NAMES["assistant"].split(), "a", "out", "agent", "ai"},
@@ -74,10 +77,18 @@ def _for_a_row(values: dict[str, Any]) -> dict[str, str] | None:
 def _speech(values: dict[str, Any], speaker: str | None = None) -> dict[str, str] | None:
     """Guess a speaker and a text, or a question and an answer."""
     texts = {path: value for path, value in values.items() if isinstance(value, str) and value}
-    speaker = next((path for path, text in texts.items() if _is_role(text)), speaker)
-    prose = sorted(
-        texts.keys() - {speaker}, key=lambda p: (-texts[p].count(" "), -len(texts[p]), p)
-    )
+    speakers = [path for path, text in texts.items() if _is_role(text)]
+    for path in speakers:  # a message that lies inside the record
+        beside = (f"{path.removesuffix(path.rpartition('.')[2])}{name}" for name in TEXT_KEYS)
+        if content := next((name for name in beside if name in values), None):
+            return {"role": path, "content": content}
+    speaker = next(iter(speakers), speaker)
+    texts = {
+        path: text
+        for path, text in texts.items()
+        if path not in (speaker, *speakers) and not _NOT_SPEECH.fullmatch(text[:100])
+    }
+    prose = sorted(texts, key=lambda p: (-texts[p].count(" "), -len(texts[p]), p))
     if speaker and prose:
         return {"role": speaker, "content": prose[0]}
     user, assistant = _hinted(texts, "user"), _hinted(texts, "assistant")

@@ -1,12 +1,22 @@
 """The difference between two arms that had different users."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from harness.stats.distributions import Floats
+from harness.stats.distributions import ALPHA, Floats
 from harness.stats.estimates import Estimate, gap_between
+
+
+@dataclass(frozen=True)
+class _Bounded(Estimate):
+    limit: float
+    """No delta on the scale is larger."""
+
+    def interval(self, alpha: float = ALPHA) -> tuple[float, float] | None:
+        bounds = super().interval(alpha)
+        return bounds and (max(bounds[0], -self.limit), min(bounds[1], self.limit))
 
 
 def unpaired_difference(
@@ -21,8 +31,8 @@ def unpaired_difference(
     with one imagined user more at each end of the scale, as in Agresti and Caffo's interval.
     """
     gap = gap_between(baseline, candidate)
-    if gap.se is None or (gap.se > 1e-12 and not is_rate):
-        return gap
-    padded = [np.append(arm[np.isfinite(arm)], scale) for arm in (baseline, candidate)]
-    least = math.sqrt(sum(arm.var() / len(arm) for arm in padded))
-    return replace(gap, se=max(gap.se, least))
+    se = gap.se
+    if se is not None and (is_rate or se <= 1e-12):
+        padded = [np.append(arm[np.isfinite(arm)], scale) for arm in (baseline, candidate)]
+        se = max(se, math.sqrt(sum(arm.var() / len(arm) for arm in padded)))
+    return _Bounded(gap.mean, se, gap.n, limit=scale[1] - scale[0])

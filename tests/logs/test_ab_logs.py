@@ -74,6 +74,68 @@ def test_a_few_users_give_no_verdict(tmp_path):
     assert report.unpaired_contrasts[0].verdict == "cannot_tell"
 
 
+def crowd(arm, name, count, completed):
+    return [each | {"user_id": name} for each in chats(f"{arm}-crowd", [completed], count)]
+
+
+def with_a_crowd(name):
+    """Twelve known users favour `new`, and all the others, who share one id, favour `old`."""
+    records = chats("old", [0] * 6, 1) + chats("new", [1] * 6, 1)
+    for arm, completed in {"old": 1, "new": 0}.items():
+        records += [each | {"arm": arm} for each in crowd(arm, name, 94, completed)]
+    return records
+
+
+@pytest.mark.parametrize("name", ["anonymous", "NULL", "Guest", -1])
+def test_a_word_for_no_user_is_not_one_user(tmp_path, name):
+    [found] = imported(tmp_path, with_a_crowd(name)).unpaired_contrasts
+    assert (found.delta, found.verdict) == (pytest.approx(-0.88), "worse")
+
+
+def test_an_id_that_holds_most_conversations_is_not_outweighed(tmp_path, capsys):
+    records = with_a_crowd("kiosk") + chats("x", [0] * 9, 1) + chats("y", [1] * 9, 1)
+    records = [r | {"arm": {"x": "old", "y": "new"}.get(r["arm"], r["arm"])} for r in records]
+    report = imported(tmp_path, records)
+    [found] = report.unpaired_contrasts
+    assert found.ci95[0] > 0 and found.ci95[1] <= 1 and found.verdict == "cannot_tell"
+    assert "94 of 109 in old" in str(report.notes)
+    assert "have one user's id" in capsys.readouterr().err
+
+
+def test_a_visitor_is_a_user_and_without_one_the_report_says_by_conversation(tmp_path):
+    def renamed(name):
+        return [{name if k == "user_id" else k: v for k, v in r.items()} for r in OLD + NEW]
+
+    assert "by user" in imported(tmp_path, renamed("visitorId"), "known").headline
+    assert "by conversation" in imported(tmp_path, renamed("who"), "unknown").headline
+
+
+def test_the_baseline_is_chosen_by_its_name_and_said(tmp_path, capsys):
+    report = imported(tmp_path, chats("treatment", [1] * 6) + chats("Control", [0] * 6))
+    assert (report.baseline, report.unpaired_contrasts[0].delta) == ("Control", 1)
+    assert imported(tmp_path, chats("y", [1]) + chats("x", [0]), "other").baseline == "y"
+    assert "The baseline is 'y', as the first in the log" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("differs", ["opening", "user", None])
+def test_ids_that_start_again_in_each_arm_are_not_paired(tmp_path, differs):
+    records = [
+        {
+            "id": number,
+            "arm": arm,
+            "user_id": f"{arm * (differs == 'user')}{number}",
+            "completed": number % 2 == 0,
+            "messages": [user(f"{arm * (differs == 'opening')} {number}"), assistant("Yes.")],
+        }
+        for arm in ("old", "new")
+        for number in range(8)
+    ]
+    report = imported(tmp_path, records)
+    assert (bool(report.contrasts), bool(report.unpaired_contrasts)) == (not differs, bool(differs))
+    columns = {"id": "id", "task": "id"}
+    assert harness.import_logs(tmp_path / "run.jsonl", tmp_path / "t", columns=columns).contrasts
+
+
 def test_a_judges_scores_are_compared_and_no_gate_passes_on_them(project, server):
     imported(project.folder, OLD + NEW, "imported")
     server.respond = lambda body: verdict(body, 2 * ("By new" in str(body)) + (" 1" in str(body)))

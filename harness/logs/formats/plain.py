@@ -7,6 +7,7 @@ from harness.core.errors import InputError
 from harness.files.jsonfiles import OnUnreadable
 from harness.logs.account import Account
 from harness.logs.formats.base import Converted, LogFormat, Placed, holds_conversation, numbered
+from harness.logs.items import is_pydantic_ai
 from harness.logs.messages import is_bare_message, is_message
 from harness.logs.payloads import value_at
 
@@ -57,7 +58,7 @@ def _items(place: str, value: Any, formats: Sequence[LogFormat]) -> Iterable[Pla
             holds_conversation(item) or any(each.recognises(item) for each in formats)
         )
 
-    if isinstance(value, list) and value and not is_bare_message(value[0]):
+    if isinstance(value, list) and value and not _is_a_chat(value):
         return numbered(place, value)
     if not isinstance(value, dict) or "messages" in value:
         return [(place, value)]
@@ -67,6 +68,10 @@ def _items(place: str, value: Any, formats: Sequence[LogFormat]) -> Iterable[Pla
     if len(value) > 1 and all(map(_has_messages, value.values())):  # conversations by their ids
         return ((f"{place} ({name[:40]})", {"id": name} | item) for name, item in value.items())
     return [(place, value)]
+
+
+def _is_a_chat(items: list[Any]) -> bool:
+    return is_bare_message(items[0]) or is_pydantic_ai(items[0])
 
 
 def _has_messages(item: Any) -> bool:

@@ -1,0 +1,34 @@
+"""A record's time, which a table may split into a date and a time of day."""
+
+import re
+from contextlib import suppress
+from datetime import datetime
+
+from harness.files import values
+from harness.files.tables import Row
+from harness.logs.columns import USUAL_NAMES
+
+TIMES = USUAL_NAMES["time"].split()
+
+_DURATION = re.compile(r"\d{1,5}(?:[.,]\d+)?")
+_TIME_OF_DAY = re.compile(r"(?i)\d\d?:\d\d[\d:.,]*\s*(?:[ap]\.?m\.?)?\s*(?:z|utc|gmt|[+-][\d:]+)?")
+
+
+def time_of(row: Row, column: str) -> datetime | None:
+    """The time in a column. One named `time` may hold a duration or a time of day instead."""
+    if (cell := row.cells.get(column)) is None:
+        return None
+    text = str(cell).strip()
+    is_time_of_day = _TIME_OF_DAY.fullmatch(text)
+    if is_time_of_day and (day := row.moment(date_beside(row, column))):
+        with suppress(ValueError):  # 75:30 is a duration
+            return values.moment(f"{day.date()} {text}")
+    if column == "time" and (is_time_of_day or _DURATION.fullmatch(text)):
+        return row.moment("date")
+    return row.moment(column)
+
+
+def date_beside(row: Row, column: str) -> str:
+    """The column with the date for a time of day: `start_date` for `start_time`, or else `date`."""
+    names = (column.replace("time", "date"), "date")
+    return next((name for name in names if name != column and name in row.cells), "")

@@ -1,0 +1,117 @@
+"""Which rows of a table are one conversation, and in what order."""
+
+import openpyxl
+import pytest
+
+import harness
+from harness.logs.conversations import read_conversations
+
+
+@pytest.fixture
+def read(tmp_path):
+    def conversations(*lines, **columns):
+        (tmp_path / "log.csv").write_text("\n".join(lines))
+        return list(read_conversations(tmp_path / "log.csv", columns))
+
+    return conversations
+
+
+def texts(found):
+    return [" ".join(m["content"] for m in each.messages) for each in found]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["id,model,question,answer", "1,old,Q,A", "1,new,Q,B"],
+        ["id,model,role,text", "1,old,user,Q", "1,new,user,Q", "1,old,bot,A", "1,new,bot,B"],
+        ["id,model,role,text", "1,,user,Q", "1,old,bot,A", "1,,user,Q", "1,new,bot,B"],
+        ["id,model,role,text", "1,,user,Q", "1,old,bot,A", "1,new,bot,B"],
+    ],
+)
+@pytest.mark.parametrize("columns", [{}, {"arm": "model"}])
+def test_models_that_answer_side_by_side_are_arms(read, lines, columns):
+    found = read(*lines, **columns)
+    assert (texts(found), [each.arm for each in found]) == (["Q A", "Q B"], ["old", "new"])
+
+
+def test_exports_of_two_models_end_to_end_are_arms(read):
+    rows = [f"{n},{model},Q{model}{n},A" for model in ("old", "new") for n in range(3)]
+    assert len(read("id,model,question,answer", *rows)) == 6
+
+
+def test_a_model_may_take_over_a_conversation(read, capsys):
+    [found] = read("id,model,question,answer", "1,small,Q1,A1", "1,large,Q2,A2")
+    assert (texts([found]), found.arm) == (["Q1 A1 Q2 A2"], "small")
+    assert "the model changes" in capsys.readouterr().err
+
+
+def test_rows_that_all_ask_the_same_are_repeats_of_a_task(read):
+    found = read("id,prompt,completion,reward", "7,Q,A,1", "7,Q,B,0", "7,Q,C,0")[:2]
+    assert [(c.task, c.trial, c.metadata["reward"]) for c in found] == [("7", 0, 1), ("7", 1, 0)]
+    assert len(read("id,turn,prompt,completion", "7,1,Q,A", "7,2,Q,B", "7,3,Q,C")) == 1
+    assert len(read("id,prompt,completion", "1,Q,A", "1,Q,B", "1,Q,C", "2,Q,A", "2,R,B")) == 2
+
+
+@pytest.mark.parametrize(
+    ("names", "first", "second"),
+    [
+        ("Date,Time", "2024-03-15,10:00:00", "2024-03-15,10:02:00"),
+        ("Date,Time", "03/15/2024,11:00 AM", "03/15/2024,1:00 PM"),
+        ("Date,Time", "2024-03-15,23:59", "2024-03-16,0:01"),
+        ("Date,Time", "2024-03-15,9.5", "2024-03-16,1.5"),
+        ("start_date,start_time", "2024-03-15,10:00+01:00", "2024-03-15,09:30Z"),
+        ("started_at,timestamp", "2024-03-15,2024-03-15 10:00", "2024-03-15,2024-03-15 10:01"),
+        ("turn,timestamp", "1,2024-03-15 10:00", "1,2024-03-15 10:01"),
+    ],
+)
+def test_rows_are_sorted_by_the_finest_time_that_they_have(read, names, first, second):
+    [found] = read(f"id,{names},question,answer", f"1,{second},Q2,A2", f"1,{first},Q1,A1")
+    assert texts([found]) == ["Q1 A1 Q2 A2"] and found.started_at < found.ended_at
+
+
+def test_rows_that_cannot_be_sorted_are_counted(read, capsys):
+    assert texts(read("id,time,question,answer", "1,23:59,Q1,A1", "1,00:01,Q2,A2")) == [
+        "Q1 A1 Q2 A2"
+    ]
+    assert "stay in the file's order" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("word", ["NULL", "\\N", "undefined"])
+def test_a_word_for_no_id_joins_no_rows(read, word):
+    with pytest.raises(harness.InputError, match="belongs to no conversation"):
+        read("session_id,question,answer", f"{word},Q1,A1", f"{word},Q2,A2")
+
+
+def test_an_id_that_many_users_share_is_refused_until_it_is_named(read):
+    lines = ["session_id,user_id,question,answer", *(f"0,u{n},Q{n},A" for n in range(3))]
+    with pytest.raises(harness.InputError, match="3 users have this id"):
+        read(*lines)
+    assert [each.user_id for each in read(*lines, id="session_id")] == ["u0"]
+
+
+def test_the_user_is_the_one_who_asks_or_else_the_visitor(read):
+    [found] = read("chat_id,user_id,role,text", "1,u1,user,Q", "1,staff,agent,A")
+    [visit] = read("chat_id,user_id,visitor_id,question,answer", "1,anonymous,v1,Q,A")
+    assert (found.user_id, visit.user_id) == ("u1", "v1")
+
+
+def test_a_header_that_comes_again_is_no_row(read):
+    found = read("id,question,answer", "1,Q1,A1", "\ufeffid,answer,question", "2,A2,Q2")
+    assert texts(found) == ["Q1 A1", "Q2 A2"]
+
+
+def test_a_private_note_is_not_a_reply(read):
+    rows = ["1,customer,true,Q", "1,agent,FALSE,Note", "1,agent,true,A"]
+    private_chat = ["2,customer,false,Q", "2,agent,false,A"]
+    assert texts(read("chat_id,role,public,text", *rows, *private_chat)) == ["Q A"] * 2
+
+
+def test_a_merged_cell_holds_for_each_of_its_rows(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["Chats"], ["chat_id", "role", "text"], ["c1", "user", "Q"], [None, "bot", "A"]):
+        book.active.append(row)
+    book.active.merge_cells("A1:C1")
+    book.active.merge_cells("A3:A5")
+    book.save(tmp_path / "log.xlsx")
+    assert texts(read_conversations(tmp_path / "log.xlsx")) == ["Q A"]
