@@ -244,3 +244,14 @@ def test_a_tool_that_only_an_agents_span_names_is_told(read):
     found, account = read(root, writer=lambda spans: tracing.otlp(spans, convention))
     assert found == [[ASK, ANSWER]]
     assert "tool `find` that could not be placed" in account
+
+
+def test_a_graphs_state_settles_a_turn_whose_prompt_was_logged_without_its_history(read):
+    second = graph([ASK, ANSWER], AGAIN, LATER)
+    second.children = [model([AGAIN], LATER)]
+    first = graph([], ASK, ANSWER)
+    found, account = read(
+        first, second, writer=lambda spans: tracing.langsmith([s | {"end": 1.8e9} for s in spans])
+    )
+    assert found == [CHAT]
+    assert "at once" not in account

@@ -95,7 +95,7 @@ class TurnFinder:
             self._notes[BEHIND_THE_SCENES] += max(len(finals) - 1, 0)
             finals = _writer_of(final_words(answer), finals)
         has_stated_history = bool(_history(question) or _history_before(question, state))
-        if root and self._only_wraps(root, question, answer, logged):
+        if root and not state and self._only_wraps(root, question, answer, logged):
             is_stated = has_stated_history = False
         own_prompts = _own_prompts(question, [state, *(call.request for call in logged)])
         self._notes[_OWN_PROMPTS] += len(own_prompts)
