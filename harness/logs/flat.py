@@ -179,7 +179,9 @@ class FlatRows:
         columns = self._columns.of(row)
         if not _is_message(columns):
             return True
-        return role_of(row.cells[columns["role"]], columns["role"], self._columns.roles) == "user"
+        speaker = row.cells[columns["role"]]
+        speaker = speaker.get("role") if isinstance(speaker, dict) else speaker
+        return role_of(speaker, columns["role"], self._columns.roles) == "user"
 
     def _on_one_path(self, rows: list[Row]) -> list[Row]:
         columns = self._columns.of(rows[0])

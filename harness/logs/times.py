@@ -19,16 +19,17 @@ def time_of(row: Row, column: str) -> datetime | None:
     if (cell := row.cells.get(column)) is None:
         return None
     text = str(cell).strip()
-    is_time_of_day = _TIME_OF_DAY.fullmatch(text)
-    if is_time_of_day and (day := row.moment(date_beside(row, column))):
+    if (date := date_beside(row, column)) and (day := row.moment(date)):
         with suppress(ValueError):  # 75:30 is a duration
             return values.moment(f"{day.date()} {text}")
-    if column == "time" and (is_time_of_day or _DURATION.fullmatch(text)):
+    if column == "time" and (_TIME_OF_DAY.fullmatch(text) or _DURATION.fullmatch(text)):
         return row.moment("date")
     return row.moment(column)
 
 
-def date_beside(row: Row, column: str) -> str:
+def date_beside(row: Row, column: str) -> str | None:
     """The column with the date for a time of day: `start_date` for `start_time`, or else `date`."""
+    if not _TIME_OF_DAY.fullmatch(str(row.cells.get(column)).strip()):
+        return None
     names = (column.replace("time", "date"), "date")
-    return next((name for name in names if name != column and name in row.cells), "")
+    return next((name for name in names if name != column and name in row.cells), None)

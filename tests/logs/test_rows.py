@@ -5,6 +5,7 @@ import pytest
 
 import harness
 from harness.logs.conversations import read_conversations
+from tests.logs.tracing import write
 
 
 @pytest.fixture
@@ -62,6 +63,7 @@ def test_rows_that_all_ask_the_same_are_repeats_of_a_task(read):
         ("Date,Time", "2024-03-15,9.5", "2024-03-16,1.5"),
         ("start_date,start_time", "2024-03-15,10:00+01:00", "2024-03-15,09:30Z"),
         ("started_at,timestamp", "2024-03-15,2024-03-15 10:00", "2024-03-15,2024-03-15 10:01"),
+        ("started_at,date,time", "2024-03-15,2024-03-15,23:59", "2024-03-15,2024-03-16,0:01"),
         ("turn,timestamp", "1,2024-03-15 10:00", "1,2024-03-15 10:01"),
     ],
 )
@@ -94,6 +96,15 @@ def test_the_user_is_the_one_who_asks_or_else_the_visitor(read):
     [found] = read("chat_id,user_id,role,text", "1,u1,user,Q", "1,staff,agent,A")
     [visit] = read("chat_id,user_id,visitor_id,question,answer", "1,anonymous,v1,Q,A")
     assert (found.user_id, visit.user_id) == ("u1", "v1")
+
+
+def test_the_user_is_found_where_the_speaker_is_an_object(tmp_path):
+    rows = [
+        {"chat_id": 1, "user_id": role[0], "author": {"role": role}, "text": "Hi"}
+        for role in ("user", "assistant")
+    ]
+    [found] = read_conversations(write(tmp_path / "log.jsonl", rows))
+    assert found.user_id == "u"
 
 
 def test_a_header_that_comes_again_is_no_row(read):
