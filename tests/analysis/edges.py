@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from harness.analysis.analyse import analyse
+from harness.analysis.human_labels import save_agreement
+from harness.analysis.result import Calibration
 from harness.core.config.policy import AnalysisSpec, GateSpec
 from harness.stats.distributions import t_critical
 from tests.support.runs import make_results, with_score_errors
@@ -65,3 +67,11 @@ def report_of(run, gate=None, policy=ANY_SHARE, *, human=None, noise=None, **mor
 def outcomes(report, *kinds):
     kinds = kinds or ("primary", "guardrail", "slice")
     return [check.outcome for check in report.gate.checks if check.kind in kinds]
+
+
+def label_all(store, compared):
+    """Store labels that agree with the judge on every turn, and give the agreement's record."""
+    kappas = {"kappa": 0.9, "weighted_kappa": 0.9, "ci95": None, "weighted_ci95": None}
+    found = Calibration(**kappas, n=20, metric="quality", sessions=20, run_id="labelled")
+    save_agreement(store, compared, found, compared.results.scores.rename({"value": "label"}))
+    return found

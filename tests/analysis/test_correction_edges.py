@@ -133,6 +133,10 @@ def test_a_group_weighs_as_one_case():
     copies = np.r_[np.arange(24), 20, 20, 23]
     once, grouped = paired_of(scores).estimate, paired_of(scores[:, copies], groups=copies).estimate
     assert (grouped.mean, grouped.se) == pytest.approx((once.mean, once.se))
+    twice = np.r_[np.arange(24), np.arange(24)]
+    assert paired_of(scores[:, twice], groups=twice).estimate.mean == pytest.approx(
+        paired_of(scores[:, twice]).estimate.mean
+    )
 
 
 def test_repeats_weigh_as_one_case():
@@ -153,6 +157,28 @@ def test_many_units_are_dealt_into_groups_by_lot():
     assert (len(found.replicates), found.se) == (200, pytest.approx(0.1, rel=0.1))
 
 
+def test_the_lot_is_the_same_in_every_report():
+    ones = np.ones(9, int)
+    scores = np.array([np.zeros(9), np.arange(9) / 2])
+    found = Attrition.fit(scores, ones, ones / 1, np.arange(9), (0, 4), groups=3)
+    assert found.group.tolist() == (np.random.default_rng(0).permutation(9) % 3).tolist()
+
+
+@pytest.mark.parametrize("arms", [(0, 0), (0, 1), (1, 0), (1, 1)])
+def test_arms_that_never_vary_or_vary_as_one_are_corrected(arms):
+    """The first turn is 2, or one varying score, in each arm."""
+    reaching = [24, 12]
+    scores = sessions(reaching, spread=0.5)
+    scores[:, :, 0] = 2 + np.outer(arms, scores[1, :, 0] - 2)
+    assert paired_of(scores).means == pytest.approx(by_hand(scores, reaching), abs=1e-5)
+
+
+def test_the_correction_does_not_depend_on_how_small_the_differences_are():
+    scores = sessions([24, 16, 10], spread=0.3)
+    small = paired_of(2 + (scores - 2) / 100).estimate
+    assert 100 * small.mean == pytest.approx(paired_of(scores).estimate.mean, abs=1e-5)
+
+
 def test_a_turn_that_one_unit_reached_keeps_its_plain_error():
     assert paired_of(sessions([24, 12, 1])).by_turn()[2].estimate.se is None
 
@@ -166,6 +192,31 @@ def test_another_estimate_moves_with_the_delta_and_takes_on_its_doubt(widening):
     assert moved.interval() == pytest.approx(np.add(corrected.interval(), 1))
     exact = paired.corrected_alike(Estimate(0, 0, 24))
     assert exact.se == pytest.approx(np.sqrt(corrected.se**2 - plain.se**2))
+
+
+def test_one_unit_has_no_error_to_correct():
+    paired = paired_of(sessions([24, 16, 10]), groups=[0] * 24)
+    assert paired.corrected_alike(paired.by_unit).interval() is None
+    assert paired.final_turns().estimate.interval() is None
+    assert paired.unit_contributions() == pytest.approx(paired.unit_deltas)
+
+
+def test_two_units_have_contributions_too():
+    paired = paired_of(sessions([24, 16, 10]), groups=np.arange(24) % 2)
+    assert paired.unit_contributions().mean() == pytest.approx(paired.estimate.mean)
+
+
+def test_final_turns_of_one_length_have_their_plain_interval():
+    scores = sessions([24, 24, 24])
+    scores[0, :, 2] = np.nan
+    final = paired_of(scores).final_turns()
+    assert final.estimate == final.by_unit
+
+
+def test_final_turns_keep_an_interval_where_one_unit_reached_the_last():
+    scores = sessions([24, 12, 1])
+    scores[0, -1, 1] = 2
+    assert np.isfinite(paired_of(scores).final_turns().estimate.interval()).all()
 
 
 def test_another_estimate_never_gains_precision_and_is_always_widened():

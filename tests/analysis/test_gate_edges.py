@@ -134,6 +134,23 @@ def test_a_guardrail_holds_with_the_unknown_turns_at_the_minimum(cases, unknown,
     assert outcomes(report_of(results, within())) == [outcome]
 
 
+@pytest.mark.parametrize(
+    ("arm", "delta", "unknown", "outcome"),
+    [
+        ("a", -0.625, 1, OPEN),
+        ("a", -1, 1, "fail"),
+        ("a", -1, 3, OPEN),  # with the baseline at the minimum there, p is 0.24
+        ("a", -0.625, 15, OPEN),  # and then it is a gain
+        ("b", -0.625, 15, "fail"),
+    ],
+)
+def test_a_guardrail_fails_only_if_the_baselines_unknown_turns_cannot_explain_it(
+    arm, delta, unknown, outcome
+):
+    results = unread(make_results(arms_of(level(delta))), arm, unknown)
+    assert outcomes(report_of(results, within())) == [outcome]
+
+
 def test_a_guardrail_also_holds_without_the_unknown_turns():
     candidate = np.vstack([level(2, 20), deltas(-0.1, 0.06, -0.5)])
     assert outcomes(report_of(unread(make_results(arms_of(candidate)), "a", 20), within())) == [
@@ -338,6 +355,12 @@ def test_failures_of_its_own(cases, counts, expected):
 )
 def test_giving_up(counts, expected):
     assert outcomes(report_of(endings("user_gave_up", **counts), within()), "gave_up") == expected
+
+
+def test_giving_up_is_checked_even_if_the_arms_share_every_case_of_it():
+    reasons = dict.fromkeys("ab", ending("user_gave_up", 3))
+    report = report_of(arms_of(level(0)), within(), end_reasons=reasons)
+    assert outcomes(report, "gave_up") == ["pass"]
 
 
 def test_giving_up_is_checked_in_each_declared_slice_that_has_pairs():

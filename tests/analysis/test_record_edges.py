@@ -11,7 +11,6 @@ from harness.analysis.analyse import analyse, with_labels
 from harness.analysis.compared_arms import ComparedArms
 from harness.analysis.human_labels import TURN_KEY, HumanLabels, find_labels, save_agreement
 from harness.analysis.noise import may_give_floors
-from harness.analysis.result import Calibration
 from harness.analysis.same_baseline import why_not_its_reruns
 from harness.core.config.policy import AnalysisSpec
 from harness.core.errors import MeasurementError
@@ -23,13 +22,14 @@ from tests.analysis.edges import (
     deltas,
     ending,
     first,
+    label_all,
     level,
     report_of,
     signs,
     unread,
     within,
 )
-from tests.support.runs import make_results
+from tests.support.runs import JUDGE, make_results
 
 OPEN = "cannot_tell"
 OTHER_RUBRIC = {"rubric": Part.of("turn-quality", 2)}
@@ -67,6 +67,21 @@ def test_each_turn_slice_and_metric_has_its_own_floor():
     assert [each.verdict for each in (quality, *quality.slices)] == ["better", OPEN, OPEN]
     final = report_of(arms, policy=AnalysisSpec(turns="final"), noise=reruns(0, 1), tags=tags)
     assert final.contrasts[0].noise_floor == floor_of(2)
+
+
+def test_reruns_of_two_metrics_give_a_floor_for_each():
+    swing = 2 + (signs() * [1, -1])[:, :, None]
+    noise = make_results({"a": {"quality": swing, "tone": swing}}, kind="noise")
+    assert report_of(arms_of(level(0.5)), noise=noise).contrasts[0].noise_floor == floor_of(2)
+
+
+def test_a_floor_is_found_whether_or_not_the_deltas_have_any_spread():
+    alike = arms_of(level(1), level(1))
+    alike["b"][:10], alike["b"][10:, 1] = [2.5, 3.5], np.nan
+    (found,) = report_of(alike, noise=reruns(0.5, 0.5)).contrasts
+    assert (found.by_unit.se, found.noise_floor) == (0, floor_of(0.5))
+    unmeasured = {arm: {"tone": each} for arm, each in arms_of(deltas(0.2, 0.04)).items()}
+    assert report_of(unmeasured, noise=reruns(0.5)).contrasts[0].verdict == "better"
 
 
 def test_a_floor_follows_the_comparisons_repeats_and_groups():
@@ -145,6 +160,7 @@ def test_reruns_of_fixed_weights_serve_whatever_the_baseline_scores(tmp_path, ar
         (level(2.55), True),  # 3.95 standard errors off
         (level(2.6), False),
         (level(1.4), False),
+        (np.broadcast_to([[1.8], [2.8]], (20, 2, 1)), True),  # two repeats, 2.7 errors off
         (level(2) + signs() * 0.5, True),
         (level(2) + signs() * 2, False),  # the same level, and more erratic
     ],
@@ -212,6 +228,13 @@ def test_two_runs_compare_only_under_one_instrument(new, common, shared):
         assert (results.cases.height, results.scores["turn"].max()) == shared
 
 
+def test_the_joined_run_has_the_candidates_manifest_and_order_of_cases():
+    new = run_of("b", id="new")
+    new = replace(new, cases=new.cases.reverse())
+    joined = ComparedArms.across(run_of("a"), new).results
+    assert (joined.manifest.id, joined.cases["case_id"][0]) == ("new", "c3")
+
+
 def with_other_cases(results):
     other = pl.col("case_id") + "-other"
     tables = ("cases", "sessions", "turns", "scores", "usage")
@@ -259,6 +282,25 @@ def test_imported_arms_are_unpaired_up_to_a_tenth_of_shared_cases(shared, kind, 
 def test_an_unpaired_verdict_needs_five_users(users, verdict):
     report = report_of(ab_test(1 + signs() / 8, 3 + signs(users) / 8))
     assert report.unpaired_contrasts[0].verdict == verdict
+
+
+def test_an_import_is_never_unpaired_with_a_run():
+    old, new = (ab_test(level(1), level(3), kind=kind) for kind in ("run", "import"))
+    compared = ComparedArms.across(old.only_arms(["a"]), new.only_arms(["b"]))
+    assert analyse(compared).unpaired_contrasts == []
+
+
+@pytest.mark.parametrize("arm", "ab")
+@pytest.mark.parametrize("turns", ["all", "final"])
+def test_an_unpaired_arm_without_any_value_has_no_contrast(arm, turns):
+    results = unread(ab_test(level(1), level(3)), arm, 40)
+    assert report_of(results, policy=AnalysisSpec(turns=turns)).unpaired_contrasts == []
+
+
+def test_an_unpaired_final_turn_is_each_conversations_own_last():
+    new = np.where(first(10)[:, None], [1, 3], [3, np.nan])
+    report = report_of(ab_test(level(2, turns=2), new), policy=AnalysisSpec(turns="final"))
+    assert report.unpaired_contrasts[0].delta == pytest.approx(1)
 
 
 def test_an_unpaired_verdict_follows_the_turns_that_the_policy_names():
@@ -365,6 +407,19 @@ def test_peoples_verdict_stands_with_the_unknown_turns_at_their_worst(
     assert by_people(results, make_results(arms_of(level(labelled)))) == verdict
 
 
+def test_unknown_turns_that_would_help_a_delta_take_nothing_from_it():
+    baseline = np.where(first(4)[:, None], 0, level(2))
+    judged = unread(make_results({"a": baseline, "b": level(1)}), "b", 4)
+    assert by_people(judged, make_results(arms_of(level(0.125)))) == "better"
+
+
+def test_people_correct_only_pairs_with_the_baseline_that_they_labelled_in_both_arms():
+    results = make_results(arms_of(level(1)) | {"c": level(4)})
+    contrasts = report_of(results, human=labels(results)).contrasts
+    assert [each.corrected is not None for each in contrasts] == [True, True, False]
+    assert by_people(results, results.only_arms(["b"])) is None
+
+
 def test_people_give_a_forfeited_turn_the_minimum_and_label_no_other():
     arms = arms_of(level(1), level(1))
     arms["b"][:, 1] = np.nan
@@ -389,12 +444,35 @@ def test_labels_correct_only_a_valid_measurement_whenever_they_come():
 def test_stored_labels_return_to_their_own_arms_and_runs(tmp_path):
     old, new = make_results({"a": level(1, 2)}), make_results({"a": level(3, 2)})
     compared = ComparedArms.across(old, new)
-    kappas = {"kappa": 0.9, "weighted_kappa": 0.9, "ci95": None, "weighted_ci95": None}
-    found = Calibration(**kappas, n=4, metric="quality", sessions=4, run_id="labelled")
-    save_agreement(tmp_path, compared, found, compared.results.scores.rename({"value": "label"}))
+    found = label_all(tmp_path, compared)
 
     stored = find_labels(tmp_path, ComparedArms.across(new, old, ("new", "old")))
     assert stored.agreement == {"quality": found}
     by_arm = stored.labels["quality"].select("arm", "label").unique().sort("arm")
     assert by_arm.rows() == [("new/a", 3), ("old/a", 1)]
     assert find_labels(tmp_path, ComparedArms.of(run_of("a", parts=OTHER_RUBRIC))) == HumanLabels()
+
+
+def test_a_sheet_on_one_arm_leaves_the_labels_of_the_other(tmp_path):
+    results = run_of("ab")
+    compared = ComparedArms.of(results)
+    found = label_all(tmp_path, compared)
+    save_agreement(tmp_path, compared, found, results.scores.filter(arm="b").with_columns(label=4))
+    for arm, label in {"a": 2, "b": 4}.items():
+        stored = find_labels(tmp_path, ComparedArms.of(results.only_arms([arm])))
+        assert stored.labels["quality"]["label"].to_list() == [label] * 8
+
+
+@pytest.mark.parametrize("part", ["judge", "rubric"])
+def test_labels_need_a_judge_and_a_rubric(tmp_path, part):
+    assert find_labels(tmp_path, ComparedArms.of(run_of("a", parts={part: None}))) == HumanLabels()
+
+
+def test_an_agreement_does_not_vouch_for_a_judge_that_has_shifted(tmp_path):
+    def scored_by(probe_score):
+        judge = JUDGE.model_copy(update={"probe_scores": (probe_score,) * 30})
+        return ComparedArms.of(run_of("a", parts={"judge": judge}))
+
+    label_all(tmp_path, scored_by(0.5))
+    assert find_labels(tmp_path, scored_by(0.5)).agreement
+    assert not find_labels(tmp_path, scored_by(0.9)).agreement

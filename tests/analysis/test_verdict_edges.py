@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from harness.analysis.grid import Grid
 from harness.analysis.stopping import assign_looks, settled_arms
 from harness.analysis.validity import check_policy
 from harness.core.config.policy import AnalysisSpec, GateSpec
@@ -85,6 +86,42 @@ def test_a_turn_or_a_slice_needs_five_units(cases, verdict):
     assert verdicts([found.per_turn[1], *found.slices]) == [verdict, verdict]
 
 
+@pytest.mark.parametrize(
+    ("turn", "underpowered"),
+    [
+        (deltas(0, 0.04, -0.5), False),
+        (deltas(0, 0.06, -0.5), True),
+        (level(-1), False),
+        (level(0, 4), True),
+    ],
+)
+def test_a_slice_without_a_verdict_must_rule_out_a_loss_that_matters(turn, underpowered):
+    report = report_of(arms_of(turn), within(slices="all"), tags=[{"all": "yes"}] * len(turn))
+    assert [(s.declared, s.underpowered) for s in report.contrasts[0].slices] == [
+        (True, underpowered)
+    ]
+
+
+def test_the_50_largest_slices_of_some_but_not_all_cases_are_looked_at():
+    def slices(sizes):
+        tags = [{name: "x" for name in sizes if case < sizes[name]} for case in range(6)]
+        return {
+            each.name for each in report_of(arms_of(level(0, 6)), tags=tags).contrasts[0].slices
+        }
+
+    assert slices({"one": 1, "two": 2, "five": 5, "all": 6}) == {"two=x", "five=x"}
+    larger = {f"tag{index}": 3 for index in range(50)}
+    assert slices({"two": 2} | larger) == {f"{name}=x" for name in larger}
+
+
+def test_arms_and_slices_without_a_pair_have_no_contrast():
+    tags = [{"half": half} for half in "xy" for _ in range(10)]
+    reasons = {"a": ending("arm_error", 1), "b": ending("skipped", 10), "c": "skipped"}
+    report = report_of(arms_of(level(1)) | {"c": level(2)}, tags=tags, end_reasons=reasons)
+    assert [[each.name for each in found.slices] for found in report.contrasts] == [["half=y"]]
+    assert len(report.session_contrasts) == 1
+
+
 def test_final_turns_are_the_last_that_both_reached():
     arms = arms_of(level(1), level(1), level(-0.5))
     tags = [{"half": half} for half in "xy" * 10]
@@ -98,6 +135,13 @@ def test_completion_needs_the_exact_test(improved, verdict):
     completed = {"a": 0, "b": first(improved)}
     report = report_of(arms_of(level(0)), policy=AnalysisSpec(turns="final"), completed=completed)
     assert report.contrast("completion").verdict == verdict
+
+
+def test_only_a_rate_of_sessions_against_zero_needs_it():
+    arms = {"a": {"adherence": level(0)}, "b": {"adherence": first(5)[:, None]}}
+    assert report_of(arms).contrast("adherence").verdict == "better"
+    gate = within(0.2, ["completion"])
+    assert report_of(arms, gate, completed={"a": 1, "b": 1}).exit_code == 0
 
 
 @pytest.mark.parametrize(
@@ -118,6 +162,29 @@ def test_a_verdict_stands_with_the_unknown_turns_at_their_worst(arm, delta, wors
     (found,) = report_of(unread(make_results(arms_of(level(delta))), arm, 4)).contrasts
     assert (found.worst_case and found.worst_case.delta) == pytest.approx(worst)
     assert found.verdict == verdict
+
+
+@pytest.mark.parametrize(("unknown", "verdict"), [(0, "better"), (4, OPEN)])
+def test_so_does_that_of_a_slice_on_final_turns(unknown, verdict):
+    results = make_results(arms_of(level(2), level(2), level(1)), tags=[{"all": "yes"}] * 20)
+    policy = AnalysisSpec(turns="final")
+    (found,) = report_of(unread(results, "b", unknown, 2), within(slices="all"), policy).contrasts
+    assert verdicts([found, *found.slices]) == [verdict, verdict]
+
+
+def test_a_turn_with_one_pair_has_its_own_worst_case():
+    arms = arms_of(level(1), np.where(first(2), 1, np.nan)[:, None])
+    (found,) = report_of(unread(make_results(arms), "b", 1, turn=1)).contrasts
+    assert verdicts(found.per_turn) == ["better", OPEN]
+
+
+def test_what_unknown_turns_leave_of_a_gain_must_exceed_the_effect_of_interest():
+    results = unread(make_results(arms_of(level(0.5), level(2))), "b", 2, turn=1)
+    for least, verdict in {1.0: "better", 1.125: OPEN}.items():  # they leave 1.05
+        (found,) = report_of(results, policy=AnalysisSpec(min_effect={"quality": least})).contrasts
+        assert found.verdict == verdict
+    (found,) = report_of(results, policy=AnalysisSpec(min_effect={"quality": 1.75})).contrasts
+    assert found.per_turn[1].verdict == OPEN  # of 2, they leave 1.6
 
 
 def test_unknown_turns_that_reverse_a_delta_give_no_verdict():
@@ -171,6 +238,28 @@ def test_a_failure_counts_up_to_the_last_turn_that_one_of_the_pair_tried():
     arms = {arm: np.where(np.arange(5) < n, level(2, 4, 5), np.nan) for arm, n in lengths.items()}
     report = report_of(arms, end_reasons=dict.fromkeys("ab", "arm_error"))
     assert report.contrasts[0].delta == pytest.approx(2 / 3)
+
+
+def test_a_skipped_session_is_not_unknown_whatever_ended_the_others():
+    reasons = {"a": ending("user_blank", 1)[::-1], "b": ending("skipped", 4)}
+    (found,) = report_of(arms_of(level(1)), end_reasons=reasons).contrasts
+    assert (found.worst_case, found.verdict) == (None, "better")
+
+
+def test_a_failed_session_is_not_complete_where_its_case_has_a_goal():
+    completed = {"a": np.where(first(10), 1, np.nan), "b": np.nan}
+    report = report_of(
+        arms_of(level(0, turns=2)), completed=completed, end_reasons={"b": "arm_error"}
+    )
+    found = report.contrast("completion")
+    assert (found.n, found.verdict, found.per_turn) == (10, "worse", [])
+
+
+def test_units_keep_the_suites_order_and_a_case_need_not_have_tags():
+    results = make_results(arms_of(level(1)))
+    cases = results.cases.with_columns(tags=pl.lit(None, results.cases["tags"].dtype))
+    grid = Grid(replace(results, cases=cases))
+    assert (grid.case_unit.tolist(), grid.slices) == (list(range(20)), {})
 
 
 def test_an_excess_is_counted_turn_by_turn():
@@ -274,6 +363,12 @@ def test_the_judge_must_have_read_some_turn(blocked, valid):
     assert report_of(unread(make_results(arms_of(level(0))), "b", blocked)).valid is valid
 
 
+def test_so_must_a_judge_that_also_failed_in_other_ways():
+    results = unread(make_results(arms_of(level(0, turns=2))), "b", 20)
+    results = with_score_errors(unread(results, "b", 20, 1), "a", [[0, 1]], "context_overflow")
+    assert not report_of(results).valid
+
+
 @pytest.mark.parametrize("value", [None, np.nan, np.inf])
 def test_a_score_without_an_error_is_a_finite_number(value):
     results = make_results({"a": level(2, 2)})
@@ -329,6 +424,12 @@ def test_an_early_look_needs_a_smaller_p(look, p, verdict):
 def test_an_early_look_needs_more_of_the_exact_test(improved, verdict):
     results = stopped(arms_of(level(0)), 1, completed={"a": 0, "b": first(improved)})
     assert report_of(results).contrast("completion").verdict == verdict
+
+
+def test_the_first_arm_of_a_pair_to_stop_sets_the_look():
+    results = stopped(arms_of(deltas(0.2, 0.02)), 1)
+    results.manifest.arms["a"] = ArmInfo(hash="a", stop=Stop(metric="quality", look=2, looks=2))
+    assert verdicts(report_of(results).contrasts) == [OPEN]
 
 
 @pytest.mark.parametrize(("looks", "pairs"), [(1, 3), (2, 2)])
