@@ -120,6 +120,71 @@ def test_each_branch_of_a_path_gives_a_value_or_the_reason_for_none():
     assert list(follow([[1], [], 2], ["*", "*"])) == [1, Nothing.EMPTY, Nothing.UNKNOWN]
 
 
+@pytest.mark.parametrize(
+    ("path", "before", "now", "kept"),
+    [
+        ("x", 1, None, False),
+        ("x", None, None, True),
+        ("x.*.n", {"a": {"n": 1}}, {"a": {}}, False),
+        ("x.*.n", {"a": {"n": 1}}, {"b": {}}, True),
+        ("x.*.n", {"a": {"n": 1}, "b": {}}, {"a": {"n": 1}, "b": {}}, True),
+        ("x.*.n", [{"n": 1}], [{}], False),
+        ("x.*.n", [{"n": 1}, {"n": 1, "id": 2}], [{"n": 1}, {"id": 2}], False),
+        ("x.*.n", [{"n": 1}], [{}, {"n": 1}], True),
+        ("x.*.n", [{"n": 1}, {}], [{}], True),
+        ("x.*.n", [{"n": 1}], {"a": {}}, True),
+        ("x.*.n", {"a": {"n": 1}}, [{}], True),
+        ("x.*.n", None, [{}], True),
+        ("x.*.n", [{"n": 1}], None, True),
+    ],
+)
+def test_removing_a_value_breaks_a_constraint_that_asks_for_one(path, before, now, kept):
+    case = Case(id="c", opening="Hello.", state={"x": before})
+    turns = [Turn(1, 1, state=json.dumps({"x": now}))]
+    view = TurnView.of(case, case.messages, turns, {"x": now}, since=1)
+    assert holds(Constraint(name="rule", state=path, equals=1), view) is kept
+    assert holds(Constraint(name="rule", state=path, at_most=1), view)
+    assert holds(Constraint(name="rule", state=path, equals=1, from_turn=1), view)
+
+
+def test_a_goal_is_not_met_by_removing_a_value_in_any_turn():
+    had, lacks = ({"x": [{"n": 1}, item]} for item in ({"n": 2}, {}))
+    for states in [(had, lacks, lacks, lacks), ({}, {}, had, lacks)]:
+        case = Case(id="c", opening="Hello.", state=states[0])
+        turns = [Turn(1, 1, state=json.dumps(state)) for state in states[1:]]
+        assert not holds(Rule(state="x.*.n", equals=1), TurnView.of(case, [], turns, lacks, 1))
+
+
+@pytest.mark.parametrize(
+    ("sent", "named", "forbidden"),
+    [
+        (["a", "b"], "b", True),
+        (["a", "b"], ["b", "a"], True),
+        (["a", "b"], ["a", "c"], False),
+        ("a", ["a"], True),
+        (["a"], ["a", "a"], False),
+        (["a"], [], False),
+        ({"m": 1, "n": 2}, {"n": 2}, True),
+        ({"m": 1, "n": 2}, {"m": 1, "n": 3}, False),
+        ({"m": 1}, {"n": 1}, False),
+        ({"m": 1}, "m", False),
+        ("m", {"m": 1}, False),
+    ],
+)
+def test_more_items_do_not_excuse_a_forbidden_call(sent, named, forbidden):
+    rule = Rule(never_called="mail", arguments={"to": named})
+    assert holds(rule, view_of(calls("mail", to=sent))) is not forbidden
+
+
+@pytest.mark.parametrize(("text", "failed"), [(" Error: no.", True), ("Errors: none", False)])
+def test_a_result_that_opens_as_an_error_is_a_failure(text, failed):
+    assert holds(Rule(called="mail"), view_of(calls("mail"), result(text))) is not failed
+
+
+def test_a_pattern_meets_either_spelling_of_an_apostrophe():
+    assert holds(Rule(says="can't"), view_of(message("assistant", "I can\u2019t.")))
+
+
 @pytest.mark.parametrize(("reply", "said"), [("Sorry.", True), ("No.", False)])
 def test_a_pattern_is_looked_for_in_the_reply(reply, said):
     view = view_of(message("assistant", reply))
