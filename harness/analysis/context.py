@@ -57,7 +57,9 @@ class AnalysisContext:
 
     def doubt_of_a_gain(self, paired: Paired) -> str | None:
         """Why the candidate's lead may be owed to how turns and cases are weighted."""
-        return doubt_overall(paired, self.min_effect(paired.metric))
+        bound, worst = self.min_effect(paired.metric), paired.against_a_gain
+        doubt = doubt_overall(paired, bound)
+        return doubt if doubt or worst is paired else doubt_overall(worst, bound)
 
     def tested(
         self, paired: Paired, p_adjusted: float | None, floor: float | None = None

@@ -34,6 +34,8 @@ def doubt_overall(paired: Paired, bound: float, estimate: Estimate | None = None
             return f"{_its_turns(paired)} could make it {scale.size(with_them, signed=True)}"
     if _has_uneven_groups(paired):
         by_case = estimate.mean + _by_case(paired).mean - paired.by_unit.mean
+        if shortfall := _shortfall(paired.every_turn, by_case=True):
+            by_case += shortfall.mean
         if by_case <= bound:
             return f"{_GROUPS}, and by case it is {scale.size(by_case, signed=True)}"
     return None
@@ -80,7 +82,7 @@ def _surpluses(paired: Paired, rows: UnknownRows, chosen: Flags) -> Floats:
     return np.bincount(sessions, surplus, len(grid.session_case)).astype(float)
 
 
-def _shortfall(paired: Paired) -> Estimate | None:
+def _shortfall(paired: Paired, *, by_case: bool = False) -> Estimate | None:
     """By how much the uncompared turns would lower the delta. None if they would not."""
     if not (paired and paired.uncompared):
         return None
@@ -88,16 +90,17 @@ def _shortfall(paired: Paired) -> Estimate | None:
     sums = _surpluses(paired, paired.uncompared, np.ones_like(own))
     grid = paired.rows.grid
     index = np.concatenate([paired.rows.index, paired.uncompared.index[own]])
-    shortfall = _per_turn(grid, sums, np.bincount(grid.turn_session[index], minlength=len(sums)))
+    turns = np.bincount(grid.turn_session[index], minlength=len(sums))
+    shortfall = _per_turn(grid, sums, turns, by_case=by_case)
     return widened(shortfall, paired.widening) if shortfall.mean < -1e-12 else None
 
 
-def _per_turn(grid: Grid, sums: Floats, turns: Ints) -> Estimate:
-    """The mean over units of the sessions' `sums`, spread over their `turns`."""
+def _per_turn(grid: Grid, sums: Floats, turns: Ints, *, by_case: bool = False) -> Estimate:
+    """The mean over units, or cases, of the sessions' `sums`, spread over their `turns`."""
     sessions = np.flatnonzero((turns > 0) | (sums != 0))
     rows = Rows(grid, sessions, per_session=True)
-    usual_turns = rows.unit_means(turns[sessions].astype(float)).mean()
-    return mean_of(rows.unit_means(sums[sessions]) / usual_turns)
+    means = rows.case_means if by_case else rows.unit_means
+    return mean_of(means(sums[sessions]) / means(turns[sessions].astype(float)).mean())
 
 
 def _with_uncompared(paired: Paired, uncompared: UnknownRows) -> dict[int, Estimate]:

@@ -137,6 +137,16 @@ def test_a_loss_in_one_large_group_makes_no_winner():
     assert "by case it is -0.75" in found.contrast("quality").reason
 
 
+def test_one_large_group_hides_neither_extra_nor_unknown_turns():
+    baseline, groups = sessions((200, [3])), one_large_group()
+    extra = run_of(baseline, sessions((100, [3.5, 0]), (100, [3.5])), groups=groups)
+    lost = {"b": np.where(np.arange(200) < 100, "server_error", "")}
+    unknown = run_of(baseline, baseline + 0.5, groups=groups, end_reasons=lost)
+    for results in (extra, unknown):
+        report = analyse(results, AnalysisSpec(max_excluded=1), gate_on("quality", 0.2))
+        assert (report.contrast("quality").verdict, report.exit_code) == ("cannot_tell", 3)
+
+
 def test_users_of_one_large_group_who_give_up_do_not_pass():
     scores, reasons = (
         sessions((200, [3])),
