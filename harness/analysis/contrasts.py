@@ -115,7 +115,7 @@ def _turn_fields(paired: Paired) -> dict[str, Any]:
     rows = paired.rows
     lengths = paired.select(rows.grid.reply_chars)  # NaN where an arm forfeited the turn
     forfeits = dict(zip(paired.arms, np.isnan(lengths).sum(axis=1).tolist(), strict=True))
-    replied = paired.take(~np.isnan(lengths).any(axis=0)) if any(forfeits.values()) else paired
+    replied = paired.take(~np.isnan(lengths[0] + lengths[1])) if any(forfeits.values()) else paired
     return {
         "paired_turns": len(rows),
         "pooled": Delta(**delta_fields(paired.pooled)),
