@@ -43,7 +43,7 @@ class Watch:
         self.accesses: set[Access] = set()
         self.states: dict[str, str | None] = {}
         """By name, as each file was when it was first opened."""
-        self.links: dict[str, str] = {}
+        self.links: dict[Path, str] = {}
         """The name of each link that the code has resolved, by where it led."""
         self.listeners: list[Callable[[Access], None]] = []
         self.lock = threading.RLock()
@@ -100,7 +100,7 @@ class Watch:
         """Note that the code resolves a link, so that its target counts by the link's name too."""
         if self.users_frames(frame) and (name := self.name_of(path)):
             target = Path(path).resolve()
-            self.links[str(target)] = name
+            self.links[target] = name
             if target.is_file():
                 self.note("named", path, frame)
 
@@ -114,9 +114,10 @@ class Watch:
         """Give a file's own name, and its name by way of each link, which may be repointed."""
         if name := self.name_of(path):
             yield name
-        for target, link in self.links.copy().items():
-            if (whole := Path(_absolute(path))).is_relative_to(target):
-                through_link = self.folder / link / whole.relative_to(target)
+        if self.links:
+            whole = Path(_absolute(path))
+            for target in filter(self.links.__contains__, (whole, *whole.parents)):
+                through_link = self.folder / self.links[target] / whole.relative_to(target)
                 if name := self.name_of(through_link):
                     yield name
 

@@ -22,21 +22,18 @@ class Attribution:
         self._resolved = cache(lambda file: Path(file).resolve())
         self._owners_of = cache(self._find_owners)
 
-    def note(self, *accesses: Access) -> None:
-        """Log these, and all that follows from the code that they bring in."""
-        pending = list(accesses)
-        while True:
-            if grown := self._log_new_code():
-                self._owners_of.cache_clear()
-                pending += [
-                    each
-                    for each in self._watch.accesses
-                    if any(self._resolved(file) in grown for file, _ in each.stack)
-                ]
-            if not pending:
-                return
-            while pending:
-                self._attribute(pending.pop())
+    def note(self, access: Access) -> None:
+        self._attribute(access)
+        if access.name.endswith(".py"):
+            self.follow_code()
+
+    def follow_code(self) -> None:
+        """Log the code that owners have gained, and all that this code has opened so far."""
+        while grown := self._log_new_code():
+            self._owners_of.cache_clear()
+            for access in self._watch.accesses.copy():
+                if any(self._resolved(file) in grown for file, _ in access.stack):
+                    self._attribute(access)
 
     def _attribute(self, access: Access) -> None:
         use, name, stack = access

@@ -74,14 +74,14 @@ def _logging(reaches: Mapping[str, Reach], config: Config, journal: Path) -> Ite
     watch, log = current_watch(), FileLog(journal)
     places = map(watch.name_of, (config.path(config.store), journal.parent))
     own_folders = tuple(f"{name}/" for name in places if name)
-    note = Attribution(reaches, watch, log, own_folders).note
+    attribution = Attribution(reaches, watch, log, own_folders)
     with watch.lock:
-        note(*watch.accesses)
-        watch.listeners.append(note)
+        attribution.follow_code()
+        watch.listeners.append(attribution.note)
     try:
         yield
     finally:
-        watch.listeners.remove(note)
+        watch.listeners.remove(attribution.note)
         with suppress(OSError):  # a full disk must not hide the error that stopped the run
             for each in [each for each in log.uses if each.use in _OUT_OF_SIGHT]:
                 is_same = state_of(config.folder / each.name) == each.state
