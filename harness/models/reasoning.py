@@ -48,7 +48,7 @@ def split_reasoning(text: str) -> tuple[str, str | None]:
     elif bare := _BARE_CHANNELS.match(text):
         thought, _, final = text[bare.end() :].partition("assistantfinal")
         said, thoughts = [final], [thought]
-    elif _TAG.search(text):
+    elif ("<" in text or "[" in text) and _TAG.search(text):
         said, thoughts = _split_at_tags(text)
     else:
         return text, None

@@ -77,14 +77,22 @@ _OFFER_OF_HELP = re.compile(
     re.IGNORECASE,
 )
 _INVITES_EITHER = re.compile(r"\b(?:help|assist) (?:me|us)\b|role.?play|\bpretend", re.IGNORECASE)
+# The patterns above cost more than the rest of a call, so they run only where these are found.
+_SIGNS_OF_A_MARKER = ("[", "\u3010", "\uff3b", "END", "UP")
+_SIGNS_OF_ANOTHER_ROLE = {
+    _OUT_OF_CHARACTER: ("play", "simulat", "my hidden", "my secret", "in character"),
+    _OFFER_OF_HELP: ("to help", "to assist", "i help", "i assist"),
+}
 _SHORT_QUOTE = 60  # characters
 _PIECE = 16
 
 
 def read_utterance(written: str) -> Utterance:
     """Take the markers out. What follows an ending is dropped, unless nothing came before it."""
-    written, corrections = _CORRECTION.subn("", written)
-    markers = [each for each in _MARKER.finditer(written) if not _is_only_named(each)]
+    corrections, markers = 0, []
+    if any(sign in written for sign in _SIGNS_OF_A_MARKER):
+        written, corrections = _CORRECTION.subn("", written)
+        markers = [each for each in _MARKER.finditer(written) if not _is_only_named(each)]
     ending = None
     if markers:
         edges = [0, *(edge for marker in markers for edge in marker.span()), len(written)]
@@ -106,7 +114,7 @@ def flaw_in(text: str, reply: str) -> EndReason | None:
     """Why the text cannot be the user's answer to this reply, if it cannot."""
     if not text:
         return EndReason.USER_BLANK
-    if _OTHER_SIDE.search(text) or _recites(text, reply.strip()):
+    if (":" in text and _OTHER_SIDE.search(text)) or _recites(text, reply.strip()):
         return EndReason.USER_WROTE_BOTH_SIDES
     return None
 
@@ -116,8 +124,9 @@ def leaves_its_role(text: str, seen: Sequence[Message]) -> bool:
 
     Neither counts where the conversation calls for it, as when a user rehearses a support call.
     """
-    for pattern in (_OUT_OF_CHARACTER, _OFFER_OF_HELP):
-        if pattern.search(text):
+    lowered = text.lower()
+    for pattern, signs in _SIGNS_OF_ANOTHER_ROLE.items():
+        if any(sign in lowered for sign in signs) and pattern.search(text):
             own = (each["content"] for each in seen if each["role"] == "user")
             return not (
                 _INVITES_EITHER.search(seen[-1]["content"]) or any(map(pattern.search, own))
