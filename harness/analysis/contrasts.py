@@ -114,7 +114,7 @@ def _turn_fields(paired: Paired) -> dict[str, Any]:
     """The fields of a contrast on a metric that has a value for each turn."""
     rows = paired.rows
     lengths = paired.select(rows.grid.reply_chars)  # NaN where an arm forfeited the turn
-    forfeits = dict(zip(paired.arms, np.isnan(lengths).sum(axis=1).tolist(), strict=True))
+    forfeits = {arm: int(np.isnan(lengths[side]).sum()) for side, arm in enumerate(paired.arms)}
     replied = paired.take(~np.isnan(lengths[0] + lengths[1])) if any(forfeits.values()) else paired
     return {
         "paired_turns": len(rows),

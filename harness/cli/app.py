@@ -60,12 +60,6 @@ def run_command() -> None:
         place = f"{error.filename}: " if error.filename else ""
         say(f"error: {place}{error.strerror or error}")
         sys.exit(ExitCode.BAD_INPUT if error.filename else ExitCode.NO_MEASUREMENT)
-    except SystemExit as leaving:
-        *_, (frame, line) = traceback.walk_tb(leaving.__traceback__)
-        if frame.f_globals.get("__name__", "").startswith(("typer.", "click.")):
-            raise
-        say(f"error: {frame.f_code.co_filename}:{line} ended the command early")
-        sys.exit(ExitCode.NO_MEASUREMENT)
     except Exception:  # a fault of the harness's own; Python's 1 would read as a failed gate
         say(traceback.format_exc().rstrip())
         sys.exit(ExitCode.NO_MEASUREMENT)

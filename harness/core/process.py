@@ -10,6 +10,7 @@ import os
 import signal
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
@@ -34,7 +35,12 @@ def run_as_process(command: Callable[[], object]) -> NoReturn:
         command()
         _status = ExitCode.DONE
     except SystemExit as leaving:
-        _status = int(leaving.code or 0)
+        *_, (frame, line) = traceback.walk_tb(leaving.__traceback__)
+        if frame.f_globals.get("__name__", "").startswith(("typer.", "click.", "harness.")):
+            _status = int(leaving.code or 0)
+        else:  # such as a signal handler of the user's, which may run at any moment
+            _status = ExitCode.NO_MEASUREMENT
+            say(f"error: {frame.f_code.co_filename}:{line} ended the command early")
     _replace_c_exit_status(_status)
     last_resort = threading.Timer(_SECONDS_TO_EXIT, os._exit, [_status])
     last_resort.daemon = True

@@ -54,9 +54,9 @@ def test_the_simulators_revision_is_part_of_the_instrument(project, server):
 
 @pytest.mark.parametrize("name", ["generation_config.json", "chat_template.jinja"])
 def test_a_local_models_settings_count_and_its_judge_is_not_probed(project, name):
-    from tests.support.tiny_models import tiny_chat_model
+    from tests.support.tiny_models import tiny_judge
 
-    tiny_chat_model(project.folder / "tiny")
+    tiny_judge(project.folder / "tiny")
     local = {"model": "tiny", "engine": "transformers", "max_tokens": 2}
     project.configure(simple_cases(1), depth=0, user=None, arms={"a": local}, judge=local)
     first = project.run("first")

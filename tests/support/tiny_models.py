@@ -42,6 +42,23 @@ def tiny_chat_model(folder: Path, kind="llama", *, seed=0, template=CHATML, **se
     return save_random(folder, AutoModelForCausalLM, kind, tokenizer, seed, defaults | settings)
 
 
+def tiny_judge(folder: Path) -> Path:
+    """A model that answers every question with 3, and so passes the judge's start-up check."""
+    from safetensors.torch import load_file, save_file
+
+    weights = load_file(tiny_chat_model(folder, tie_word_embeddings=False) / "model.safetensors")
+    tokenizer = tiny_tokenizer(CHATML)
+    three = tokenizer.convert_tokens_to_ids("3")
+    for name, tensor in weights.items():
+        if "norm" not in name:
+            tensor.zero_()
+    embeddings, head = weights["model.embed_tokens.weight"], weights["lm_head.weight"]
+    embeddings[:, 0], embeddings[three, 0], embeddings[three, 1] = 1, 0, 1
+    head[three, 0] = head[tokenizer.eos_token_id, 1] = 10
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    return folder
+
+
 def save_random(folder: Path, auto, kind, tokenizer, seed, settings) -> Path:
     """Save a two-layer model of this kind in `folder`. `settings` go to its config."""
     import torch
