@@ -129,7 +129,7 @@ def rises_by_case(paired: Paired, families: int) -> bool:
     """Whether a rise that the groups' equal weights hide would be shown among single cases."""
     if not _has_uneven_groups(paired):
         return False
-    by_case = widened(_by_case(paired), paired.widening)
+    by_case = _by_case(paired)
     hidden = Estimate(by_case.mean - max(paired.by_unit.mean, 0), by_case.se, by_case.n)
     return hidden.mean > 0 and hidden.p_value() * families < ALPHA
 
