@@ -144,6 +144,10 @@ class Rewriter(ast.NodeTransformer):
             outer, self.function = self.function, node.name
             if node.name not in self.skipped:
                 node.body = [self.visit(each) for each in node.body]
+                # A cache that outlives a test would answer in the mutant's place.
+                node.decorator_list = [
+                    each for each in node.decorator_list if "lru_cache" not in ast.unparse(each)
+                ]
             self.function = outer
             return node
         if not self.function:

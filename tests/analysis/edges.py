@@ -8,6 +8,7 @@ from harness.analysis.analyse import analyse
 from harness.analysis.human_labels import save_agreement
 from harness.analysis.result import Calibration
 from harness.core.config.policy import AnalysisSpec, GateSpec
+from harness.core.manifest import ArmInfo, Stop
 from harness.stats.distributions import t_critical
 from tests.support.runs import make_results, with_score_errors
 
@@ -33,6 +34,12 @@ def arms_of(*turns):
     return {"a": np.full(candidate.shape, 2.0), "b": candidate}
 
 
+def equal_unit_means():
+    """Both arms' scores. Each session gains 1 on average, in one turn or unevenly in two."""
+    candidate = np.repeat([[2.5, 3.5], [2, 4], [3, np.nan]], [6, 6, 8], axis=0)
+    return np.array([level(2, turns=2), candidate])
+
+
 def first(count, cases=20):
     return np.arange(cases) < count
 
@@ -52,6 +59,13 @@ def with_metric(results, **changes):
     """The run with another definition of its one metric."""
     metrics = [results.manifest.metrics[0].model_copy(update=changes)]
     return replace(results, manifest=results.manifest.model_copy(update={"metrics": metrics}))
+
+
+def stopped(arms, look, looks=2, **more):
+    infos = {arm: ArmInfo(hash=arm) for arm in arms}
+    infos["b"] = ArmInfo(hash="b", stop=Stop(metric="quality", look=look, looks=looks))
+    results = make_results(arms, **more)
+    return replace(results, manifest=results.manifest.model_copy(update={"arms": infos}))
 
 
 def within(margin=0.5, metrics=("quality",), **more):

@@ -10,6 +10,7 @@ from harness.analysis.pairs import pair
 from harness.stats.attrition import Attrition
 from harness.stats.estimates import Estimate, rate_difference
 from harness.stats.sequential import widened
+from tests.analysis.edges import equal_unit_means
 from tests.support.runs import make_results
 
 
@@ -98,6 +99,13 @@ def test_the_delta_its_error_and_its_interval(world, widening):
     low, high = paired.estimate.interval()
     reach = pytest.approx(half_width(se, widening), abs=1e-4)
     assert (delta - allowance[0] - low, high - allowance[1] - delta) == (reach, reach)
+
+
+def test_without_a_regression_the_interval_reaches_as_far_as_the_selection():
+    scores = sessions([24, 9], spread=0.1)
+    scores[1, :, 1] -= 1.5
+    gaps = corrected_means(scores, [24, 9])[1]
+    assert paired_of(scores).allowance[1] == pytest.approx(abs(gaps).sum() * 9 / 33)
 
 
 def test_the_late_turns_that_few_pairs_reach_are_corrected_as_one():
@@ -197,8 +205,16 @@ def test_another_estimate_moves_with_the_delta_and_takes_on_its_doubt(widening):
 def test_one_unit_has_no_error_to_correct():
     paired = paired_of(sessions([24, 16, 10]), groups=[0] * 24)
     assert paired.corrected_alike(paired.by_unit).interval() is None
-    assert paired.final_turns().estimate.interval() is None
+    scores = sessions([24, 16, 10])
+    scores[0, -1, 1] = 2
+    assert paired_of(scores, groups=[0] * 24).final_turns().estimate.interval() is None
     assert paired.unit_contributions() == pytest.approx(paired.unit_deltas)
+
+
+def test_units_with_equal_means_still_take_on_the_corrections_doubt():
+    paired = paired_of(equal_unit_means())
+    assert (paired.by_unit.se, paired.estimate.se > 0) == (0, True)
+    assert paired.corrected_alike(paired.by_unit).se == pytest.approx(paired.estimate.se)
 
 
 def test_two_units_have_contributions_too():

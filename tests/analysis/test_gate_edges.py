@@ -140,7 +140,7 @@ def test_a_guardrail_holds_with_the_unknown_turns_at_the_minimum(cases, unknown,
         ("a", -0.625, 1, OPEN),
         ("a", -1, 1, "fail"),
         ("a", -1, 3, OPEN),  # with the baseline at the minimum there, p is 0.24
-        ("a", -0.625, 15, OPEN),  # and then it is a gain
+        ("a", -0.625, 8, OPEN),  # and then it is a gain
         ("b", -0.625, 15, "fail"),
     ],
 )

@@ -21,6 +21,7 @@ from tests.analysis.edges import (
     arms_of,
     deltas,
     ending,
+    equal_unit_means,
     first,
     label_all,
     level,
@@ -76,8 +77,7 @@ def test_reruns_of_two_metrics_give_a_floor_for_each():
 
 
 def test_a_floor_is_found_whether_or_not_the_deltas_have_any_spread():
-    alike = arms_of(level(1), level(1))
-    alike["b"][:10], alike["b"][10:, 1] = [2.5, 3.5], np.nan
+    alike = dict(zip("ab", equal_unit_means(), strict=True))
     (found,) = report_of(alike, noise=reruns(0.5, 0.5)).contrasts
     assert (found.by_unit.se, found.noise_floor) == (0, floor_of(0.5))
     unmeasured = {arm: {"tone": each} for arm, each in arms_of(deltas(0.2, 0.04)).items()}
@@ -256,7 +256,7 @@ def test_only_imports_that_are_scored_alike_may_have_different_cases():
     assert same.results.cases.height == 4
 
 
-def ab_test(old, new, shared=0, kind="import", **more):
+def ab_test(old, new, shared=0, kind="import", groups=None, **more):
     """Arms that have different cases, but for so many."""
     cases = len(old) + len(new) - shared
     arms = {"a": np.resize(old, (cases, old.shape[1])), "b": np.zeros((cases, old.shape[1]))}
@@ -266,7 +266,10 @@ def ab_test(old, new, shared=0, kind="import", **more):
         "b": ending("skipped", cases - len(new), cases),
     }
     return make_results(
-        arms | more, end_reasons=reasons | dict.fromkeys(more, reasons["b"]), kind=kind
+        arms | more,
+        end_reasons=reasons | dict.fromkeys(more, reasons["b"]),
+        kind=kind,
+        groups=groups,
     )
 
 
@@ -282,6 +285,29 @@ def test_imported_arms_are_unpaired_up_to_a_tenth_of_shared_cases(shared, kind, 
 def test_an_unpaired_verdict_needs_five_users(users, verdict):
     report = report_of(ab_test(1 + signs() / 8, 3 + signs(users) / 8))
     assert report.unpaired_contrasts[0].verdict == verdict
+
+
+@pytest.mark.parametrize("arm", "ab")
+@pytest.mark.parametrize(
+    ("others", "conversations", "score", "has_verdict"),
+    [
+        (40, 20, 1.75, True),  # the delta is 0.48 by user, and 0.25 by conversation
+        (40, 20, 1.6875, False),
+        (40, 19, 0, True),
+        (60, 20, 0, True),
+        (59, 20, 0, False),
+    ],
+)
+def test_an_id_with_much_of_an_arm_must_not_halve_the_delta(
+    arm, others, conversations, score, has_verdict
+):
+    uneven = np.vstack([level(score, conversations), level(2.5, others)])
+    groups = np.r_[[-1] * conversations, range(others + 20)]
+    if arm == "a":
+        results = ab_test(uneven, level(2), groups=groups)
+    else:
+        results = ab_test(level(2), uneven, groups=np.roll(groups, 20))
+    assert (report_of(results).unpaired_contrasts[0].verdict != OPEN) is has_verdict
 
 
 def test_an_import_is_never_unpaired_with_a_run():
@@ -418,6 +444,15 @@ def test_people_correct_only_pairs_with_the_baseline_that_they_labelled_in_both_
     contrasts = report_of(results, human=labels(results)).contrasts
     assert [each.corrected is not None for each in contrasts] == [True, True, False]
     assert by_people(results, results.only_arms(["b"])) is None
+
+
+@pytest.mark.parametrize(
+    ("labelled", "verdict"), [(0.75, "better"), (0.25, OPEN), (-0.25, "worse")]
+)
+def test_peoples_gain_must_outlast_the_candidates_extra_turns(labelled, verdict):
+    arms = arms_of(level(1), level(0))  # the second turn takes 0.5 off the delta
+    arms["a"][:, 1] = np.nan
+    assert by_people(make_results(arms), make_results(arms_of(level(labelled)))) == verdict
 
 
 def test_people_give_a_forfeited_turn_the_minimum_and_label_no_other():

@@ -20,6 +20,7 @@ from tests.analysis.edges import (
     level,
     report_of,
     signs,
+    stopped,
     unread,
     with_metric,
     within,
@@ -102,6 +103,11 @@ def test_a_slice_without_a_verdict_must_rule_out_a_loss_that_matters(turn, under
     ]
 
 
+def test_one_unknown_turn_need_not_keep_it_from_doing_so():
+    results = unread(make_results(arms_of(level(0)), tags=[{"all": "yes"}] * 20), "b", 1)
+    assert not report_of(results, within(slices="all")).contrasts[0].slices[0].underpowered
+
+
 def test_the_50_largest_slices_of_some_but_not_all_cases_are_looked_at():
     def slices(sizes):
         tags = [{name: "x" for name in sizes if case < sizes[name]} for case in range(6)]
@@ -153,6 +159,7 @@ def test_only_a_rate_of_sessions_against_zero_needs_it():
         ("a", 0.5, (8 - 4 * 1.5) / 20, OPEN),  # the baseline at the maximum
         ("a", -0.5, (-8 + 4 * 1.5) / 20, OPEN),  # the baseline at the minimum
         ("a", -1.5, (-24 + 4 * 0.5) / 20, "worse"),
+        ("b", 0, None, OPEN),
         ("b", -0.125, None, "worse"),  # a lost turn never helps the candidate
     ],
 )
@@ -403,13 +410,6 @@ def test_a_policy_may_name_only_the_runs_metrics_and_slices():
     ]:
         with pytest.raises(InputError):
             check(policy, gate)
-
-
-def stopped(arms, look, looks=2, **more):
-    infos = {arm: ArmInfo(hash=arm) for arm in arms}
-    infos["b"] = ArmInfo(hash="b", stop=Stop(metric="quality", look=look, looks=looks))
-    results = make_results(arms, **more)
-    return replace(results, manifest=results.manifest.model_copy(update={"arms": infos}))
 
 
 @pytest.mark.parametrize(

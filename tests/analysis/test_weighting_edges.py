@@ -6,6 +6,8 @@ import numpy as np
 import polars as pl
 import pytest
 
+from harness.analysis.grid import Grid
+from harness.analysis.pairs import pair, pair_constraint
 from harness.core.config.policy import AnalysisSpec
 from tests.analysis.edges import (
     arms_of,
@@ -15,6 +17,7 @@ from tests.analysis.edges import (
     level,
     outcomes,
     report_of,
+    stopped,
     unread,
     with_metric,
     within,
@@ -44,7 +47,9 @@ def going_on(compared, extra, sessions=20, baseline=np.nan):
         (going_on(deltas(0.5, 0.04), 2), "better"),
         (going_on(deltas(0.5, 0.04), -1, 2), "better"),  # two bad turns may be chance
         (going_on(deltas(0.5, 0.04), -1, 3), OPEN),
+        (going_on(deltas(0.5, 0.04), np.resize([-1, -1, 0.2], (20, 1)), 3), "better"),
         (going_on(level(0.125), -2, 2), OPEN),
+        (going_on(level(0.25), -0.4375, 10, baseline=0.09375), "better"),
         (going_on(level(0.25), -1, 10), OPEN),
         (going_on(level(0.25), -1, 10, baseline=-0.75), "better"),
         (going_on(level(0.25), -0.25, 10, baseline=1), "better"),
@@ -86,6 +91,59 @@ def test_extra_turns_count_together_with_the_pairs_at_their_turn(paired, outcome
     assert outcomes(report_of(arms, within())) == [outcome]
 
 
+@pytest.mark.parametrize(
+    ("second", "third", "outcome"),
+    [
+        (level(0.25), deltas(-0.7, 0.04, -0.5), OPEN),
+        (level(-0.25), deltas(-0.7, 0.04, -0.5), "pass"),
+        (level(0.25), np.where(first(5)[:, None], -1, np.nan), OPEN),
+    ],
+)
+def test_the_extra_turns_that_lower_the_delta_share_the_5_percent(second, third, outcome):
+    arms = arms_of(level(0), second, third)
+    arms["a"][:, 1:] = np.nan
+    assert outcomes(report_of(arms, within())) == [outcome]
+
+
+def test_an_early_look_needs_more_evidence_for_a_doubt_about_extra_turns():
+    at_a_turn = stopped(going_on(level(0), deltas(-0.7, 0.04, -0.5)), 1)
+    assert outcomes(report_of(at_a_turn, within())) == ["pass"]
+    overall = stopped(going_on(deltas(0.5, 0.005), -1, 3), 1)
+    assert report_of(overall).contrasts[0].verdict == "better"
+
+
+def giving_up_in_a_group(**counts):
+    reasons = {arm: ending("user_gave_up", count, 40)[::-1] for arm, count in counts.items()}
+    return {"groups": np.minimum(np.arange(40), 20), "end_reasons": reasons}
+
+
+@pytest.mark.parametrize(("margin", "outcome"), [(0.2, OPEN), (0.25, "pass")])
+def test_a_guardrail_is_open_if_a_few_extra_turns_take_the_delta_past_it(margin, outcome):
+    report = report_of(going_on(level(0.125), -2, 4), within(margin))  # they make it -0.23
+    assert outcomes(report) == [outcome]
+
+
+def test_a_slice_answers_only_for_its_own_extra_turns():
+    tags = [{"half": half} for half in "xy" for _ in range(10)]
+    (found,) = report_of(going_on(level(0.25), -2, 10), tags=tags).contrasts
+    assert [each.verdict for each in found.slices] == [OPEN, "better"]
+
+
+def test_which_turns_are_uncompared_and_which_final():
+    nan = np.nan
+    old = [[2, 2], [2, nan], [2, 2], [2, nan], [2, nan], [2, 2], [2, 2]]
+    new = [[3, 3], [3, 3], [3, nan], [3, 3], [3, 3], [3, nan], [3, 3]]
+    reasons = {
+        "a": ["", "", "", "skipped", "user_blank", "", ""],
+        "b": [""] * 5 + ["user_blank", ""],
+    }
+    results = unread(make_results({"a": old, "b": new}, end_reasons=reasons), "b", 2, turn=1)
+    paired = pair(Grid(results), "a", "b", "quality")
+    assert paired.uncompared.case.tolist() == [1, 2]
+    np.testing.assert_equal(paired.uncompared.values, [[nan, 2], [0, nan]])
+    assert paired.final_turns().against_a_gain.rows.turns.tolist() == [1, 0, 0, 0, 0, 1]
+
+
 def test_an_extra_turn_that_cannot_be_read_is_at_the_minimum():
     results = unread(make_results(going_on(level(0.5), 0.5)), "b", 20, turn=1)
     assert report_of(results).contrasts[0].verdict == OPEN
@@ -104,6 +162,13 @@ def test_a_gain_must_also_be_one_by_case(in_it, verdict):
     assert report_of(with_a_large_group(in_it, 0.5)).contrasts[0].verdict == verdict
 
 
+def test_groups_of_one_and_of_two_are_uneven():
+    groups = np.r_[np.arange(100), 100 + np.arange(200) // 2]
+    arms = arms_of(np.where(first(100, 300)[:, None], 0.5, -0.26))
+    (found,) = report_of(arms, groups=groups).contrasts
+    assert (found.ci95[0] > 0, found.verdict) == (True, OPEN)
+
+
 @pytest.mark.parametrize(("in_it", "outcome"), [(-1.25, "pass"), (-2, OPEN)])
 def test_a_guardrail_must_also_hold_by_case_at_each_turn(in_it, outcome):
     results = with_a_large_group(in_it, 0, turns=[level(2, 40)])
@@ -111,14 +176,19 @@ def test_a_guardrail_must_also_hold_by_case_at_each_turn(in_it, outcome):
 
 
 @pytest.mark.parametrize(
-    ("arm", "count", "uneven", "outcome"),
-    [("b", 4, True, "pass"), ("b", 5, True, OPEN), ("a", 9, True, "pass"), ("b", 4, False, "pass")],
+    ("counts", "outcome"),
+    [
+        ({"b": 4}, "pass"),
+        ({"b": 5}, OPEN),
+        ({"a": 9}, "pass"),
+        ({"b": 5, "c": 1}, "pass"),
+        ({"b": 26}, "fail"),
+    ],
 )
-def test_users_of_one_large_group_who_give_up_leave_the_gate_open(arm, count, uneven, outcome):
-    groups = np.minimum(np.arange(40), 20) if uneven else None
-    reasons = {arm: ending("user_gave_up", count, 40)[::-1]}
-    report = report_of(arms_of(level(0, 40)), within(), groups=groups, end_reasons=reasons)
-    assert outcomes(report, "gave_up") == [outcome]
+def test_users_of_one_large_group_who_give_up_leave_the_gate_open(counts, outcome):
+    arms = dict.fromkeys(["a", "b", *counts], level(2, 40))
+    report = report_of(arms, within(), **giving_up_in_a_group(**counts))
+    assert outcomes(report, "gave_up")[0] == outcome
 
 
 @pytest.mark.parametrize(("old", "new", "excess"), [(0, 3, 3), (2, 7, 0), (2, 8, 1)])
@@ -133,6 +203,19 @@ def test_unscored_turns_count_beyond_what_chance_gives(old, new, excess):
     assert (found.worst_case or found).delta == pytest.approx(expected, abs=0.02)
 
 
+@pytest.mark.parametrize(("scorer", "lacking"), [("judge", 0), ("checks", 1)])
+def test_only_a_check_leaves_a_turn_unscored_and_only_one_that_was_played(scorer, lacking):
+    arms = arms_of(level(1), level(1))
+    arms["b"][:5, lacking] = np.nan
+    results = with_metric(make_results(arms), scorer=scorer)
+    assert pair(Grid(results), "a", "b", "quality").unknown is None
+
+
+def test_a_guardrail_holds_by_case_with_the_unknown_turns_too():
+    results = make_results(arms_of(level(0, 40)), groups=np.maximum(np.arange(40), 19))
+    assert outcomes(report_of(unread(results, "b", 20), within())) == [OPEN]
+
+
 def test_a_whole_tag_has_a_slice_for_the_cases_without_it():
     tags = [{"kind": "x", "all": "yes"}] * 10 + [{"kind": "y", "all": "yes"}] * 5
     tags += [{"all": "yes"}] * 5
@@ -145,10 +228,10 @@ def test_a_whole_tag_has_a_slice_for_the_cases_without_it():
     assert slices("kind=x") == {"kind=x": 10}
 
 
-def breaking(where, cases=40, turns=1, **more):
-    """Both arms always break one constraint, and the candidate a second in the turns `where`."""
-    results = make_results({arm: {"adherence": level(0, cases, turns)} for arm in "ab"}, **more)
-    second = np.r_[np.zeros(cases * turns, bool), np.ravel(where)]
+def breaking(where, cases=40, turns=1, arms="ab", **more):
+    """All arms always break one constraint, and the last a second in the turns `where`."""
+    results = make_results({arm: {"adherence": level(0, cases, turns)} for arm in arms}, **more)
+    second = np.r_[np.zeros(cases * turns * (len(arms) - 1), bool), np.ravel(where)]
     broke = pl.Series([["always", "second"][: 1 + each] for each in second.tolist()])
     return replace(results, scores=results.scores.with_columns(broke=broke))
 
@@ -180,3 +263,58 @@ def test_and_in_each_slice():
 def test_constraints_that_broke_five_times_get_verdicts_with_holms_correction(broken, verdicts):
     (found,) = report_of(breaking(first(broken, 40))).contrasts
     assert [each.verdict for each in found.constraints] == verdicts
+
+
+def test_those_verdicts_allow_for_the_candidates_and_for_any_number_of_cases():
+    of_two = report_of(breaking(first(6, 40), arms="abc")).contrast("adherence", "c")
+    plain = report_of(breaking(first(2000, 2000), 2000)).contrast("adherence")
+    assert [each.constraints[1].verdict for each in (of_two, plain)] == [OPEN, "worse"]
+
+
+def test_a_constraint_counts_only_for_adherence_and_where_the_arms_have_pairs():
+    results = breaking(first(20, 40))
+    forfeited = breaking(first(20, 40), end_reasons={"a": "arm_error"})
+    no_turns = replace(forfeited, turns=forfeited.turns.filter(arm="b"))
+    assert report_of(no_turns).contrasts[0].constraints == []
+    scores = results.scores.with_columns(metric=pl.lit("polite"))
+    renamed = with_metric(replace(results, scores=scores), name="polite")
+    assert outcomes(report_of(renamed, within(0.2, ["polite"]))) == ["pass"]
+
+
+@pytest.mark.parametrize(("broken", "outcome"), [(5, "pass"), (6, OPEN)])
+def test_a_constraint_past_the_margin_is_open_only_if_some_loss_is_shown(broken, outcome):
+    report = report_of(breaking(first(broken, 40)), within(0.1, ["adherence"]))
+    assert outcomes(report) == [outcome]
+
+
+def test_a_constraint_fails_on_a_loss_that_no_one_turn_shows():
+    where = np.column_stack([first(15, 40), first(15, 40)[::-1]])
+    assert outcomes(report_of(breaking(where, turns=2), within(0.2, ["adherence"]))) == ["fail"]
+
+
+def test_a_constraint_that_fails_outweighs_one_that_is_open():
+    results = breaking(first(30, 40))
+    broke = results.scores["broke"].to_list()
+    broke[40:50] = [["also", *each] for each in broke[40:50]]
+    results = replace(results, scores=results.scores.with_columns(broke=pl.Series(broke)))
+    assert outcomes(report_of(results, within(0.2, ["adherence"]))) == ["fail"]
+
+
+@pytest.mark.parametrize(("broken", "margin"), [([13], 0.3), ([0, 20], 0.26)])
+def test_a_constraint_that_one_large_group_breaks_is_open(broken, margin):
+    where = np.column_stack([first(count, 40) for count in broken])
+    results = breaking(where, turns=len(broken), groups=np.maximum(np.arange(40), 19))
+    assert outcomes(report_of(results, within(margin, ["adherence"]))) == [OPEN]
+
+
+def test_a_constraint_has_no_say_in_a_slice_without_pairs():
+    more = {"tags": [{"kind": "lost"}] + [{}] * 39, "end_reasons": {"a": ending("skipped", 1, 40)}}
+    gate = within(0.2, ["adherence"], slices="kind=lost")
+    assert outcomes(report_of(breaking(first(5, 40), **more), gate)) == ["pass", OPEN]
+
+
+def test_a_constraint_is_compared_only_on_turns_that_both_arms_played():
+    arms = {"a": {"adherence": [[1, 1], [1, 1]]}, "b": {"adherence": [[1, np.nan]] * 2}}
+    grid = Grid(make_results(arms, end_reasons={"b": ["arm_error", ""]}))
+    paired = pair_constraint(grid, ("a", "b"), grid.metric("adherence"), np.zeros((2, 4), bool))
+    assert paired.rows.turns.tolist() == [0, 0]

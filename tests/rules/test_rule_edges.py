@@ -135,6 +135,7 @@ def test_each_branch_of_a_path_gives_a_value_or_the_reason_for_none():
         ("x.*.n", [{"n": 1}], {"a": {}}, True),
         ("x.*.n", {"a": {"n": 1}}, [{}], True),
         ("x.*.n", None, [{}], True),
+        ("x.*.n", None, {"a": {}}, True),
         ("x.*.n", [{"n": 1}], None, True),
     ],
 )
@@ -161,7 +162,8 @@ def test_a_goal_is_not_met_by_removing_a_value_in_any_turn():
         (["a", "b"], "b", True),
         (["a", "b"], ["b", "a"], True),
         (["a", "b"], ["a", "c"], False),
-        ("a", ["a"], True),
+        ("ann", ["ann"], True),
+        (["ann"], "ann", True),
         (["a"], ["a", "a"], False),
         (["a"], [], False),
         ({"m": 1, "n": 2}, {"n": 2}, True),

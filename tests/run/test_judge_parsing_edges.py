@@ -60,6 +60,11 @@ def test_the_score_is_the_mean_of_a_distribution_that_is_mostly_on_the_scale(log
         ("Score: 4. The order was 417.", 4),
         ("It was booked for 3:30. Score: 4", 4),
         ("Score: 2 overall\nScore: 4", None),
+        ('{"score": 4, "max": 5}', 4),
+        ('{"score": 4, "max": 10}', None),
+        ('{"verdict": 4}', None),
+        ("Fine.\nRating: 5", None),
+        ("Fine.\nRating: 4", 4),
         ("5 or 6", None),
         ("5-6", None),
         ("Rating: 5", 5),
@@ -73,6 +78,7 @@ def test_what_stands_around_a_number_decides_whether_it_is_the_score(text, expec
 @pytest.mark.parametrize(
     ("before", "filler", "most", "after", "within", "beyond"),
     [
+        ("Score:", " ", 74, "2 overall.\nScore: 4", None, 4),
         ("", "*", 79, "4", 4, None),
         ("Score:", " ", 74, "4", 4, None),
         ("It said", "\n", 76, "Score: 4", None, 4),
