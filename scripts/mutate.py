@@ -4,7 +4,8 @@
 
 Each file is compiled once, with every mutant behind a switch, and the tests run in this process. A
 first pass notes which tests reach each switch. A mutant then meets only those, until one fails.
-With `--log`, a later call tries only the mutants that are new or that survived.
+With `--log`, a later call tries only the mutants that are new or that survived. The quickest tests
+for this are the files named `test_*_edges.py`.
 
 Message text, patterns and whatever is evaluated on import are not mutated. A named number is
 mutated where it is used.

@@ -162,6 +162,33 @@ def test_a_gain_must_also_be_one_by_case(in_it, verdict):
     assert report_of(with_a_large_group(in_it, 0.5)).contrasts[0].verdict == verdict
 
 
+def test_it_must_be_one_by_case_with_the_unknown_turns_at_their_worst():
+    results = make_results(arms_of(level(1, 40)), groups=np.maximum(np.arange(40), 19))
+    verdicts = [report_of(unread(results, "b", n)).contrasts[0].verdict for n in (13, 14)]
+    assert verdicts == ["better", OPEN]
+
+
+@pytest.mark.parametrize(("extra", "verdict"), [(-0.875, "better"), (-1.125, OPEN)])
+def test_and_with_the_extra_turns_of_a_large_group(extra, verdict):
+    arms = arms_of(level(0.5, 40), np.where(first(20, 40)[:, None], extra, np.nan))
+    arms["a"][:, 1] = np.nan
+    (found,) = report_of(arms, groups=np.maximum(np.arange(40), 19)).contrasts
+    assert found.verdict == verdict
+
+
+def test_the_extra_turns_of_one_group_are_one_observation():
+    opening = np.vstack([level(0.5), deltas(0.5, 0.03)])
+    arms = arms_of(opening, np.where(first(20, 40)[:, None], 0, np.nan))
+    arms["a"][:, 1] = np.nan
+    (found,) = report_of(arms, groups=np.maximum(np.arange(40), 19)).contrasts
+    assert found.verdict == "better"
+
+
+def test_an_unknown_turn_does_not_lift_the_doubt_about_extra_turns():
+    results = unread(make_results(going_on(level(1), -2)), "b", 1)
+    assert report_of(results).contrasts[0].verdict == OPEN
+
+
 def test_groups_of_one_and_of_two_are_uneven():
     groups = np.r_[np.arange(100), 100 + np.arange(200) // 2]
     arms = arms_of(np.where(first(100, 300)[:, None], 0.5, -0.26))

@@ -65,6 +65,7 @@ def test_the_score_is_the_mean_of_a_distribution_that_is_mostly_on_the_scale(log
         ('{"verdict": 4}', None),
         ("Fine.\nRating: 5", None),
         ("Fine.\nRating: 4", 4),
+        ('Said {"score": 4}', None),
         ("5 or 6", None),
         ("5-6", None),
         ("Rating: 5", 5),
