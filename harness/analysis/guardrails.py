@@ -182,7 +182,7 @@ def _of_one_constraint(guardrail: _Guardrail, name: str, families: int) -> _Find
     maybe = f"may be {beyond} on one constraint: {counts}"
     if paired.estimate.mean < bound and paired.p_as_seen() * families < ALPHA:
         return _needing_cases(guardrail, paired, maybe)
-    overall = doubt_overall(paired, bound) if paired.is_above(bound) else None
+    overall = doubt_overall(paired, bound)
     if doubt := overall or doubt_at_a_turn(guardrail.every_turn, bound, families):
         return _Finding("cannot_tell", f"{maybe}, and {doubt}")
     return None

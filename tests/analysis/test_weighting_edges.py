@@ -6,8 +6,10 @@ import numpy as np
 import polars as pl
 import pytest
 
+from harness.analysis import constraints
 from harness.analysis.grid import Grid
 from harness.analysis.pairs import pair, pair_constraint
+from harness.core.case import Case
 from harness.core.config.policy import AnalysisSpec
 from tests.analysis.edges import (
     arms_of,
@@ -22,7 +24,7 @@ from tests.analysis.edges import (
     with_metric,
     within,
 )
-from tests.support.runs import make_results
+from tests.support.runs import make_results, write_run
 
 OPEN = "cannot_tell"
 
@@ -332,6 +334,24 @@ def test_a_constraint_that_one_large_group_breaks_is_open(broken, margin):
     where = np.column_stack([first(count, 40) for count in broken])
     results = breaking(where, turns=len(broken), groups=np.maximum(np.arange(40), 19))
     assert outcomes(report_of(results, within(margin, ["adherence"]))) == [OPEN]
+
+
+@pytest.mark.parametrize("others", [0, 1, 2])
+def test_breaking_it_in_other_cases_too_does_not_make_that_a_pass(others):
+    where = first(9, 40) | first(others, 40)[::-1]
+    results = breaking(where, groups=np.maximum(np.arange(40), 19))
+    assert outcomes(report_of(results, within(0.2, ["adherence"]))) == [OPEN]
+
+
+def test_stored_reasons_are_split_into_the_longest_names_that_the_case_has(tmp_path, monkeypatch):
+    results = make_results({"a": {"adherence": [[0]], "quality": [[2]]}})
+    reasons = results.scores.with_columns(reason=pl.lit(f"{constraints.BROKE}a, b, c, d"))
+    folder = write_run(tmp_path / "run[1]", replace(results, scores=reasons), report=False)
+    rules = [{"name": name, "says": "x"} for name in ("a, b", "a, b, c", "d")]
+    case = Case(id="c0", opening="Hello.", constraints=rules)
+    monkeypatch.setattr(constraints, "read_cases", lambda *_: [case])
+    scores = constraints.with_broken_constraints(results, folder).scores
+    assert scores["broke"].to_list() == [["a, b, c", "d"], None]
 
 
 def test_a_constraint_has_no_say_in_a_slice_without_pairs():
