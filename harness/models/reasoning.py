@@ -13,10 +13,15 @@ from harness.core.messages import Message
 _CLOSING_OF = {
     "<think>": "</think>",
     "<thinking>": "</thinking>",
+    "<thought>": "</thought>",  # Gemini
+    "<reasoning>": "</reasoning>",
+    "◁think▷": "◁/think▷",  # Kimi
     "<seed:think>": "</seed:think>",
     "[THINK]": "[/THINK]",  # Magistral
     "<|channel>thought": "<channel|>",  # Gemma
 }
+# A prompt may ask for this block as a part of the answer, so it counts only where it comes first.
+_ONLY_AT_THE_START = ("<reasoning>", "</reasoning>")
 _TAG = re.compile("|".join(re.escape(tag) for pair in _CLOSING_OF.items() for tag in pair))
 _CODE = re.compile(r"^[ ]*```.*?^[ ]*```|`[^`\n]+`", re.DOTALL | re.MULTILINE)
 _QUOTES = ('""', "''", "\u201c\u201d", "\u2018\u2019", "()", "**")
@@ -48,7 +53,7 @@ def split_reasoning(text: str) -> tuple[str, str | None]:
     elif bare := _BARE_CHANNELS.match(text):
         thought, _, final = text[bare.end() :].partition("assistantfinal")
         said, thoughts = [final], [thought]
-    elif ("<" in text or "[" in text) and _TAG.search(text):
+    elif ("<" in text or "[" in text or "◁" in text) and _TAG.search(text):
         said, thoughts = _split_at_tags(text)
     else:
         return text, None
@@ -60,6 +65,7 @@ def _split_at_tags(text: str) -> tuple[list[str], list[str]]:
     said, thoughts = [], []
     last = {closing: text.rfind(closing) for closing in _CLOSING_OF.values()}
     start, awaited = 0, None
+    first = len(text) - len(text.lstrip())
     for tag, is_mention in _tags(text):
         before = slice(start, tag.start())
         if awaited:
@@ -67,7 +73,7 @@ def _split_at_tags(text: str) -> tuple[list[str], list[str]]:
                 continue
             thoughts.append(text[before])
             awaited = None
-        elif is_mention:
+        elif is_mention or (tag[0] in _ONLY_AT_THE_START and tag.start() > first):
             continue
         elif closing := _CLOSING_OF.get(tag[0]):
             opens_a_line = tag.start() == start or text[tag.start() - 1] == "\n"

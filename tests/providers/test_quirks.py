@@ -293,3 +293,20 @@ def test_a_header_that_cannot_be_sent_or_stored_is_refused(project, monkeypatch,
     with pytest.raises(harness.InputError, match=problem) as refusal:
         one_arm(project, headers=headers).run()
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("written", "shown"),
+    [
+        ("<thought>Private.</thought>Tea.", "Tea."),
+        ("◁think▷Private.◁/think▷Tea.", "Tea."),
+        ("\n<reasoning>Private.</reasoning>Tea.", "Tea."),
+        ("Tea.\n<reasoning>It is hot.</reasoning>", "Tea.\n<reasoning>It is hot.</reasoning>"),
+    ],
+)
+def test_reasoning_in_the_text_reaches_no_other_role(project, server, written, shown):
+    server.respond = lambda body: written if body["model"] == "arm" else None
+    one_arm(project, depth=1).run()
+
+    assert project.session()["messages"][-1]["content"] == shown
+    assert "Private" not in json.dumps(server.calls("user"))
