@@ -11,6 +11,10 @@ from harness.core.messages import Message, ToolCall, message
 OPENER = "(The conversation begins.)"
 WITHHELD = re.compile(r"content_filter|malformed_function_call|^refusal$|^safety$", re.IGNORECASE)
 """The finish reasons of a reply that the server did not let through whole."""
+MALFORMED_CALL = "malformed_function_call"
+"""The finish reason of a reply that ends in a call which the server could not give."""
+DECLINED = "declined"
+"""The finish reason of a reply that its server marks as the model's refusal to answer."""
 
 Alternatives = list[tuple[str, float]]
 """Tokens with their logprobs at one position, the sampled one first."""

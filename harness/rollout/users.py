@@ -19,7 +19,7 @@ from harness.core.instrument import Part
 from harness.core.messages import Message, message, spoken
 from harness.core.session import EndReason
 from harness.models.calls import Calls
-from harness.models.chat import OPENER, Reply, Request
+from harness.models.chat import DECLINED, OPENER, Reply, Request
 from harness.models.pool import CheckedModel, Models
 from harness.models.thinking import Ask, Thinking, ask_with_room, try_switch, with_its_effect
 from harness.rollout.agents import SessionEnded, StateLost
@@ -93,6 +93,9 @@ class Simulator:
             if reply.finish_reason == "length":
                 # It may be reasoning with no closing tag yet, so even its markers mean nothing.
                 flaw, was_cut_off = EndReason.USER_CUT_OFF, True
+                continue
+            if reply.finish_reason == DECLINED:
+                flaw = EndReason.USER_BLOCKED
                 continue
             said = read_utterance(reply.text)
             if said.ending and not said.text:

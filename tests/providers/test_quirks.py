@@ -310,3 +310,81 @@ def test_reasoning_in_the_text_reaches_no_other_role(project, server, written, s
 
     assert project.session()["messages"][-1]["content"] == shown
     assert "Private" not in json.dumps(server.calls("user"))
+
+
+@pytest.mark.parametrize(
+    ("total", "cached", "output"), [(2110, 0, 2010), (150, 40, 10), (0, 0, 10)]
+)
+def test_thinking_that_is_only_in_the_total_is_output(project, server, total, cached, output):
+    usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": total}
+    body = {"choices": [{"message": {"content": "Tea."}}], "usage": usage}
+    usage["cached_tokens"] = cached
+    server.respond = lambda _: web.json_response(body)
+    one_arm(project).run()
+
+    assert project.table("usage")["completion_tokens"].to_list() == [output]
+
+
+def finishing(reason, **fields):
+    return {"choices": [{"message": {"content": "Let me"}, "finish_reason": reason, **fields}]}
+
+
+def stopping(reason):
+    return {"content": [{"type": "text", "text": "Let me"}], "stop_reason": reason}
+
+
+@pytest.mark.parametrize(
+    ("api", "reply", "end_reason"),
+    [
+        ("chat", finishing("tool_calls"), "arm_output_refused"),
+        (
+            "chat",
+            finishing("error", native_finish_reason="MALFORMED_FUNCTION_CALL"),
+            "arm_output_refused",
+        ),
+        ("messages", stopping("tool_use"), "arm_output_refused"),
+        ("messages", stopping("pause_turn"), "server_error"),
+    ],
+)
+def test_an_unfinished_turn_is_not_scored_as_a_reply(with_tools, server, api, reply, end_reason):
+    server.respond = lambda body: web.json_response(reply) if "Case 0" in str(body) else None
+    one_arm(with_tools, api=api, retries=0).run(accept_exclusions=True)
+
+    assert with_tools.session()["end_reason"] == end_reason
+
+
+def test_a_reply_that_filled_mistrals_context_was_cut_off(project, server):
+    server.respond = lambda _: web.json_response(finishing("model_length"))
+    one_arm(project).run()
+
+    assert project.table("usage")["finish_reason"].to_list() == ["length"]
+
+
+def output(part, **fields):
+    return {"type": "message", "role": "assistant", "content": [part], **fields}
+
+
+@pytest.mark.parametrize(
+    ("api", "reply"),
+    [
+        ("chat", {"choices": [{"message": {"refusal": "I cannot."}}]}),
+        ("responses", {"output": [output({"type": "refusal", "refusal": "I cannot."})]}),
+    ],
+)
+def test_a_refusal_is_an_arms_reply_but_never_the_users(project, server, api, reply):
+    server.respond = lambda body: web.json_response(reply) if "Case 0" in str(body) else None
+    one_arm(project, depth=1).configure(user=server.role("user", api=api))
+    one_arm(project, depth=1, api=api).run(accept_exclusions=True)
+
+    session = project.session()
+    assert session["end_reason"] == "user_blocked"
+    assert [each["content"] for each in session["messages"][1:]] == ["I cannot."]
+
+
+def test_commentary_is_not_played_as_the_users_words(project, server):
+    said = {"commentary": "I will write a message.", "final_answer": "And the price?"}
+    items = [output({"type": "output_text", "text": t}, phase=phase) for phase, t in said.items()]
+    server.respond = lambda b: web.json_response({"output": items}) if "input" in b else None
+    one_arm(project, depth=1).configure(user=server.role("user", api="responses")).run()
+
+    assert project.session()["messages"][-2]["content"] == "And the price?"

@@ -5,7 +5,16 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from harness.core.messages import Message, ToolCall
-from harness.models.chat import WITHHELD, Echo, Reply, Request, SentMessage, tool_call
+from harness.models.chat import (
+    DECLINED,
+    MALFORMED_CALL,
+    WITHHELD,
+    Echo,
+    Reply,
+    Request,
+    SentMessage,
+    tool_call,
+)
 from harness.models.protocols.base import (
     ROOM_FOR_A_PREAMBLE,
     TOP_LOGPROBS,
@@ -85,12 +94,16 @@ class ChatCompletions(WireProtocol):
 
     def _reply(self, body: Fields, request: Request) -> Reply:
         choice = body["choices"][0]
-        finish_reason = str(choice.get("finish_reason") or "stop")
+        finish_reason = _finish_reason(choice)
         is_withheld = finish_reason != "stop" and WITHHELD.search(finish_reason)
         said = (choice.get("message") or {}) if is_withheld else choice["message"]
-        if finish_reason in ("abort", "error") or choice.get("error"):
+        if finish_reason in ("abort", "error") or (choice.get("error") and not is_withheld):
             raise ValueError(f"the server gave up on the reply ({finish_reason})")
         text, reasoning, tool_calls = parse_message(said)
+        if finish_reason == "tool_calls" and request.tools and not tool_calls:
+            finish_reason = MALFORMED_CALL
+        elif finish_reason == "stop" and said.get("refusal"):
+            finish_reason = DECLINED
         positions = (choice.get("logprobs") or {}).get("content") or ()
         is_one_token_answer = text in request.choices and finish_reason == "length"
         usage = body.get("usage") or {}
@@ -102,10 +115,29 @@ class ChatCompletions(WireProtocol):
             reasoning=reasoning,
             logprobs=[alternatives(position) for position in positions],
             prompt_tokens=prompt_tokens,
-            completion_tokens=token_count(usage.get("completion_tokens")),
+            completion_tokens=_completion_tokens(usage, prompt_tokens, cached_tokens),
             cached_tokens=cached_tokens,
             echo=_echo(said) if request.tools else None,
         )
+
+
+def _finish_reason(choice: Fields) -> str:
+    native = choice.get("native_finish_reason")  # OpenRouter's, in the provider's own words
+    if native and WITHHELD.search(str(native)):
+        return str(native)
+    reason = str(choice.get("finish_reason") or "stop")
+    return "length" if reason == "model_length" else reason  # Mistral's, for a full context
+
+
+def _completion_tokens(usage: Fields, prompt: int, cached: int) -> int:
+    """With the thinking that Gemini and xAI count only in the total."""
+    completion = token_count(usage.get("completion_tokens"))
+    rest = token_count(usage.get("total_tokens")) - prompt - completion
+    if rest <= 0 or not prompt:
+        return completion
+    written = token_count(usage.get("cache_creation_input_tokens"))
+    is_the_caches = rest in (cached, written, cached + written)
+    return completion if is_the_caches else completion + rest
 
 
 def _prompt_and_cached_tokens(usage: Fields) -> tuple[int, int]:

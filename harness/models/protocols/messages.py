@@ -3,9 +3,9 @@
 from collections.abc import Collection, Sequence
 from itertools import takewhile
 
-from harness.core.errors import RequestRefusedError
+from harness.core.errors import CallError, RequestRefusedError
 from harness.core.messages import ToolCall, arguments_of
-from harness.models.chat import OPENER, Reply, Request, SentMessage, tool_call
+from harness.models.chat import MALFORMED_CALL, OPENER, Reply, Request, SentMessage, tool_call
 from harness.models.protocols.base import Fields, WireProtocol, arguments_text, token_count
 from harness.models.protocols.tool_use import assistant_items, fitted, function_of
 from harness.models.reasoning import split_reasoning
@@ -82,6 +82,13 @@ class Messages(WireProtocol):
         ]
         thoughts = "\n".join(filter(None, (block.get("thinking") for block in blocks)))
         stop_reason = str(body.get("stop_reason") or "end_turn")
+        if stop_reason == "pause_turn":
+            raise CallError(
+                f"{self.spec.model} paused among the server's own tools (pause_turn), "
+                "so its reply is unfinished"
+            )
+        if stop_reason == "tool_use" and request.tools and not calls:
+            stop_reason = MALFORMED_CALL
         usage = body.get("usage") or {}
         cached = token_count(usage.get("cache_read_input_tokens"))
         written = token_count(usage.get("cache_creation_input_tokens"))

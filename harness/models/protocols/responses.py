@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from harness.core.messages import ToolCall
-from harness.models.chat import Echo, Reply, Request, SentMessage, tool_call
+from harness.models.chat import DECLINED, Echo, Reply, Request, SentMessage, tool_call
 from harness.models.protocols.base import (
     ROOM_FOR_A_PREAMBLE,
     TOP_LOGPROBS,
@@ -49,10 +49,11 @@ class Responses(WireProtocol):
         if body.get("error") or body.get("status") not in (None, "completed", "incomplete"):
             raise ValueError("the server did not finish the response")
         items = [_without_nulls(item) for item in body["output"]]
-        parts = [part for item in _of_type("message", items) for part in item.get("content", ())]
-        text, thought = split_reasoning(
-            "\n\n".join(filter(None, map(_text_of, _of_type("message", items))))
-        )
+        said = _of_type("message", items)
+        if not request.tools:  # with no calls to announce, commentary is no part of the answer
+            said = [item for item in said if item.get("phase") != "commentary"]
+        parts = [part for item in said for part in item.get("content", ())]
+        text, thought = split_reasoning("\n\n".join(filter(None, map(_text_of, said))))
         calls = [
             tool_call(str(c.get("call_id", "")), str(c["name"]), arguments_text(c.get("arguments")))
             for c in _of_type("function_call", items)
@@ -64,7 +65,8 @@ class Responses(WireProtocol):
         # llama.cpp calls a response completed even where the limit cut it off.
         limit = request.max_tokens or self.spec.max_tokens
         is_at_the_limit = written == limit and not calls and not request.choices
-        usual = "tool_calls" if calls else "stop"
+        is_declined = any(part.get("refusal") for part in parts)
+        usual = "tool_calls" if calls else DECLINED if is_declined else "stop"
         return Reply(
             text=text,
             finish_reason=_finish_reason(body, "length" if is_at_the_limit else usual),
