@@ -388,3 +388,29 @@ def test_commentary_is_not_played_as_the_users_words(project, server):
     one_arm(project, depth=1).configure(user=server.role("user", api="responses")).run()
 
     assert project.session()["messages"][-2]["content"] == "And the price?"
+
+
+def test_extra_tools_and_system_text_are_added_to_the_configs(with_tools, server):
+    extra = {"tools": [{"type": "web_search_20250305", "name": "web_search"}], "system": "Extra."}
+    one_arm(with_tools, api="messages", system_prompt="Mine.", extra_body=extra).run()
+
+    sent = server.bodies("arm")[-1]
+    assert [tool["name"] for tool in sent["tools"]] == ["look_up", "web_search"]
+    assert [block["text"] for block in sent["system"]] == ["Mine.", "Extra."]
+
+
+@pytest.mark.parametrize(
+    ("extra", "problem"),
+    [
+        ({"messages": []}, "place of the conversation"),
+        ({"input": "Hi"}, "place of the conversation"),
+        ({"tools": [{"server_url": "http://127.0.0.1/mcp?api_key=hunter2"}]}, "a URL in it"),
+        ({"mcp_servers": [{"url": "http://u:hunter2@127.0.0.1/mcp"}]}, "a URL in it"),
+        ({"mcp_servers": [{"url": "http://127.0.0.1/hunter2hunter2hunter2/mcp"}]}, "a URL in it"),
+        ({"mcp_servers": [{"authorization_token": "hunter2"}]}, "stored with each run"),
+    ],
+)
+def test_an_extra_body_that_cannot_be_sent_or_stored_is_refused(project, extra, problem):
+    with pytest.raises(harness.InputError, match=problem) as refusal:
+        one_arm(project, extra_body=extra).run()
+    assert "hunter2" not in str(refusal.value)

@@ -49,7 +49,11 @@ def _variables_in(header: str) -> list[str]:
 Url = Annotated[str, AfterValidator(_http_only), PlainSerializer(origin, when_used="json")]
 EnvName = Annotated[str, AfterValidator(_a_name)]
 
-_SECRET_FIELD = re.compile(r'(api.?key|password|secret|authorization|access.?token)":"', re.I)
+_SECRET_FIELD = re.compile(
+    r'(api.?key|password|secret|authorization|(access|auth|authorization).?token)":"', re.I
+)
+_URL = re.compile(r'://([^\s"/?#]*)([^\s"]*)')
+_SECRET_PARAMETER = re.compile(r"(key|token|secret|password|auth|sig|signature|credential)=", re.I)
 _HEADER_NAME = re.compile(r"[\w!#%&'*+.^`|~-]+", re.ASCII)
 _SECRET_HEADER = re.compile(r"auth|key|token|secret|password|cookie|credential|signature", re.I)
 _LIKE_A_KEY = re.compile(r"(?=[A-Za-z]*\d)[A-Za-z\d]{20}|\b(sk|pk|hf|gsk|xai)[-_].{12}|^Bearer ")
@@ -98,8 +102,24 @@ class ModelSpec(Frozen):
     @field_validator("extra_body")
     @classmethod
     def _holds_no_secret(cls, body: dict[str, JsonValue]) -> dict[str, JsonValue]:
-        if _SECRET_FIELD.search(jsonio.dumps(body).decode()):
+        text = jsonio.dumps(body).decode()
+        if _SECRET_FIELD.search(text):
             raise ValueError("this is stored with each run, so give a key by `api_key_env`")
+        for host, rest in _URL.findall(text):
+            if "@" in host or _SECRET_PARAMETER.search(rest) or _LIKE_A_KEY.search(rest):
+                raise ValueError(
+                    "this is stored with each run, so a URL in it cannot hold a key or a password"
+                )
+        return body
+
+    @field_validator("extra_body")
+    @classmethod
+    def _keeps_the_conversation(cls, body: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        for name in ("messages", "input"):
+            if name in body:
+                raise ValueError(f"`{name}` would take the place of the conversation")
+        if not isinstance(body.get("tools"), list | None):
+            raise ValueError("`tools` is a list, which is added to the config's tools")
         return body
 
     @field_validator("headers")

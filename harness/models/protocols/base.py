@@ -119,13 +119,15 @@ class WireProtocol(ABC):
     def _reply(self, body: Fields, request: Request) -> Reply: ...
 
 
-_SHARED_FIELDS = ("text", "output_config", "include")
-"""Each holds both what a request needs, such as its schema, and settings of the user's."""
+_SHARED_FIELDS = ("text", "output_config", "include", "tools", "system")
+"""Each holds both what a request needs, such as its schema or tools, and settings of the user's."""
 
 
 def _merged(own: Any, given: Any) -> Any:
     if isinstance(own, dict) and isinstance(given, dict):
         return own | given
+    if isinstance(own, list) and isinstance(given, str):  # Anthropic's `system` takes both forms
+        given = [{"type": "text", "text": given}] if given.strip() else []
     if isinstance(own, list) and isinstance(given, list):
         return [*own, *(each for each in given if each not in own)]
     return given
