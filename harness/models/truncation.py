@@ -6,6 +6,7 @@ is sent again with words added to its oldest message, and a whole prompt's count
 """
 
 import secrets
+import string
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -16,6 +17,10 @@ from harness.models.chat import Reply, Request
 _SHORTEST_CUT = 1000
 """In characters. No context is smaller."""
 _ADDED_WORDS = 64
+_FEW_WORDS = 4
+_CONTEXT_STEP = 1024
+"""Contexts are usually a multiple of this many tokens."""
+_ONE_TOKEN_EACH = (string.digits + string.punctuation + "\n").encode()
 # Characters for each token: the most that prose usually has, and the most that is believed.
 _USUAL_PACKING, _TIGHTEST_PACKING = 5, 8
 _CASES_REMEMBERED = 4096
@@ -26,7 +31,8 @@ class TruncationCheck:
         self.greeting_tokens = 0
         """What the server counted at start-up. One that always says the same counts nothing."""
         self.is_known_to_cut = False
-        self._largest_whole = 0
+        # The most of each measure among the prompts that were found whole.
+        self._largest_whole = self._most_counted = self._most_estimated = 0
         self._latest: OrderedDict[str, tuple[int, int]] = OrderedDict()
         """By case, the characters and tokens of its last prompt."""
 
@@ -43,7 +49,12 @@ class TruncationCheck:
         has_stalled = added > 0 and (tokens - tokens_before) * _TIGHTEST_PACKING < added
         is_low = has_stalled or (tokens * _USUAL_PACKING < size and _is_too_few(tokens, request))
         is_untried = size > self._largest_whole
-        is_due = (is_low or is_untried) if self.is_known_to_cut else (is_low and is_untried)
+        if self.is_known_to_cut:
+            # A shorter text can have more tokens, if it is in digits or in Chinese.
+            is_untried = is_untried or tokens > self._most_counted
+            is_due = is_low or is_untried or _estimated_tokens(request) > self._most_estimated
+        else:
+            is_due = (is_low or tokens % _CONTEXT_STEP == 0) and is_untried
         # A prompt with fewer bytes than tokens has lost none.
         return is_due and tokens < len(_text_of(request).encode(errors="replace"))
 
@@ -60,9 +71,30 @@ class TruncationCheck:
         growth = longer.prompt_tokens - reply.prompt_tokens
         if max(growth, growth + longer.cached_tokens - reply.cached_tokens) < _ADDED_WORDS / 2:
             self.is_known_to_cut = True
-            return True
+            if not await _only_just_fits(request, reply, ask_briefly):
+                return True
         self._largest_whole = max(self._largest_whole, _size(request))
+        self._most_counted = max(self._most_counted, reply.prompt_tokens)
+        self._most_estimated = max(self._most_estimated, _estimated_tokens(request))
         return False
+
+
+async def _only_just_fits(
+    request: Request, reply: Reply, ask_briefly: Callable[[Request], Awaitable[Reply]]
+) -> bool:
+    """Whether there is room for a few words, so that it was the added ones that overflowed."""
+    try:
+        longer = await ask_briefly(_with_words(request, _FEW_WORDS))
+    except (ContextOverflowError, RequestRefusedError):
+        return False
+    return _FEW_WORDS / 2 <= longer.prompt_tokens - reply.prompt_tokens <= _FEW_WORDS * 2
+
+
+def _estimated_tokens(request: Request) -> int:
+    """A rough count, which is only compared with others of its kind."""
+    text = _text_of(request).encode(errors="replace")
+    in_words = len(text.translate(None, _ONE_TOKEN_EACH))
+    return len(text) - in_words + in_words // 4
 
 
 def _size(request: Request) -> int:
@@ -78,10 +110,18 @@ def _is_too_few(tokens: int, request: Request) -> bool:
     return tokens * _TIGHTEST_PACKING < len(text) or tokens < len(text.split())
 
 
+def _with_words(request: Request, count: int) -> Request:
+    """Add words where a server cuts first."""
+    oldest = next((i for i, each in enumerate(request.messages) if each["role"] != "system"), 0)
+    return _prefixed(request, oldest, "and " * count)
+
+
 def _lengthened(request: Request) -> Request:
-    """Add words where a server cuts first, and start at random, so that none of it is cached."""
+    """Add words, and start at random, so that none of it is cached."""
+    return _prefixed(_with_words(request, _ADDED_WORDS), 0, f"{secrets.token_hex(4)} ")
+
+
+def _prefixed(request: Request, index: int, words: str) -> Request:
     messages = list(request.messages)
-    oldest = next((i for i, each in enumerate(messages) if each["role"] != "system"), 0)
-    for index, words in (oldest, "and " * _ADDED_WORDS), (0, f"{secrets.token_hex(4)} "):
-        messages[index] = {**messages[index], "content": words + messages[index]["content"]}
+    messages[index] = {**messages[index], "content": words + messages[index]["content"]}
     return replace(request, messages=messages)

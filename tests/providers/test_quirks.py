@@ -414,3 +414,28 @@ def test_an_extra_body_that_cannot_be_sent_or_stored_is_refused(project, extra, 
     with pytest.raises(harness.InputError, match=problem) as refusal:
         one_arm(project, extra_body=extra).run()
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("server_name", "openings", "last_end"),
+    [
+        ("fp_ollama", ["elephant " * 600, "1 " * 1100], "arm_context_overflow"),
+        ("fp_ollama", ["word " * 1000], "max_turns"),
+        ("", ["tea " * 1100], "arm_context_overflow"),
+    ],
+    ids=["dense", "only just fits", "count at the limit"],
+)
+def test_prompts_near_a_silent_limit_are_told_apart(
+    project, server, server_name, openings, last_end
+):
+    def respond(body):
+        usage = {"prompt_tokens": min(sum(words(body["messages"])), 1024)}
+        reply = finishing("stop") | {"usage": usage, "system_fingerprint": server_name}
+        return web.json_response(reply)
+
+    server.respond = respond
+    cases = [{"id": str(number), "opening": said} for number, said in enumerate(openings)]
+    one_arm(project, cases).configure(concurrency=1).run(accept_exclusions=True)
+
+    ends = project.table("sessions").sort("case_id")["end_reason"].to_list()
+    assert ends == ["max_turns"] * (len(cases) - 1) + [last_end]
