@@ -3,6 +3,7 @@
 The delta leaves out the turns that one arm alone has, though a worse candidate is often the one
 that causes them. It also counts a group of a hundred cases as one. Neither can show a loss: scores
 may fall with depth in any arm, and one group is one observation. Both can leave a result open.
+These tests are not widened for early stopping, which would make an early look the easier to pass.
 """
 
 import numpy as np
@@ -14,7 +15,6 @@ from harness.analysis.scales import Scale
 from harness.core.wording import plural
 from harness.stats.distributions import ALPHA, Flags, Floats, Ints
 from harness.stats.estimates import FEWEST_UNITS, Estimate, mean_of
-from harness.stats.sequential import widened
 
 _GROUPS = "each group counts once, whatever its size"
 
@@ -53,7 +53,7 @@ def doubt_at_a_turn(every_turn: Paired, bound: float, families: int) -> str | No
         found += [(turn, _by_case(each), why) for turn, each in every_turn.by_turn().items()]
     found = [each for each in found if each[1].n >= FEWEST_UNITS]
     for turn, estimate, why in found:
-        p = widened(estimate, every_turn.widening).p_value(bound) * len(found) * families
+        p = estimate.p_value(bound) * len(found) * families
         if estimate.mean < bound and p < ALPHA:
             size = Scale.of(every_turn.metric).size(estimate.mean, signed=True)
             return f"{why} {size} at turn {turn}"
@@ -92,7 +92,7 @@ def _shortfall(paired: Paired, *, by_case: bool = False) -> Estimate | None:
     index = np.concatenate([paired.rows.index, paired.uncompared.index[own]])
     turns = np.bincount(grid.turn_session[index], minlength=len(sums))
     shortfall = _per_turn(grid, sums, turns, by_case=by_case)
-    return widened(shortfall, paired.widening) if shortfall.mean < -1e-12 else None
+    return shortfall if shortfall.mean < -1e-12 else None
 
 
 def _per_turn(grid: Grid, sums: Floats, turns: Ints, *, by_case: bool = False) -> Estimate:

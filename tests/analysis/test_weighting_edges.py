@@ -107,11 +107,11 @@ def test_the_extra_turns_that_lower_the_delta_share_the_5_percent(second, third,
     assert outcomes(report_of(arms, within())) == [outcome]
 
 
-def test_an_early_look_needs_more_evidence_for_a_doubt_about_extra_turns():
+def test_an_early_look_raises_the_same_doubts_about_extra_turns():
     at_a_turn = stopped(going_on(level(0), deltas(-0.7, 0.04, -0.5)), 1)
-    assert outcomes(report_of(at_a_turn, within())) == ["pass"]
+    assert outcomes(report_of(at_a_turn, within())) == [OPEN]
     overall = stopped(going_on(deltas(0.5, 0.005), -1, 3), 1)
-    assert report_of(overall).contrasts[0].verdict == "better"
+    assert report_of(overall).contrasts[0].verdict == OPEN
 
 
 def giving_up_in_a_group(**counts):
