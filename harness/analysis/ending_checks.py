@@ -1,9 +1,13 @@
-"""The gate's checks of how sessions end: by the arm's own fault, or with a user who gives up."""
+"""The gate's checks that need no metric: own failures, users who give up, and empty replies."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, NamedTuple
 
+from harness.analysis.accounting import ArmPair
 from harness.analysis.context import AnalysisContext
-from harness.analysis.endings import own_failures, p_of_bad_ending, users_who_gave_up
+from harness.analysis.endings import empty_replies, own_failures, p_of_bad_ending, users_who_gave_up
+from harness.analysis.grid import Grid
+from harness.analysis.pairs import Paired
 from harness.analysis.result import GateCheck, Outcome, SessionContrast, Share
 from harness.analysis.slices import declared_slices
 from harness.analysis.weighting import rises_by_case
@@ -11,11 +15,31 @@ from harness.stats.distributions import ALPHA
 from harness.stats.multiple_testing import holm
 
 
+class _Mishap(NamedTuple):
+    """Something that must not happen in more of the candidate's sessions than the baseline's."""
+
+    kind: Literal["gave_up", "empty_replies"]
+    check_name: str
+    sentence_start: str
+    by_session: Callable[[Grid, ArmPair], Paired]
+
+
+_GIVING_UP = _Mishap(
+    "gave_up", "users give up no more often", "The user gives up", users_who_gave_up
+)
+_EMPTY_REPLIES = _Mishap(
+    "empty_replies", "replies are empty no more often", "There is an empty reply", empty_replies
+)
+
+
 def check_endings(
     context: AnalysisContext, sessions: Sequence[SessionContrast]
 ) -> Iterator[GateCheck]:
     yield from (_check_own_failures(context, each) for each in sessions)
-    yield from _check_giving_up(context, [each for each in sessions if each.gave_up])
+    yield from _check_mishap(context, _GIVING_UP, [each for each in sessions if each.gave_up])
+    # Saying nothing breaks no rule that forbids something, so no guardrail need notice it.
+    if context.grid.said_nothing.any():
+        yield from _check_mishap(context, _EMPTY_REPLIES, sessions)
 
 
 def _check_own_failures(context: AnalysisContext, sessions: SessionContrast) -> GateCheck:
@@ -46,14 +70,14 @@ def _check_own_failures(context: AnalysisContext, sessions: SessionContrast) -> 
     )
 
 
-def _check_giving_up(
-    context: AnalysisContext, sessions: Sequence[SessionContrast]
+def _check_mishap(
+    context: AnalysisContext, mishap: _Mishap, sessions: Sequence[SessionContrast]
 ) -> Iterator[GateCheck]:
-    """A check for the suite and for each declared slice, since these turns are in no guardrail."""
+    """Check the suite and each declared slice, since a guardrail may not see these sessions."""
     slices = declared_slices(context) if sessions else {}
     parts = []
     for each in sessions:
-        whole = users_who_gave_up(context.grid, (each.baseline, each.candidate))
+        whole = mishap.by_session(context.grid, (each.baseline, each.candidate))
         parts.append(("", whole))
         parts += [(f" on {name}", whole.only_cases(chosen)) for name, chosen in slices.items()]
     parts = [(where, paired) for where, paired in parts if paired]
@@ -69,11 +93,11 @@ def _check_giving_up(
             outcome = "cannot_tell"
             doubt = " The difference lies in too few groups to be shown, and is too large to pass."
         yield GateCheck(
-            name=f"users give up no more often{where}",
-            kind="gave_up",
+            name=mishap.check_name + where,
+            kind=mishap.kind,
             baseline=baseline,
             candidate=candidate,
             outcome=outcome,
-            reason=f"The user gives up in {new} sessions of {candidate}{where}, "
+            reason=f"{mishap.sentence_start} in {new} sessions of {candidate}{where}, "
             f"against {old} for {baseline}.{doubt}",
         )

@@ -28,6 +28,10 @@ def users_who_gave_up(grid: Grid, arms: ArmPair) -> Paired:
     return pair_sessions(grid, *arms, _SHARE, ended_with(grid, GAVE_UP))
 
 
+def empty_replies(grid: Grid, arms: ArmPair) -> Paired:
+    return pair_sessions(grid, *arms, _SHARE, grid.said_nothing)
+
+
 def p_of_bad_ending(paired: Paired) -> float:
     """One-sided where the candidate has more of them, since that is what must not be missed."""
     return paired.p_value() / 2 if paired.estimate.mean > 0 else paired.p_value()
@@ -36,8 +40,9 @@ def p_of_bad_ending(paired: Paired) -> float:
 def ending_against(grid: Grid, arms: ArmPair) -> dict[str, str]:
     """By arm, a way of ending badly that it is shown to have more often than the other."""
     found = {}
-    if grid.failed.any() or not GAVE_UP.isdisjoint(grid.end_reasons):
+    if grid.failed.any() or grid.said_nothing.any() or not GAVE_UP.isdisjoint(grid.end_reasons):
         endings = {
+            "its replies are empty more often": empty_replies(grid, arms),
             "its users give up more often": users_who_gave_up(grid, arms),
             "fails by its own fault more often": own_failures(grid, arms),
         }

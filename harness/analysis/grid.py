@@ -83,6 +83,13 @@ class Grid:
         return self.turn_values(self._results.turns, "reply_chars")
 
     @cached_property
+    def said_nothing(self) -> Flags:
+        """By arm and session, whether a turn had neither text nor a tool call."""
+        flags = np.zeros_like(self.played)
+        flags[self._places(self._results.turns.filter(reply_chars=0, tool_calls=0))] = True
+        return flags
+
+    @cached_property
     def slices(self) -> dict[tuple[str, str], list[int]]:
         """The cases that carry each tag and value."""
         slices: dict[tuple[str, str], list[int]] = {}

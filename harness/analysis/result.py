@@ -451,7 +451,7 @@ class NoiseFloor(Frozen):
 class GateCheck(Frozen):
     name: str
     """Such as `quality within 0.2 on language=de`. With the candidate, it is unique in its gate."""
-    kind: Literal["primary", "guardrail", "slice", "own_failures", "gave_up"]
+    kind: Literal["primary", "guardrail", "slice", "own_failures", "gave_up", "empty_replies"]
     baseline: str
     candidate: str
     metric: str | None = None
