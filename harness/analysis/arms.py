@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from harness.analysis.compared_arms import ComparedArms
-from harness.analysis.grid import COMPLETION, PLAYED, Grid, Rows
+from harness.analysis.grid import COMPLETION, EMPTY_TURN, PLAYED, Grid, Rows
 from harness.analysis.result import (
     Accounting,
     ArmReport,
@@ -40,7 +40,7 @@ def describe_arms(compared: ComparedArms, grid: Grid) -> dict[str, ArmReport]:
         manifest = compared.runs[origin.run].manifest
         metrics, per_turn = _scores(grid, arm, results.manifest.metrics)
         cut_off = usage.filter(role="arm", finish_reason="length").n_unique([*SESSION_KEY, "turn"])
-        empty = turns.filter(reply_chars=0, tool_calls=0).height
+        empty = turns.filter(EMPTY_TURN).height
         reports[arm] = ArmReport(
             **{key: value for key, value in info if key in ArmReport.model_fields},
             run_id=manifest.id,

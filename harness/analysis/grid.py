@@ -21,6 +21,7 @@ from harness.stats.sequential import widenings
 from harness.store.results import SESSION_KEY, Results
 
 COMPLETION = Metric(name="completion", kind="rate", low=0, high=1, scorer="checks")
+EMPTY_TURN = pl.col("reply_chars").eq(0) & pl.col("tool_calls").eq(0)
 PLAYED = pl.col("outcome").is_in(["scored", "arm_failed"])
 
 
@@ -86,7 +87,7 @@ class Grid:
     def said_nothing(self) -> Flags:
         """By arm and session, whether a turn had neither text nor a tool call."""
         flags = np.zeros_like(self.played)
-        flags[self._places(self._results.turns.filter(reply_chars=0, tool_calls=0))] = True
+        flags[self._places(self._results.turns.filter(EMPTY_TURN))] = True
         return flags
 
     @cached_property

@@ -42,7 +42,6 @@ LARGEST_SESSION_BYTES = 500_000_000
 """As JSON. A value in Parquet ends at 2 GB, and sealing takes several times a session's size."""
 
 _LONGEST_JSON_ROW = 500_000  # from version 27 on, pyarrow reads no row of over 1 MB from JSON
-_BULKY = {n for table in TABLES.values() for n, c in table.items() if c.is_bulky}
 _NAMES = {*SESSION_KEY, "hash", "group", "tags", "metric", "role", "end_reason"}
 """Columns that tables are joined and filtered by, and so are stored as they are."""
 _ROW_GROUP_BYTES = 2**20  # by size and not by count, so that long histories take no more memory
