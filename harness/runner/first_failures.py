@@ -100,8 +100,12 @@ class FirstFailures(Generic[ItemT]):
             self._journal.finish(key, self._journal.result(key))
 
     def forget_failures(self) -> None:
-        """Drop the calls of those sessions, or a resume would get the same answers back."""
-        for key in self._held():
+        """Drop the calls of those sessions, or a resume would get the same answers back.
+
+        The sessions that the stop cut short were getting those answers too.
+        """
+        cut_short = [key for key in self._dealt if not self._journal.has_result(key)]
+        for key in [*self._held(), *cut_short]:
             self._journal.of_session(key).restart()
 
     def _held(self) -> list[SessionKey]:

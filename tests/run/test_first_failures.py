@@ -80,3 +80,28 @@ def test_accepting_exclusions_plays_everything(project, server):
     report = project.run(accept_exclusions=True)
 
     assert report.arms["b"].session_end_reason == {"server_error": CASES}
+
+
+def test_a_session_under_way_at_the_stop_does_not_keep_its_failed_answers(project, server):
+    waiting = asyncio.Event()
+
+    async def respond(body):
+        if is_probe(body) or body["model"] == "judge":
+            return None
+        case = int(re.search(r"Case (\d+)", str(body))[1])
+        if (body["model"], case) == ("arm-a", 8):
+            await asyncio.Event().wait()  # so arm b has failed, and the case has no result yet
+        if body["model"] == "user":
+            if case > 8:
+                await waiting.wait()
+            elif case == 8 and sum("Case 8:" in str(each) for each in server.calls("user")) == 3:
+                waiting.set()
+            return ""
+        return None
+
+    server.respond = respond
+    with pytest.raises(harness.MeasurementError, match="first 8 sessions"):
+        project.configure(concurrency=16).run()
+
+    server.respond = lambda body: None
+    assert project.run().arms["b"].session_end_reason == {"max_turns": CASES}
