@@ -95,7 +95,8 @@ def main() -> None:
         disturbed_run(folder, cases, options.kills, options.faults)
         for name in TABLES:
             calm, disturbed = (
-                pl.read_parquet(folder / run / f"{name}.parquet") for run in ("calm", "disturbed")
+                pl.read_parquet(folder / run / f"{name}.parquet").drop("latency", strict=False)
+                for run in ("calm", "disturbed")
             )
             if not disturbed.equals(calm):
                 sys.exit(f"{name} differs: {disturbed.height:,} rows against {calm.height:,}")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
 from harness.core.frozen import Frozen
 from harness.core.hashing import content_hash
@@ -53,6 +53,8 @@ class Case(Frozen):
     constraints: Annotated[tuple[Constraint, ...], BeforeValidator(as_list)] = ()
     state: StartingState = {}
     """What the tools' state starts as."""
+    metadata: dict[str, JsonValue] = {}
+    """For agents, environments and checks. No model sees it."""
     tags: dict[str, str] = {}
     group: str | None = None
     """Cases from one conversation or user share a group, and count as one unit."""

@@ -104,6 +104,8 @@ class Turn:
     """By call id, as JSON, the arguments that a tool ran with, if they are not those sent."""
     call_in_text: bool = False
     """Whether the reply holds a tool call that nothing parsed, so that it did not run."""
+    latency: float | None = field(default=None, compare=False)
+    """The seconds that the arm's steps took, unless any of them was not timed in this run."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,6 +166,10 @@ class Usage:
     prompt_tokens: int
     completion_tokens: int
     cached_tokens: int
+    latency: float | None = field(default=None, compare=False)
+    """In seconds. A call that was replayed or reused has none."""
+    cost: float | None = None
+    """What an agent reported, or else the tokens at the role's `price`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,7 +24,7 @@ class Calls:
             reply = await model.chat(request, self.seed(call), self.journal.key.case_id)
             self.journal.record(call, reply, reply.prompt_tokens + reply.completion_tokens)
         tokens = reply.prompt_tokens, reply.completion_tokens, reply.cached_tokens
-        self.usage.append(Usage(call.turn, call.role, reply.finish_reason, *tokens))
+        self.usage.append(Usage(call.turn, call.role, reply.finish_reason, *tokens, reply.latency))
         if WITHHELD.search(reply.finish_reason):
             raise OutputBlockedError(f"the server withheld the reply ({reply.finish_reason})")
         return reply

@@ -59,6 +59,8 @@ class Reply:
     cached_tokens: int = 0
     """Those of the prompt's tokens that were read from a cache."""
     echo: Echo | None = None
+    latency: float | None = field(default=None, compare=False)
+    """The seconds that the request took, without the wait for a slot, a rate limit or a retry."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -34,6 +34,8 @@ class Response(NamedTuple):
     retry_after: float = 0.0
     is_too_large: bool = False
     """Whether the body went on past the limit, so that only its start is here."""
+    seconds: float = 0.0
+    """From sending the request to the end of the answer."""
 
     def field(self, name: str) -> Any:
         """A field of the JSON body, or None, for an answer that not every server gives."""
@@ -76,6 +78,7 @@ class Endpoint:
         """POST the body to a path below the base URL, or without a body GET it."""
         async with self._slots, self._overall_slots:
             self._in_flight += 1
+            sent_at = time.monotonic()
             try:
                 async with self._http.request(
                     "GET" if body is None else "POST",
@@ -86,7 +89,7 @@ class Endpoint:
                     proxy=self._proxy,
                     allow_redirects=False,  # suite text goes only where the config says
                 ) as answer:
-                    response = await self._read(answer)
+                    response = await self._read(answer, sent_at)
             except TimeoutError:
                 response = _TIMED_OUT
             except aiohttp.ClientError as error:
@@ -96,7 +99,7 @@ class Endpoint:
             self._learn_from(response)
             return response
 
-    async def _read(self, answer: aiohttp.ClientResponse) -> Response:
+    async def _read(self, answer: aiohttp.ClientResponse, sent_at: float) -> Response:
         retry_after = _seconds_to_wait(answer.headers)
         body = bytearray()
         if not await _read_to_the_end(answer, body, _USUAL_RESPONSE):
@@ -104,7 +107,7 @@ class Endpoint:
             async with self._large_responses:
                 if not await _read_to_the_end(answer, body, LARGEST_RESPONSE):
                     return Response(answer.status, bytes(body[:4096]), retry_after, True)
-        return Response(answer.status, bytes(body), retry_after)
+        return Response(answer.status, bytes(body), retry_after, False, time.monotonic() - sent_at)
 
     def _learn_from(self, response: Response) -> None:
         status = response.status

@@ -224,7 +224,7 @@ class HttpModel:
         self._failures_since = 0
         if self._tokens and reply.prompt_tokens:
             self._tokens.correct(reply.prompt_tokens + reply.completion_tokens - estimate)
-        return reply
+        return replace(reply, latency=round(response.seconds, 6))
 
     def _failure(self, replica: Endpoint, response: Response) -> CallError:
         status = response.status

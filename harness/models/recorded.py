@@ -50,7 +50,16 @@ class RecordedModel:
         asked = {key: value for key, value in asdict(request).items() if value} | {"seed": seed}
         # An echo follows from the replies before it, so it tells no two requests apart.
         asked["messages"] = [_without(each, "echo") for each in request.messages]
-        return Reply(**await self._play(asked, lambda live: live.chat(request, seed, affinity)))
+        latency = None
+
+        async def ask(live: ChatModel) -> Reply:
+            nonlocal latency
+            reply = await live.chat(request, seed, affinity)
+            latency = reply.latency
+            return reply
+
+        answer = await self._play(asked, ask)
+        return Reply(**answer, latency=latency)
 
     async def count_tokens(self, messages: Sequence[Message]) -> int | None:
         count = await self._play({"count": messages}, lambda live: live.count_tokens(messages))
@@ -78,9 +87,10 @@ def _without(fields: Mapping[str, Any], name: str) -> dict[str, Any]:
 
 
 def _stored(answer: Any) -> Any:
-    """Leave out the fields that few servers need, where they are empty."""
-    if isinstance(answer, Reply) and not answer.echo:
-        return _without(asdict(answer), "echo")
+    """Leave out the fields that few servers need, where they are empty, and a reply's latency."""
+    if isinstance(answer, Reply):
+        untimed = _without(asdict(answer), "latency")
+        return untimed if answer.echo else _without(untimed, "echo")
     if isinstance(answer, ModelInfo) and not answer.dropped:
         return _without(asdict(answer), "dropped")
     return answer

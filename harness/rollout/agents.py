@@ -6,6 +6,7 @@ another, so a function uses the scenario's tools exactly as a model does.
 
 import copy
 import inspect
+import time
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -68,7 +69,7 @@ class ModelAgent:
             said["tool_calls"] = reply.tool_calls
         if reply.tool_calls or messages[-1]["role"] == "tool":
             self._echoes[len(messages)] = reply.echo or {}
-        return AgentStep([said], reply.reasoning)
+        return AgentStep([said], reply.reasoning, reply.latency)
 
 
 @dataclass
@@ -101,7 +102,7 @@ class FunctionAgent:
             self.calls.journal.record(key, done)
         if "failure" in done:
             raise SessionEnded(EndReason(done["failure"]), done["error"])
-        return AgentStep(done["messages"], done["reasoning"])
+        return AgentStep(done["messages"], done["reasoning"], done.get("latency"))
 
     async def _attempt(self, messages: Sequence[Message], key: CallKey) -> dict[str, Any]:
         offer = self._offer | {"seed": self.calls.seed(key)}
@@ -111,8 +112,10 @@ class FunctionAgent:
             async with self.slots:  # the wait for a slot is on no arm's clock
                 if inspect.isclass(self.function):
                     self.function = await self._call()
-                returned = await self._call(copy.deepcopy(messages), **wanted)
-            step = step_from(returned, messages)
+                history, began = copy.deepcopy(messages), time.monotonic()
+                returned = await self._call(history, **wanted)
+                latency = round(time.monotonic() - began, 6)
+            step = step_from(returned, messages)._replace(latency=latency)
         except TimeoutError as error:
             problem = str(error) or f"no reply in {self.spec.timeout:g} s"
             return {"failure": EndReason.ARM_TIMEOUT, "error": problem}

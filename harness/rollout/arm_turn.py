@@ -33,11 +33,13 @@ class ArmPlayer:
         start = len(messages)
         results: dict[str, ToolResult] = {}
         thoughts = []
+        latency: float | None = 0.0
         for index in range(self.arm.max_steps):
             history = prompt(messages, self.arm.system_prompt)
             step = await self.agent.step(history, CallKey(number, "arm", index))
             messages += step.messages
             thoughts.append(step.reasoning)
+            latency = None if latency is None or step.latency is None else latency + step.latency
             if "tool_calls" not in messages[-1]:
                 self.state = self.tools.state.snapshot
                 state, state_changes = self.tools.state.end_turn()
@@ -51,6 +53,7 @@ class ArmPlayer:
                     state_changes=state_changes,
                     tool_arguments=_tool_arguments(results),
                     call_in_text=holds_a_call(messages[-1]["content"]),
+                    latency=latency,
                 )
             results |= await self._run_tools(messages, number, index)
         problem = f"still calling tools after {self.arm.max_steps} steps"

@@ -23,6 +23,7 @@ from harness.scoring.turn_view import NO_RESULT
 class AgentStep(NamedTuple):
     messages: list[Message]
     reasoning: str | None = None
+    latency: float | None = None
 
 
 def step_from(returned: Any, history: Sequence[Message]) -> AgentStep:

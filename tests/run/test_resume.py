@@ -178,8 +178,10 @@ def test_a_full_disk_stops_the_run_and_loses_nothing(project, server):
     assert process.returncode == 4
     assert "Traceback" not in error
     assert "File too large" in error
+    made_before = len(server.calls())
     assert project.run().valid
-    assert 0 < repeated_calls(server) <= 8
+    assert 0 < made_before < len(server.calls())
+    assert repeated_calls(server) <= 8  # none, if the disk filled with no call in flight
 
 
 @pytest.mark.parametrize(("stop", "exit_code"), [(signal.SIGTERM, 4), (signal.SIGINT, 130)])

@@ -69,7 +69,10 @@ def test_a_cut_of_a_deep_run_equals_a_shallow_run(project, server):
         cut = deep.cut(depth).only_cases([f"c{n}" for n in range(8)])
         assert cut.manifest.instrument.hash == shallow.manifest.instrument.hash
         for table in ("sessions", "turns", "scores", "usage"):
-            assert getattr(cut, table).equals(getattr(shallow, table)), table
+            one, other = (
+                getattr(run, table).drop("latency", strict=False) for run in (cut, shallow)
+            )
+            assert one.equals(other), table
 
 
 def test_seeds_are_fresh_for_repeats_and_shared_by_arms_in_any_order(project, server):

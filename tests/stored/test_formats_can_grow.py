@@ -17,7 +17,9 @@ def test_a_column_that_a_run_lacks_has_its_default(project):
     numbers = Results.read(project.out, read_manifest(project.out))
     lacking = {"turns": ["correction", "state"], "scores": ["truncated"], "sessions": ["error"]}
     for table, columns in lacking.items():
-        project.table(table).drop(columns).write_parquet(project.out / f"{table}.parquet")
+        project.table(table, timed=True).drop(columns).write_parquet(
+            project.out / f"{table}.parquet"
+        )
 
     assert list(read_sessions(project.out)) == whole
     again = Results.read(project.out, read_manifest(project.out))

@@ -56,8 +56,10 @@ class Project:
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return subprocess.Popen(command, **pipes, **popen)
 
-    def table(self, name, **where):
+    def table(self, name, timed=False, **where):
+        """Without latency unless it is `timed`, so that the tables of two runs can be equal."""
         frame = pl.read_parquet(self.out / f"{name}.parquet")
+        frame = frame if timed else frame.drop("latency", strict=False)
         return frame.filter(**where) if where else frame
 
     def session(self, **where):
