@@ -12,7 +12,7 @@ from harness.analysis.grid import Grid
 from harness.analysis.pairs import ArmPair, Paired, pair_constraint
 from harness.analysis.result import ConstraintDelta, Share
 from harness.scoring.adherence import ADHERENCE, BROKE
-from harness.stats.distributions import ALPHA
+from harness.stats.distributions import is_significant
 from harness.stats.estimates import FEWEST_UNITS
 from harness.stats.multiple_testing import holm
 from harness.store.results import SESSION_KEY, Results
@@ -60,7 +60,7 @@ def constraint_deltas(
     adjusted = holm([draft.p_adjusted or 0 for draft in drafts])
     return [
         draft.model_copy(
-            update={"p_adjusted": p} | ({} if p < ALPHA else {"verdict": "cannot_tell"})
+            update={"p_adjusted": p} | ({} if is_significant(p) else {"verdict": "cannot_tell"})
         )
         for draft, p in zip(drafts, adjusted, strict=True)
     ]

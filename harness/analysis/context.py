@@ -11,7 +11,7 @@ from harness.analysis.result import Verdict
 from harness.analysis.weighting import doubt_overall
 from harness.core.config.policy import AnalysisSpec, GateSpec
 from harness.core.instrument import Metric
-from harness.stats.distributions import ALPHA
+from harness.stats.distributions import exceeds, is_significant
 from harness.stats.estimates import Estimate
 
 
@@ -48,8 +48,8 @@ class AnalysisContext:
         self, metric: Metric, delta: float, p_adjusted: float | None, floor: float | None
     ) -> Verdict:
         """The delta's direction, if it is significant and above noise and `min_effect`."""
-        shown = self.valid and p_adjusted is not None and p_adjusted < ALPHA
-        if not shown or abs(delta) <= max(floor or 0, self.min_effect(metric)):
+        shown = self.valid and p_adjusted is not None and is_significant(p_adjusted)
+        if not shown or not exceeds(abs(delta), max(floor or 0, self.min_effect(metric))):
             return "cannot_tell"
         if metric.kind == "engagement":
             return "higher" if delta > 0 else "lower"

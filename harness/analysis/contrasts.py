@@ -26,7 +26,7 @@ from harness.analysis.slices import (
     slice_deltas,
 )
 from harness.core.instrument import Metric
-from harness.stats.distributions import ALPHA
+from harness.stats.distributions import ALPHA, exceeds, is_significant
 from harness.stats.estimates import intercept
 from harness.stats.multiple_testing import holm
 
@@ -208,19 +208,22 @@ def _why_no_verdict(context: AnalysisContext, draft: Contrast, p_adjusted: float
         return "there is no valid measurement"
     if draft.ci95 is None or draft.p_value is None:
         return "one unit gives no interval"
-    if draft.ci95[0] <= 1e-12 and draft.ci95[1] >= -1e-12:
+    if not (exceeds(draft.ci95[0], 0) or exceeds(0, draft.ci95[1])):
         return "the interval holds zero"
-    if draft.discordance and draft.discordance.p_value >= ALPHA:
+    if draft.discordance and not is_significant(draft.discordance.p_value):
         return "too few pairs differ for the exact test"
-    unexplained = abs(_surest_delta(draft)) > max(draft.min_effect, draft.noise_floor or 0)
-    matters = abs(draft.delta) > max(draft.min_effect, draft.noise_floor or 0)
-    if draft.worst_case and (draft.p_value >= ALPHA or (matters and not unexplained)):
+    least = max(draft.min_effect, draft.noise_floor or 0)
+    matters, unexplained = (
+        exceeds(abs(draft.delta), least),
+        exceeds(abs(_surest_delta(draft)), least),
+    )
+    if draft.worst_case and (not is_significant(draft.p_value) or (matters and not unexplained)):
         if draft.discordance:
             return "sessions that are unknown could explain it"
         checked = context.grid.metric(draft.metric).scorer == "checks"
         return f"turns that are unknown{' or unscored' if checked else ''} could explain it"
-    if p_adjusted >= ALPHA:
+    if not is_significant(p_adjusted):
         return "it does not survive the correction for many arms"
-    if abs(draft.delta) <= draft.min_effect:
+    if not exceeds(abs(draft.delta), draft.min_effect):
         return "the delta is under the smallest effect of interest"
     return "the delta is inside the noise floor"

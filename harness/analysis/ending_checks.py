@@ -11,7 +11,7 @@ from harness.analysis.pairs import Paired
 from harness.analysis.result import GateCheck, Outcome, SessionContrast, Share
 from harness.analysis.slices import declared_slices
 from harness.analysis.weighting import rises_by_case
-from harness.stats.distributions import ALPHA
+from harness.stats.distributions import ALPHA, is_significant
 from harness.stats.multiple_testing import holm
 
 
@@ -87,7 +87,7 @@ def _check_mishap(
         old, new = (
             Share.of(int(v.sum()), len(paired)) for v in (paired.baseline, paired.candidate)
         )
-        outcome: Outcome = "fail" if p_value < ALPHA else "pass"
+        outcome: Outcome = "fail" if is_significant(p_value) else "pass"
         doubt = ""
         if outcome == "pass" and rises_by_case(paired, len(parts)):
             outcome = "cannot_tell"

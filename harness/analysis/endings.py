@@ -10,7 +10,7 @@ from harness.analysis.grid import Grid
 from harness.analysis.pairs import Paired, pair_sessions
 from harness.analysis.result import SessionContrast, Share, ShareContrast, Tested
 from harness.core.instrument import Metric
-from harness.stats.distributions import ALPHA
+from harness.stats.distributions import is_significant
 from harness.stats.multiple_testing import holm
 
 # Like engagement, these are only higher or lower.
@@ -47,7 +47,7 @@ def ending_against(grid: Grid, arms: ArmPair) -> dict[str, str]:
             "fails by its own fault more often": own_failures(grid, arms),
         }
         for words, paired in endings.items():
-            if paired and p_of_bad_ending(paired) < ALPHA:
+            if paired and is_significant(p_of_bad_ending(paired)):
                 found[arms[1] if paired.estimate.mean > 0 else arms[0]] = words
     return found
 

@@ -24,7 +24,7 @@ from harness.analysis.slices import declared_slices
 from harness.analysis.weighting import doubt_at_a_turn, doubt_overall
 from harness.core.config.policy import GateSpec
 from harness.core.wording import plural
-from harness.stats.distributions import ALPHA, Flags
+from harness.stats.distributions import Flags, is_significant
 from harness.stats.estimates import FEWEST_UNITS
 from harness.stats.multiple_testing import holm
 
@@ -129,10 +129,10 @@ def _finding(guardrail: _Guardrail, p_below: float, families: int) -> _Finding:
     size = scale.delta_in_words(paired.estimate.mean, paired.estimate.interval())
     beyond = f"more than {scale.margin(margin)} below {paired.arms[0]}"
     for turn, p in scan_turns(guardrail.turns, families, -margin).items():
-        if p < ALPHA and (drop := guardrail.turns[turn].estimate.mean) < -margin:
+        if is_significant(p) and (drop := guardrail.turns[turn].estimate.mean) < -margin:
             there = f"{scale.size(drop, signed=True)} there; overall {size}"
             return _Finding("fail", f"is {beyond}, first shown at turn {turn} ({there})")
-    if p_below < ALPHA:
+    if is_significant(p_below):
         return _Finding("fail", f"is {beyond} ({size})")
 
     maybe = f"may be {beyond} ({size})"
@@ -174,13 +174,13 @@ def _of_one_constraint(guardrail: _Guardrail, name: str, families: int) -> _Find
     old, new = turns_broken(paired)
     counts = f'it breaks "{name}" in {new} turns, against {old.count:,} for {paired.arms[0]}'
     beyond = f"more than {Scale.of(paired.metric).margin(guardrail.margin)} below {paired.arms[0]}"
-    if guardrail.p_below * families < ALPHA:
+    if is_significant(guardrail.p_below * families):
         return _Finding("fail", f"is {beyond} on one constraint: {counts}")
     for turn, p in scan_turns(guardrail.turns, families, bound).items():
-        if p < ALPHA and guardrail.turns[turn].estimate.mean < bound:
+        if is_significant(p) and guardrail.turns[turn].estimate.mean < bound:
             return _Finding("fail", f"is {beyond} on one constraint at turn {turn}: {counts}")
     maybe = f"may be {beyond} on one constraint: {counts}"
-    if paired.estimate.mean < bound and paired.p_as_seen() * families < ALPHA:
+    if paired.estimate.mean < bound and is_significant(paired.p_as_seen() * families):
         return _needing_cases(guardrail, paired, maybe)
     overall = doubt_overall(paired, bound)
     if doubt := overall or doubt_at_a_turn(guardrail.every_turn, bound, families):
@@ -216,7 +216,7 @@ def _lacking(guardrail: _Guardrail) -> str:
 
 
 def _interval_is_above(paired: Paired, bound: float) -> bool:
-    return paired.estimate.mean > bound and paired.p_as_seen(bound) < ALPHA
+    return paired.estimate.mean > bound and is_significant(paired.p_as_seen(bound))
 
 
 def _loss_from_rare_failures(paired: Paired) -> float:
@@ -243,7 +243,7 @@ def _drop_in_lost_turns(guardrail: _Guardrail) -> str | None:
             for version in filter(None, (each, as_seen)):
                 drop = version.estimate.mean
                 testable = version.estimate.n >= FEWEST_UNITS
-                if testable and drop < bound and version.p_as_seen(bound) < ALPHA:
+                if testable and drop < bound and is_significant(version.p_as_seen(bound)):
                     lost = _lacking(guardrail) if added else "lost to its own failures"
                     size = scale.size(drop, signed=True)
                     return f"with the turns that are {lost}, it could be {size} at turn {turn}"

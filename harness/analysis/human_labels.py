@@ -32,7 +32,7 @@ from harness.core.frozen import Versioned
 from harness.core.hashing import content_hash
 from harness.core.instrument import Instrument
 from harness.core.manifest import Manifest
-from harness.stats.distributions import ALPHA, Floats
+from harness.stats.distributions import Floats, exceeds, is_significant
 from harness.stats.estimates import prediction_powered
 from harness.store.records import read_records, write_record
 from harness.store.results import SESSION_KEY
@@ -180,7 +180,8 @@ def corrected_delta(paired: Paired, labels: Floats) -> CorrectedDelta | None:
     worst = paired.against_a_gain if estimate.mean > 0 else paired.against_a_loss
     explained = paired.estimate.mean - worst.estimate.mean
     explained = explained if explained * estimate.mean > 0 else 0
-    if abs(explained) < abs(estimate.mean) and estimate.p_value(explained) * candidates < ALPHA:
+    p = estimate.p_value(explained) * candidates
+    if abs(explained) < abs(estimate.mean) and is_significant(p):
         verdict = "better" if estimate.mean > 0 else "worse"
     if doubt_overall(paired, 0, estimate):
         verdict = "cannot_tell"
@@ -193,7 +194,10 @@ def contradiction(contrast: Contrast, bound: float, scale: Scale) -> tuple[Outco
     They do where their delta is not above the bound, and their interval leaves out the judge's.
     """
     people = contrast.corrected
-    if not (people and people.ci95) or people.delta > bound or people.ci95[1] >= contrast.delta:
+    if not (people and people.ci95):
+        return None
+    highest = people.ci95[1]
+    if exceeds(people.delta, bound) or not exceeds(contrast.delta, highest):
         return None
     words = f"people's labels make it {scale.delta_in_words(people.delta, people.ci95)}"
-    return "fail" if people.ci95[1] < bound else "cannot_tell", words
+    return "fail" if exceeds(bound, highest) else "cannot_tell", words

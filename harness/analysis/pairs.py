@@ -19,7 +19,7 @@ from harness.core.frozen import Interval
 from harness.core.instrument import Metric
 from harness.stats.attrition import JACKKNIFE_GROUPS, Attrition, Jackknifed
 from harness.stats.bootstrap import bootstrap_intervals
-from harness.stats.distributions import ALPHA, Flags, Floats, Ints
+from harness.stats.distributions import Flags, Floats, Ints, exceeds, is_significant
 from harness.stats.estimates import Estimate, mean_of, rate_difference, with_allowance
 from harness.stats.rates import sign_flip_p
 from harness.stats.sequential import widened, widened_p
@@ -177,7 +177,7 @@ class Paired:
     @cached_property
     def _attrition(self) -> Attrition | None:
         """None where there is nothing to correct: no pair ended early, or all deltas are alike."""
-        if not self or np.ptp(self.rows.sessions.sizes) == 0 or np.ptp(self.deltas) < 1e-12:
+        if not self or np.ptp(self.rows.sessions.sizes) == 0 or not exceeds(np.ptp(self.deltas), 0):
             return None
         return self._fit(JACKKNIFE_GROUPS)
 
@@ -258,7 +258,7 @@ class Paired:
 
     def is_above(self, bound: float) -> bool:
         """Whether the 95% interval lies above `bound`, whatever the unknown turns held."""
-        return self.estimate.mean > bound and self.p_value(bound) < ALPHA
+        return self.estimate.mean > bound and is_significant(self.p_value(bound))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

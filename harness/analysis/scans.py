@@ -7,7 +7,7 @@ import numpy as np
 from harness.analysis.context import AnalysisContext
 from harness.analysis.pairs import Paired
 from harness.analysis.result import LOSSES, TurnDelta, Verdict
-from harness.stats.distributions import ALPHA
+from harness.stats.distributions import is_significant
 from harness.stats.estimates import FEWEST_UNITS, mean_of
 from harness.stats.multiple_testing import MaxT
 from harness.stats.sequential import widened
@@ -51,7 +51,7 @@ def start_of_loss(paired: Paired, turns: Sequence[TurnDelta], overall: Verdict) 
         start -= 1
     if start == turns[0].turn:
         return start if start in below_zero else None
-    return start if _p_of_step(paired, start) * (len(turns) - 1) < ALPHA else None
+    return start if is_significant(_p_of_step(paired, start) * (len(turns) - 1)) else None
 
 
 def _best_step(turns: Sequence[TurnDelta]) -> int:

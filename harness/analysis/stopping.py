@@ -7,7 +7,7 @@ from harness.analysis.result import ArmReport, Contrast, EarlyStop, Report
 from harness.core.hashing import derive_seed
 from harness.core.manifest import Stop
 from harness.core.wording import listed, plural
-from harness.stats.distributions import ALPHA
+from harness.stats.distributions import is_significant
 
 _MOST_LOOKS = 10
 _SMALLEST_BLOCK = 10  # in units; fewer whole scores often agree by chance
@@ -39,7 +39,7 @@ def settled_arms(look: Report, metric: str, candidates: int) -> list[str]:
 
 def _is_shown(contrast: Contrast, candidates: int) -> bool:
     p = 1 if contrast.p_value is None else contrast.p_value
-    return contrast.verdict != "cannot_tell" and p * candidates < ALPHA
+    return contrast.verdict != "cannot_tell" and is_significant(p * candidates)
 
 
 def _is_too_small_to_matter(contrast: Contrast) -> bool:

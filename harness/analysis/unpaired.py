@@ -16,7 +16,7 @@ from harness.analysis.result import Report, UnpairedContrast
 from harness.analysis.scales import scales
 from harness.core.instrument import Metric
 from harness.core.wording import listed
-from harness.stats.distributions import Floats, Ints
+from harness.stats.distributions import Floats, Ints, exceeds
 from harness.stats.estimates import FEWEST_UNITS
 from harness.stats.multiple_testing import holm
 from harness.stats.unpaired import unpaired_difference
@@ -110,7 +110,7 @@ def _is_overturned(old: _Users, new: _Users) -> bool:
         return False
     by_user = float(np.nanmean(new.means) - np.nanmean(old.means))
     by_conversation = new.mean_by_conversation - old.mean_by_conversation
-    return by_user * by_conversation < by_user**2 / 2
+    return exceeds(by_user**2 / 2, by_user * by_conversation)
 
 
 def _users_of(grid: Grid, arm: str, metric: str, final: bool) -> _Users:

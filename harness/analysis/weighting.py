@@ -13,7 +13,7 @@ from harness.analysis.grid import Grid, Rows
 from harness.analysis.pairs import Paired
 from harness.analysis.scales import Scale
 from harness.core.wording import plural
-from harness.stats.distributions import ALPHA, Flags, Floats, Ints
+from harness.stats.distributions import Flags, Floats, Ints, exceeds, is_significant
 from harness.stats.estimates import FEWEST_UNITS, Estimate, mean_of
 
 _GROUPS = "each group counts once, whatever its size"
@@ -29,14 +29,15 @@ def doubt_overall(paired: Paired, bound: float, estimate: Estimate | None = None
         return None
     if shortfall := _shortfall(paired.every_turn):
         with_them = estimate.mean + shortfall.mean
-        shown = shortfall.p_value() / 2 < ALPHA
-        if with_them <= bound or (shown and estimate.p_value(bound - shortfall.mean) >= ALPHA):
+        shown = is_significant(shortfall.p_value() / 2)
+        clear_of_it = is_significant(estimate.p_value(bound - shortfall.mean))
+        if not exceeds(with_them, bound) or (shown and not clear_of_it):
             return f"{_its_turns(paired)} could make it {scale.size(with_them, signed=True)}"
     if _has_uneven_groups(paired):
         by_case = estimate.mean + _by_case(paired).mean - paired.by_unit.mean
         if shortfall := _shortfall(paired.every_turn, by_case=True):
             by_case += shortfall.mean
-        if by_case <= bound:
+        if not exceeds(by_case, bound):
             return f"{_GROUPS}, and by case it is {scale.size(by_case, signed=True)}"
     return None
 
@@ -54,7 +55,7 @@ def doubt_at_a_turn(every_turn: Paired, bound: float, families: int) -> str | No
     found = [each for each in found if each[1].n >= FEWEST_UNITS]
     for turn, estimate, why in found:
         p = estimate.p_value(bound) * len(found) * families
-        if estimate.mean < bound and p < ALPHA:
+        if estimate.mean < bound and is_significant(p):
             size = Scale.of(every_turn.metric).size(estimate.mean, signed=True)
             return f"{why} {size} at turn {turn}"
     return None
@@ -77,7 +78,7 @@ def _surpluses(paired: Paired, rows: UnknownRows, chosen: Flags) -> Floats:
     """
     grid = paired.rows.grid
     old, new = np.nan_to_num(rows.values[:, chosen] - np.array(paired.means)[:, None])
-    surplus = new - old if old.sum() < 0 else new
+    surplus = new - old if exceeds(0, old.sum()) else new
     sessions = grid.turn_session[rows.index[chosen]]
     return np.bincount(sessions, surplus, len(grid.session_case)).astype(float)
 
@@ -92,7 +93,7 @@ def _shortfall(paired: Paired, *, by_case: bool = False) -> Estimate | None:
     index = np.concatenate([paired.rows.index, paired.uncompared.index[own]])
     turns = np.bincount(grid.turn_session[index], minlength=len(sums))
     shortfall = _per_turn(grid, sums, turns, by_case=by_case)
-    return shortfall if shortfall.mean < -1e-12 else None
+    return shortfall if exceeds(0, shortfall.mean) else None
 
 
 def _per_turn(grid: Grid, sums: Floats, turns: Ints, *, by_case: bool = False) -> Estimate:
@@ -112,7 +113,7 @@ def _with_uncompared(paired: Paired, uncompared: UnknownRows) -> dict[int, Estim
     for turn in np.unique(uncompared.turn[own]).tolist():
         here, pairs = uncompared.turn == turn, compared_turns == turn
         sums = _surpluses(paired, uncompared, here)
-        if sums.sum() < -1e-12:
+        if exceeds(0, sums.sum()):
             counts = np.zeros(len(sums), np.int64)
             counts[grid.turn_session[uncompared.index[here & own]]] = 1
             sums += overall * counts
@@ -131,7 +132,7 @@ def rises_by_case(paired: Paired, families: int) -> bool:
         return False
     by_case = _by_case(paired)
     hidden = Estimate(by_case.mean - max(paired.by_unit.mean, 0), by_case.se, by_case.n)
-    return hidden.mean > 0 and hidden.p_value() * families < ALPHA
+    return hidden.mean > 0 and is_significant(hidden.p_value() * families)
 
 
 def _has_uneven_groups(paired: Paired) -> bool:

@@ -12,6 +12,16 @@ Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
 ALPHA = 0.05
+_ROUNDING = 1e-12
+
+
+def is_significant(p: float) -> bool:
+    return p < ALPHA
+
+
+def exceeds(value: float, bound: float) -> bool:
+    """Whether a value is above a bound by more than the rounding of a sum could make it."""
+    return value - bound > _ROUNDING
 
 
 def normal_critical(alpha: float = ALPHA) -> float:
