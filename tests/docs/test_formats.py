@@ -6,8 +6,8 @@ import yaml
 import harness
 from tests.docs.pages import PAGES, samples
 
-# tests/examples runs the samples of agents.md, which make up one project.
-SAMPLES = list(samples("yaml", "json", pages=[page for page in PAGES if page != "agents"]))
+# tests/examples runs the samples of agents.md and tools.md, which make up one project.
+SAMPLES = list(samples("yaml", "json", pages=sorted(PAGES.keys() - {"agents", "tools"})))
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=str)

@@ -1,4 +1,4 @@
-"""The samples in docs/agents.md run as they are printed."""
+"""The samples in docs/agents.md and docs/tools.md run as they are printed."""
 
 import re
 from pathlib import Path
@@ -6,12 +6,13 @@ from pathlib import Path
 import pytest
 import yaml
 
-PAGE = Path(__file__).parents[2] / "docs" / "agents.md"
+DOCS = Path(__file__).parents[2] / "docs"
+TEXT = (DOCS / "agents.md").read_text() + (DOCS / "tools.md").read_text()
 
 
 @pytest.fixture
 def shop(project):
-    for language, sample in re.findall(r"```(\w+)\n(.*?)```", PAGE.read_text(), re.DOTALL):
+    for language, sample in re.findall(r"```(\w+)\n(.*?)```", TEXT, re.DOTALL):
         name = re.match(r"# (\S+)\n", sample)
         assert name, f"a {language} sample does not start with its file's name"
         project.write(name[1], sample)
