@@ -38,7 +38,7 @@ def run(
     loaded = load_config(config, limit=limit, depth=depth, seed=seed)
     # Users' code may change the working folder, even as it is imported.
     folder = loaded.path(loaded.store) / new_run_id() if out is None else Path(out).absolute()
-    plan = _plan(loaded, record, stop_early)
+    plan = replace(_plan(loaded, record, stop_early), run_id=folder.name if out is None else None)
     with saying_how_to_resume(folder):
         report = execute_plan(plan, folder, ray=ray, accept_exclusions=accept_exclusions)
     mention_accepting_exclusions(folder)
@@ -101,5 +101,6 @@ def noise(
         "gate": None,
     }
     plan = replace(make_plan(loaded.model_copy(update=changes)), kind="noise")
+    plan = replace(plan, run_id=folder.name if out is None else None)
     with saying_how_to_resume(folder):
         return execute_plan(plan, folder, ray=ray)

@@ -50,6 +50,8 @@ class Plan:
     stopping: StoppingSchedule | None = None
     kind: RunKind = "run"
     """Only recorded: every kind is played in the same way."""
+    run_id: str | None = None
+    """The id that the run's folder is named after, if it is."""
 
     @property
     def sessions_per_arm(self) -> int:

@@ -75,6 +75,7 @@ async def _play_waves(plan: Plan, folder: RunFolder, ray: str | None, accept: bo
     config, journal = plan.config, folder.journal
     left = Counter(key.arm for key in plan.sessions() if not journal.is_finished(key))
     total = sum(1 for _ in plan.sessions())
+    folder.note_plan(plan.run_id, total)
     serving = serving_plan(config, plan.standing_roles, plan.model_arms)
     with Progress("sessions", total, total - left.total()) as progress:
         async with serve(serving.standing, folder.server_logs) as standing:

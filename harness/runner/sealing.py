@@ -43,6 +43,7 @@ def manifest_of(plan: Plan, folder: RunFolder) -> Manifest:
     return new_manifest(
         config,
         folder.path,
+        folder.state.run_id,
         kind=plan.kind,
         inputs=plan.inputs,
         instrument=plan.instrument(setup.parts),
@@ -56,11 +57,13 @@ def manifest_of(plan: Plan, folder: RunFolder) -> Manifest:
     )
 
 
-def new_manifest(config: Config | None, folder: Path, **fields: Any) -> Manifest:
+def new_manifest(
+    config: Config | None, folder: Path, run_id: str | None = None, **fields: Any
+) -> Manifest:
     """Make a manifest that says when, where and with what the run was made."""
     store = config.path(config.store) if config else store_around(folder)
     return Manifest(
-        id=new_run_id(),
+        id=run_id or new_run_id(),
         created_at=datetime.now(UTC),
         config=config.to_json() if config else {},
         store=Path(os.path.relpath(store.resolve(), folder.resolve())),

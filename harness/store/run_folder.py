@@ -110,6 +110,10 @@ class RunFolder:
         self._is_from_earlier_release = False
         self._note(setup=setup)
 
+    def note_plan(self, run_id: str | None, sessions: int) -> None:
+        """Note the run's size, and its id unless it was begun with one."""
+        self._note(run_id=self.state.run_id or run_id, sessions=sessions)
+
     def note_look(self, look: int, stopped: Mapping[str, bool]) -> None:
         """Note which arms a look stopped, so that a resumed run takes the same course."""
         looks = self.state.looks

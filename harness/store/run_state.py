@@ -28,6 +28,10 @@ class RunState(Versioned):
     """What the start-up checks found, so that sealing needs no model to be up."""
     looks: dict[int, dict[str, bool]] = {}
     """For early stopping: by look and arm, whether the arm stopped there."""
+    run_id: str | None = None
+    """The id that the folder was named after, if it was."""
+    sessions: int | None = None
+    """How many are to be played, so that a reader can show the progress."""
 
 
 def state_files(folder: Path) -> tuple[Path, Path]:
