@@ -141,7 +141,7 @@ class Attrition:
         totals = _whole_then_without_each(sums)
         totals += (added[:, first : first + steps] * by_step).sum(axis=1)
         sizes = by_step.sum(axis=0)
-        baseline, candidate = totals / np.where(sizes > 1e-9 * sizes[0], sizes, np.nan)
+        baseline, candidate = totals / np.where(sizes > 0, sizes, np.nan)
         deltas = candidate - baseline
         gaps = self.gaps[:, first : first + steps] @ by_step[:, 0] / sizes[0]
         return Jackknifed(float(baseline[0]), float(deltas[0]), deltas[1:], np.abs(gaps).sum())
@@ -180,7 +180,8 @@ def _moments(
         by_cell = np.bincount(cell, values, steps * groups).reshape(steps, groups)
         return _whole_then_without_each(by_cell)
 
-    sizes = np.maximum(sums(weights), 1e-9)
+    sizes = sums(weights)
+    sizes[sizes == 0] = np.inf  # a replicate that has no pair at a step gets means of zero
     weighted = earlier * weights
     x = np.array([sums(each) for each in weighted]) / sizes
     y = np.array([sums(each * weights) for each in scores]) / sizes
@@ -211,10 +212,6 @@ def _shifts(moments: _Moments, pairs: Ints, limits: tuple[float, float]) -> tupl
 
 def _solve(spread: Floats, links: Floats) -> Floats:
     """Solve each sample's two equations. Arms that never vary, or vary as one, are allowed."""
-    ridge = 1e-7 * (spread[0, 0] + spread[1, 1]) + 1e-12
-    a, b, d = spread[0, 0] + ridge, spread[0, 1], spread[1, 1] + ridge
-    determinant = np.maximum(a * d - b * b, ridge**2)
-    slopes: Floats = (
-        np.array([d * links[0] - b * links[1], a * links[1] - b * links[0]]) / determinant
-    )
-    return slopes
+    ridge = 1e-7 * np.trace(spread) + 1e-12
+    by_sample = np.moveaxis(spread, -1, 0) + np.multiply.outer(ridge, np.eye(2))
+    return np.moveaxis(np.linalg.solve(by_sample, np.moveaxis(links, -1, 0)), 0, -1)
