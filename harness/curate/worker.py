@@ -69,5 +69,5 @@ async def open_curation_worker(context: WorkerContext) -> CurationWorker:
     judge = await open_judge(context.models, config.judge, QUESTIONS)
     fit = await open_fit(config, context.models, judge)
     contexts = {limit.role: limit.context for limit in fit.limits}
-    setup = CurationSetup(judge.part, f"fit {fit.hash}", contexts, fit.notes)
+    setup = CurationSetup(judge.as_asked, f"fit {fit.hash}", contexts, fit.notes)
     return CurationWorker(setup, context, judge, fit)

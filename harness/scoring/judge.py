@@ -18,6 +18,7 @@ from harness.core.errors import (
     MeasurementError,
     RequestRefusedError,
 )
+from harness.core.hashing import content_hash
 from harness.core.instrument import Part
 from harness.core.messages import Message, message
 from harness.core.session import Score
@@ -25,7 +26,13 @@ from harness.models.calls import Calls
 from harness.models.chat import Reply, Request
 from harness.models.pool import CheckedModel, Models
 from harness.models.thinking import Ask, Thinking, ask_with_room, try_switch, with_its_effect
-from harness.scoring.judge_parsing import InvalidVerdictError, Verdict, from_json, from_logprobs
+from harness.scoring.judge_parsing import (
+    PARSER_VERSION,
+    InvalidVerdictError,
+    Verdict,
+    from_json,
+    from_logprobs,
+)
 from harness.scoring.judge_prose import Asked
 from harness.scoring.transcript import HOW_TO_READ, transcript
 from harness.store.journal import CallKey
@@ -52,6 +59,12 @@ class Question:
 def judge_part(
     spec: JudgeSpec, revision: str | None, mode: Mode, thinking: Thinking = Thinking.LEFT_ALONE
 ) -> Part:
+    """The judge as a part of an instrument: how it is asked, and how its answers are read."""
+    asked = _as_asked(spec, revision, mode, thinking)
+    return asked.model_copy(update={"hash": content_hash([asked.hash, PARSER_VERSION])})
+
+
+def _as_asked(spec: JudgeSpec, revision: str | None, mode: Mode, thinking: Thinking) -> Part:
     prompts = _ANSWER_FORMS[mode], HOW_TO_READ, _PROBE
     content = spec.identity() | {"revision": revision} | thinking.identity, mode, *prompts
     return Part.of(spec.model, content, model=spec.model, mode=mode, **thinking.identity)
@@ -69,6 +82,11 @@ class Judge:
     def part(self) -> Part:
         part = judge_part(self.spec, self.model.info.revision, self.mode, self.thinking)
         return part.model_copy(update={"details": part.details | self.model.details})
+
+    @property
+    def as_asked(self) -> Part:
+        """The model and its prompts, for work whose results are never compared across runs."""
+        return _as_asked(self.spec, self.model.info.revision, self.mode, self.thinking)
 
     async def rate(self, question: Question, quoted: str, turn: int, calls: Calls) -> Score:
         """A score, or a null with its reason."""

@@ -9,6 +9,9 @@ from harness.models.chat import Alternatives, Reply
 from harness.scoring.judge_json import objects_in, verdict_object
 from harness.scoring.judge_prose import Asked, find_answer, plain
 
+PARSER_VERSION = 2
+"""Part of the judge's hash. Raise it whenever the same answer could get another score."""
+
 _LEAST_MASS = 0.05
 _LOOKS_LIKE_JSON = re.compile(r"""\{\s*(?:["']|\w+\s*:)""")
 _DIGIT = re.compile("[0-9]")

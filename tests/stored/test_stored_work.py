@@ -119,12 +119,22 @@ def test_a_run_resumes_with_its_tools_state(server):
         assert [m["content"] for m in stored.session.messages if m["role"] == "tool"] == ["2", "4"]
 
 
-def test_an_unfinished_rescore_resumes(server):
-    assert harness.rescore("runs/first", "judge.yaml", "runs/unfinished-rescore").valid
-    assert len(server.calls()) == 4 + 12  # the turns that it had scored are checked for drift
+def test_an_unfinished_rescore_does_not_mix_two_readings_of_the_judge(server):
+    before = contents("runs/unfinished-rescore")
 
-    harness.rescore("runs/first", "judge.yaml", "fresh")
-    assert_same_tables("runs/unfinished-rescore", "fresh")
+    with pytest.raises(harness.InputError, match=rf"different instrument\.judge.*{UPGRADE_STEP}"):
+        harness.rescore("runs/first", "judge.yaml", "runs/unfinished-rescore")
+    assert contents("runs/unfinished-rescore") == before
+    assert not server.calls()
+
+
+def test_scores_that_the_old_parser_read_are_compared_only_after_a_rescore():
+    harness.rescore("runs/first", "harness.yaml", "again")
+    harness.rescore("runs/first", "harness.yaml", "once-more")
+
+    with pytest.raises(harness.MeasurementError, match=r"\(judge: .*harness rescore"):
+        harness.compare("runs/first", "again")
+    assert harness.compare("once-more", "again").valid
 
 
 def test_a_curation_is_extended_from_its_ratings(server):
@@ -139,7 +149,7 @@ def test_a_curation_is_extended_from_its_ratings(server):
 def test_a_run_whose_prompt_has_changed_is_refused_and_left_for_its_own_release(server):
     before = contents("runs/unfinished-simulated")
 
-    with pytest.raises(harness.InputError, match=rf"different instrument\.user.*{UPGRADE_STEP}"):
+    with pytest.raises(harness.InputError, match=rf"different .*instrument\.user.*{UPGRADE_STEP}"):
         harness.run("harness.yaml", "runs/unfinished-simulated")
     assert contents("runs/unfinished-simulated") == before
     assert not server.calls()
