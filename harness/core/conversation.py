@@ -18,8 +18,10 @@ class ModelCall:
     cached_tokens: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class Conversation:
+    """It is neither frozen nor has slots, as either makes it several times slower to pickle."""
+
     id: str
     place: str
     """The file and the line or record that it came from, for messages."""
