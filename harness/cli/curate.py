@@ -21,6 +21,9 @@ def import_(
     arm: Annotated[
         str | None, typer.Option(metavar="NAME", help="Put all conversations under this arm.")
     ] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="ARM", help="The arm that the others are compared with.")
+    ] = None,
     column: Column = None,
     skip_unreadable: SkipUnreadable = False,
     dry_run: DryRun = False,
@@ -28,7 +31,12 @@ def import_(
 ) -> None:
     """Make a run from conversations that were held elsewhere."""
     report = harness.import_logs(
-        logs, out, columns=column_mapping(column), arm=arm, skip_unreadable=skip_unreadable
+        logs,
+        out,
+        columns=column_mapping(column),
+        arm=arm,
+        baseline=baseline,
+        skip_unreadable=skip_unreadable,
     )
     show_report(report, as_json)
 

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from harness.analysis.result import Report
 from harness.core.display import say
+from harness.core.errors import InputError
 from harness.core.hashing import content_hash
 from harness.core.instrument import Instrument
 from harness.core.manifest import ArmInfo
 from harness.files.opening import StrPath
-from harness.files.values import key
+from harness.importing.baseline import baseline_among
 from harness.importing.cases import ImportedSessions
 from harness.logs.conversations import read_conversations, tolerance
 from harness.runner.reporting import write_report
@@ -20,7 +21,6 @@ from harness.store.suite import Suite
 
 _DEPTH = 1000
 """No limit cut these sessions short, so all imports state the largest depth, and compare whole."""
-_BASELINES = ("baseline", "control", "ctrl", "old", "before", "current", "production", "prod", "a")
 
 
 def import_logs(
@@ -29,22 +29,28 @@ def import_logs(
     *,
     columns: Mapping[str, str] | None = None,
     arm: str | None = None,
+    baseline: str | None = None,
     skip_unreadable: bool = False,
 ) -> Report:
     """Make a sealed run, with the arm, task, trial and outcome that the log has for each.
 
-    `arm` puts all the conversations under that one name.
+    `arm` puts all the conversations under that one name. `baseline` names the arm that the
+    others are compared with.
     """
     unreadable, on_unreadable = tolerance(skip_unreadable)
     imported = ImportedSessions(read_conversations(logs, columns, on_unreadable=on_unreadable), arm)
     for problem in unreadable:
         say(f"Skipped {problem}")
-    arms = _baseline_first(list(imported.arms))
+    first = baseline_among(list(imported.arms), baseline)
+    arms = dict.fromkeys([first, *imported.arms])
     suite = Suite(Path(logs).name, imported.cases())
     inputs = {"logs": content_hash((suite.part.hash, imported.arms))}
     with RunFolder.claim(Path(out)) as folder:
         if folder.is_sealed:
             report = stored_report(folder.path, inputs)
+            if report.baseline != first:
+                sealed = f"{folder.path} was sealed with the baseline {report.baseline!r}"
+                raise InputError(f"{sealed}: name a new --out")
             say(f"Nothing is left to do in {folder.path}.")
             return report
         folder.begin({"command": "import", **inputs})
@@ -64,14 +70,3 @@ def import_logs(
         report = write_report(folder.path, manifest, None)
         folder.seal(manifest)
     return report
-
-
-def _baseline_first(arms: list[str]) -> list[str]:
-    """Which arm a log has first is often chance, so a name such as `control` decides before it."""
-    if len(arms) < 2:
-        return arms
-    named = [arm for word in _BASELINES for arm in arms if word in key(arm).split("_")]
-    baseline = (named or arms)[0]
-    reason = "by its name" if named else "as the first in the log, since no arm is named `control`"
-    say(f"The baseline is {baseline!r}, {reason}.")
-    return [baseline, *(arm for arm in arms if arm != baseline)]

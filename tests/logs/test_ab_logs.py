@@ -117,6 +117,34 @@ def test_the_baseline_is_chosen_by_its_name_and_said(tmp_path, capsys):
     assert "The baseline is 'y', as the first in the log" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("prod", "prod-candidate"),
+        ("gpt-4o", "treatment"),
+        ("test-control", "test-short"),
+        ("variant_a", "variant_b"),
+        ("prompt-v9", "prompt-v10"),
+        ("0", "1"),
+        ("off", "on"),
+    ],
+)
+def test_the_names_decide_the_baseline_whichever_comes_first(tmp_path, names):
+    assert imported(tmp_path, chats(names[1], [1]) + chats(names[0], [0])).baseline == names[0]
+
+
+def test_the_baseline_may_be_named(tmp_path):
+    logs, out = write(tmp_path / "log.jsonl", OLD + NEW), tmp_path / "run"
+    with pytest.raises(harness.InputError, match="no arm 'newer', only old and new"):
+        harness.import_logs(logs, out, baseline="newer")
+    command = ["import", str(logs), "--out", str(out), "--baseline", "new"]
+    assert CliRunner().invoke(app, command).exit_code == 0
+    report = harness.import_logs(logs, out, baseline="new")
+    assert (report.baseline, report.unpaired_contrasts[0].delta) == ("new", -0.5)
+    with pytest.raises(harness.InputError, match="sealed with the baseline 'new'"):
+        harness.import_logs(logs, out, baseline="old")
+
+
 @pytest.mark.parametrize("differs", ["opening", "user", None])
 def test_ids_that_start_again_in_each_arm_are_not_paired(tmp_path, differs):
     records = [
