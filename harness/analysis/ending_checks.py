@@ -8,7 +8,7 @@ from harness.analysis.context import AnalysisContext
 from harness.analysis.endings import empty_replies, own_failures, p_of_bad_ending, users_who_gave_up
 from harness.analysis.grid import Grid
 from harness.analysis.pairs import Paired
-from harness.analysis.result import GateCheck, Outcome, SessionContrast, Share
+from harness.analysis.result import GateCheck, Outcome, SessionContrast
 from harness.analysis.slices import declared_slices
 from harness.analysis.weighting import rises_by_case
 from harness.stats.distributions import ALPHA, is_significant
@@ -84,9 +84,7 @@ def _check_mishap(
     adjusted = holm([p_of_bad_ending(p) if p.estimate.mean > 0 else 1 for _, p in parts])
     for (where, paired), p_value in zip(parts, adjusted, strict=True):
         baseline, candidate = paired.arms
-        old, new = (
-            Share.of(int(v.sum()), len(paired)) for v in (paired.baseline, paired.candidate)
-        )
+        old, new = paired.shares
         outcome: Outcome = "fail" if is_significant(p_value) else "pass"
         doubt = ""
         if outcome == "pass" and rises_by_case(paired, len(parts)):

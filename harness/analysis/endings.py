@@ -8,7 +8,7 @@ from harness.analysis.accounting import GAVE_UP, ArmPair, ended_with
 from harness.analysis.context import AnalysisContext
 from harness.analysis.grid import Grid
 from harness.analysis.pairs import Paired, pair_sessions
-from harness.analysis.result import SessionContrast, Share, ShareContrast, Tested
+from harness.analysis.result import SessionContrast, ShareContrast, Tested
 from harness.core.instrument import Metric
 from harness.stats.distributions import is_significant
 from harness.stats.multiple_testing import holm
@@ -91,8 +91,6 @@ def _bad_endings(context: AnalysisContext, family: list[Paired]) -> list[ShareCo
 
 
 def _shares(paired: Paired, tested: dict[str, Any], verdicts: dict[str, str]) -> ShareContrast:
-    return ShareContrast(
-        **tested | {"verdict": verdicts.get(tested["verdict"], "cannot_tell")},
-        baseline_share=Share.of(int(paired.baseline.sum()), len(paired)),
-        candidate_share=Share.of(int(paired.candidate.sum()), len(paired)),
-    )
+    old, new = paired.shares
+    verdict = verdicts.get(tested["verdict"], "cannot_tell")
+    return ShareContrast(**tested | {"verdict": verdict}, baseline_share=old, candidate_share=new)

@@ -8,6 +8,8 @@ needs, so one very long conversation costs only its own length.
 count as independent: a case, or all the cases of one group.
 """
 
+import copy
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -31,6 +33,7 @@ class Grid:
     def __init__(self, results: Results) -> None:
         self.arms = list(results.manifest.arms)
         self._results = results
+        self._as_if_played_out = False
         self.case_ids: list[str] = results.cases["case_id"].to_list()
         groups = results.cases["group"]
         self.case_unit = _codes(groups, groups.unique(maintain_order=True))
@@ -77,7 +80,15 @@ class Grid:
     def widening(self, arms: Iterable[str]) -> float:
         """The factor by which early stopping widens an interval: that of the first arm to stop."""
         stops = filter(None, (self._results.manifest.arms[arm].stop for arm in arms))
+        if self._as_if_played_out:
+            return min((math.sqrt(stop.look / stop.looks) for stop in stops), default=1)
         return max((widenings(stop.looks)[stop.look - 1] for stop in stops), default=1)
+
+    def as_if_played_out(self) -> "Grid":
+        """The same numbers, with intervals as narrow as all the planned cases would make them."""
+        grid = copy.copy(self)
+        grid._as_if_played_out = True
+        return grid
 
     @cached_property
     def reply_chars(self) -> Floats:
@@ -169,6 +180,10 @@ class _Segments:
         np.not_equal(keys[1:], keys[:-1], out=edges[1:-1])
         bounds = np.flatnonzero(edges)
         return cls(keys[bounds[:-1]], bounds[:-1], bounds[1:] - bounds[:-1])
+
+    @property
+    def lasts(self) -> Ints:
+        return self.starts + self.sizes - 1
 
     def sums(self, values: np.ndarray) -> np.ndarray:
         return values if len(values) == len(self.keys) else np.add.reduceat(values, self.starts)

@@ -15,6 +15,7 @@ import numpy as np
 
 from harness.analysis.accounting import ArmPair, LinedUp, UnknownRows, line_up
 from harness.analysis.grid import Grid, Rows
+from harness.analysis.result import Share
 from harness.core.frozen import Interval
 from harness.core.instrument import Metric
 from harness.stats.attrition import JACKKNIFE_GROUPS, Attrition, Jackknifed
@@ -66,7 +67,7 @@ class Paired:
     def final_turns(self) -> "Paired":
         if self.rows.per_session:
             return self
-        return _FinalTurns.of(self, self.rows.sessions.starts + self.rows.sessions.sizes - 1)
+        return _FinalTurns.of(self, self.rows.sessions.lasts)
 
     def only_cases(self, chosen: Flags) -> "Paired":
         """The rows of some cases. `chosen` has a flag for each case of the suite."""
@@ -147,10 +148,10 @@ class Paired:
         """Another plain mean over these units, with the delta's correction and its uncertainty."""
         if self.estimate is self.by_unit:
             return widened(plain, self.widening)
-        more_variance = max((self.estimate.se or 0) ** 2 - (self.by_unit.se or 0) ** 2, 0)
+        more_variance = max(self.estimate.variance - self.by_unit.variance, 0)
         moved = plain.moved_to(
             plain.mean + self.estimate.mean - self.by_unit.mean,
-            float(np.sqrt((plain.se or 0) ** 2 + more_variance)),
+            math.sqrt(plain.variance + more_variance),
         )
         return with_allowance(widened(moved, self.widening), *self.allowance)
 
@@ -260,6 +261,13 @@ class Paired:
         """Whether the 95% interval lies above `bound`, whatever the unknown turns held."""
         return self.estimate.mean > bound and is_significant(self.p_value(bound))
 
+    @property
+    def shares(self) -> tuple[Share, Share]:
+        """For values of 0 and 1, each arm's count of ones."""
+        return Share.of(int(self.baseline.sum()), len(self)), Share.of(
+            int(self.candidate.sum()), len(self)
+        )
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Part(Paired):
@@ -313,7 +321,7 @@ class _FinalTurns(_Part):
     """
 
     def _rows_in(self, other: Paired) -> Ints:
-        return other.rows.sessions.starts + other.rows.sessions.sizes - 1
+        return other.rows.sessions.lasts
 
     @property
     def every_turn(self) -> Paired:

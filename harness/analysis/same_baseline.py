@@ -9,6 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from harness.core.manifest import Manifest
+from harness.stats.distributions import exceeds
 from harness.store.pins import read_pins
 from harness.store.results import SESSION_KEY, Results
 
@@ -52,17 +53,19 @@ def _metric_that_differs(reruns: Results, baseline: Results) -> str | None:
     for looked_at in (score, (score - score.mean().over(case)).abs()):
         drawn = is_own.sum()
         cases = (
-            sessions.with_columns(value=looked_at.round(9))
+            sessions.with_columns(value=looked_at)
             .group_by(case)
             .agg(
                 excess=(score - score.mean()).filter(is_own).sum(),
                 variance=score.var() * drawn * (1 - drawn / pl.len()),
             )
         )
-        totals = cases.group_by("metric").agg(pl.sum("excess", "variance")).sort("metric")
-        shown = totals.filter(pl.col("excess").abs() > _SHOWN * pl.col("variance").sqrt() + 1e-6)
-        if shown.height:
-            return str(shown["metric"][0])
+        means = cases.group_by("metric").agg(
+            pl.mean("excess"), se=pl.sum("variance").sqrt() / pl.len()
+        )
+        for metric, excess, se in means.sort("metric").iter_rows():
+            if exceeds(abs(excess), _SHOWN * se):
+                return str(metric)
     return None
 
 

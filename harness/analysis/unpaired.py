@@ -86,7 +86,7 @@ def _on_metric(
         for old, new in pairs
         if users[old] and users[new]
     }
-    adjusted = holm([each.p_value() for each in estimates.values()]) if estimates else []
+    adjusted = holm([each.p_value() for each in estimates.values()])
     for ((old, new), estimate), p in zip(estimates.items(), adjusted, strict=True):
         is_settled = estimate.n >= FEWEST_UNITS and not _is_overturned(met[old], met[new])
         p_adjusted = p if is_settled else None
@@ -117,8 +117,7 @@ def _users_of(grid: Grid, arm: str, metric: str, final: bool) -> _Users:
     means, conversations = np.full(grid.units, np.nan), np.zeros(grid.units, np.int64)
     rows, values = grid.rows(arm, metric)
     if rows and final:
-        last = rows.sessions.starts + rows.sessions.sizes - 1
-        rows, values = rows.take(last), values[last]
+        rows, values = rows.take(rows.sessions.lasts), values[rows.sessions.lasts]
     if rows:
         means[rows.units.keys] = rows.unit_means(values)
         conversations[rows.units.keys] = rows.units.sizes

@@ -100,8 +100,8 @@ class Attrition:
         moments = _moments(earlier, centred, weights, step * groups + group, steps, groups)
         limits = scale[0] - centre, scale[1] - centre
         shifts, gaps = _shifts(moments, pairs_reaching[:fitted], limits)
-        from_the_middle = np.abs(scores - np.mean(scale)) / np.ptp(scale)
-        at_the_ends = float(np.mean(from_the_middle > 0.5 - _NEAR_AN_END))
+        from_an_end = np.minimum(scores - scale[0], scale[1] - scores)
+        at_the_ends = float(np.mean(from_an_end < _NEAR_AN_END * np.ptp(scale)))
         observed = moments.scores + centre
         return cls(scores, weights, group, step, observed, shifts, gaps, at_the_ends, fitted > 1)
 

@@ -29,6 +29,10 @@ class Estimate:
     se: float | None
     n: int
 
+    @property
+    def variance(self) -> float:
+        return (self.se or 0) ** 2
+
     def interval(self, alpha: float = ALPHA) -> tuple[float, float] | None:
         if self.se is None:
             return None

@@ -291,3 +291,30 @@ def test_final_turns_cover_the_corrected_means_where_users_chose_to_end(sign, se
     expected = min(low, delta - reach - below), max(high, delta + reach + above)
     assert final.estimate.interval() == pytest.approx(expected, abs=1e-4)
     assert expected != (low, high)
+
+
+def fitted(scores, scale=(0, 4)):
+    """The correction for scores of (arms, pairs, turns), each pair being a unit."""
+    played = np.isfinite(scores[0])
+    pairs = len(played)
+    return Attrition.fit(
+        scores[:, played], played.sum(axis=1), np.ones(pairs), np.arange(pairs), scale
+    )
+
+
+def test_a_score_is_at_an_end_within_a_twentieth_of_the_scale():
+    scores = np.array([[10.5, 11, 20, 29, 29.5]] * 2)[:, :, None]
+    assert fitted(scores, scale=(10, 30)).at_the_ends == 2 / 5
+
+
+@pytest.mark.parametrize(("spread", "kept"), [(1, 1 / (1 + 1e-7)), (1e-6, 1 / 2)])
+def test_the_ridge_costs_a_slope_little_unless_the_spread_is_as_small_as_rounding(spread, kept):
+    """Scores repeat exactly, so the slope is 1. The pairs that end lie a little above the rest."""
+    first_turn = spread * np.r_[np.resize([-1, 1], 1000), 0.01]
+    scores = np.zeros((2, 1001, 2))
+    scores[1] = first_turn[:, None]
+    scores[:, -1, 1] = np.nan
+    found = fitted(scores, scale=(-4, 4))
+    assert found.shifts[1, 1, 0] / found.gaps[1, 1] == pytest.approx(
+        kept, rel=1e-7 / 2 / spread**0.5
+    )
