@@ -14,7 +14,7 @@ import numpy as np
 
 from harness.analysis.pairs import Paired
 from harness.analysis.scans import scan_turns
-from harness.stats.distributions import ALPHA
+from harness.stats.distributions import is_significant
 from harness.stats.rates import wilson
 from harness.stats.sequential import widenings
 from tests.analysis.worlds import HARD_WORLDS, World, random_worlds
@@ -24,17 +24,23 @@ LOOKS = 10
 
 
 def verdict(paired: Paired) -> bool:
-    return paired.p_value() < ALPHA
+    return is_significant(paired.p_value())
 
 
 def plain_means_agree(paired: Paired) -> bool:
     """What a verdict would be without the correction for early ends."""
     first, second = paired.by_unit, paired.pooled
-    return first.mean * second.mean > 0 and max(first.p_value(), second.p_value()) < ALPHA
+    return first.mean * second.mean > 0 and is_significant(max(first.p_value(), second.p_value()))
+
+
+def without_the_allowance(paired: Paired) -> bool:
+    """What a verdict would be if the correction left no bias: the null moves back by as much."""
+    below, above = paired.allowance
+    return is_significant(paired.estimate.p_value(-below if paired.estimate.mean > 0 else above))
 
 
 def some_turn(paired: Paired) -> bool:
-    return min(scan_turns(paired.by_turn()).values()) < ALPHA
+    return is_significant(min(scan_turns(paired.by_turn()).values()))
 
 
 def final_turn(paired: Paired) -> bool:
@@ -105,10 +111,12 @@ def kinds(worlds: int, suites: int) -> None:
         "any look": some_look,
     }
     over_worlds("graded", worlds, suites // 4, 300, rules)
+    rules = {"corrected": verdict, "no allowance": without_the_allowance}
+    over_worlds("a rate, 3,000 cases", worlds, suites // 4, 3000, rules, kind="rate")
 
 
 def power(worlds: int, suites: int) -> None:
-    print("Verdicts on a real effect and 300 cases: corrected, and if plain means agree")
+    print("Verdicts on a real effect and 300 cases: corrected, plain means, and no allowance")
     alike = (0.4, 0.5), (0.4, 0.5)
     users = {
         "never leave": World(alike, chance=0),
@@ -119,7 +127,8 @@ def power(worlds: int, suites: int) -> None:
         for name, world in users.items():
             rng = np.random.default_rng(0)
             found = world.suites(rng, 5 * suites, 300, effect=effect, kind=kind)
-            row(f"{kind}, {effect}, users {name}", shares(found, verdict, plain_means_agree))
+            rules = verdict, plain_means_agree, without_the_allowance
+            row(f"{kind}, {effect}, users {name}", shares(found, *rules))
 
 
 def main() -> None:

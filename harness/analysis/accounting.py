@@ -102,8 +102,8 @@ def _reached(grid: Grid, places: list[int]) -> Flags:
 
 def _ended_otherwise(grid: Grid, places: list[int], reasons: Collection[str]) -> Flags:
     """The sessions of two arms that were excluded, or ended for none of these reasons."""
-    by_code = np.array([*(name not in reasons for name in grid.end_reasons), False])
-    flags: Flags = grid.excluded[places] | by_code[grid.end_reason[places]]
+    others = set(grid.end_reasons).difference(reasons)
+    flags: Flags = grid.excluded[places] | ended_with(grid, others)[places]
     return flags
 
 

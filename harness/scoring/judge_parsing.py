@@ -41,7 +41,7 @@ def from_logprobs(reply: Reply, asked: Asked) -> Verdict:
             by_number[number[1]] += math.exp(min(logprob, 0))
     on_the_scale = [by_number.pop(str(point), 0.0) for point in asked.scale]
     mass, off_the_scale = sum(on_the_scale), sum(by_number.values())
-    if not (mass >= _LEAST_MASS and mass > off_the_scale):
+    if not mass > max(_LEAST_MASS, off_the_scale):
         raise InvalidVerdictError(f"only {mass:.0%} of the probability is on the scale")
     distribution = [share / mass for share in on_the_scale]
     mean = sum(point * share for point, share in zip(asked.scale, distribution, strict=True))
