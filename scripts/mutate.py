@@ -124,6 +124,8 @@ def variants(node: ast.AST) -> Iterator[Any]:
             other_operator = OPERATORS | BOUNDARIES
             yield edited(node, ops=[other_operator[type(first)](), second])
             yield edited(node, ops=[first, other_operator[type(second)]()])
+        case ast.Call(func=ast.Name("exceeds" | "is_significant")):  # each stands for a comparison
+            yield ast.UnaryOp(ast.Not(), node)
         case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name) as function):
             if other := OPPOSITES.get(name):
                 yield edited(node, func=edited(function, id=other, attr=other))

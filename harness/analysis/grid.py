@@ -8,7 +8,6 @@ needs, so one very long conversation costs only its own length.
 count as independent: a case, or all the cases of one group.
 """
 
-import copy
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -30,10 +29,11 @@ PLAYED = pl.col("outcome").is_in(["scored", "arm_failed"])
 class Grid:
     """Arrays are (arms, sessions) or (arms, turns). An excluded or skipped session is empty."""
 
-    def __init__(self, results: Results) -> None:
+    def __init__(self, results: Results, *, as_if_played_out: bool = False) -> None:
+        """`as_if_played_out` narrows a look's intervals as far as all the planned cases would."""
         self.arms = list(results.manifest.arms)
         self._results = results
-        self._as_if_played_out = False
+        self._as_if_played_out = as_if_played_out
         self.case_ids: list[str] = results.cases["case_id"].to_list()
         groups = results.cases["group"]
         self.case_unit = _codes(groups, groups.unique(maintain_order=True))
@@ -83,12 +83,6 @@ class Grid:
         if self._as_if_played_out:
             return min((math.sqrt(stop.look / stop.looks) for stop in stops), default=1)
         return max((widenings(stop.looks)[stop.look - 1] for stop in stops), default=1)
-
-    def as_if_played_out(self) -> "Grid":
-        """The same numbers, with intervals as narrow as all the planned cases would make them."""
-        grid = copy.copy(self)
-        grid._as_if_played_out = True
-        return grid
 
     @cached_property
     def reply_chars(self) -> Floats:

@@ -38,7 +38,10 @@ class Paired:
     baseline: Floats
     candidate: Floats
     widening: float = 1
-    """Above 1 after early stopping, which every interval and p then allows for."""
+    """Above 1 after early stopping, which every interval and p then allows for.
+
+    Below 1 where a look is projected to the whole suite.
+    """
     unknown: UnknownRows | None = None
     uncompared: UnknownRows | None = None
     """The turns that one arm has alone, because the other had ended or was not scored."""
@@ -249,7 +252,8 @@ class Paired:
 
     def p_as_seen(self, null: float = 0) -> float:
         """The p of these rows alone. A rate of sessions must also pass the exact test."""
-        if self.rows.per_session and self.metric.kind == "rate" and null == 0:
+        is_projected = self.widening < 1  # to more cases, which a count of few pairs cannot be
+        if self.rows.per_session and self.metric.kind == "rate" and null == 0 and not is_projected:
             return max(self.estimate.p_value(), self.exact_p)
         return self.estimate.p_value(null)
 

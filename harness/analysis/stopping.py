@@ -2,8 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from harness.analysis.gate import outcome_of
-from harness.analysis.result import ArmReport, Contrast, EarlyStop, Report
+from harness.analysis.compared_arms import ComparedArms
+from harness.analysis.context import AnalysisContext
+from harness.analysis.endings import ending_against, session_contrasts
+from harness.analysis.gate import decide, outcome_of
+from harness.analysis.grid import Grid
+from harness.analysis.result import GAINS, ArmReport, Contrast, EarlyStop, Outcome, Report
+from harness.core.config.policy import AnalysisSpec, GateSpec
 from harness.core.hashing import derive_seed
 from harness.core.manifest import Stop
 from harness.core.wording import listed, plural
@@ -33,7 +38,7 @@ def settled_arms(look: Report, metric: str, candidates: int) -> list[str]:
         if look.valid
         and each.metric == metric
         and (_is_shown(each, candidates) or _is_too_small_to_matter(each))
-        and _gate_has_decided(look, each.candidate)
+        and _outcome_for(look, each.candidate) != "cannot_tell"
     ]
 
 
@@ -43,15 +48,34 @@ def _is_shown(contrast: Contrast, candidates: int) -> bool:
 
 
 def _is_too_small_to_matter(contrast: Contrast) -> bool:
+    """Whether more cases would give no verdict. What unknown turns hide is the gate's to weigh."""
     intervals = [each.ci95 for each in (contrast, contrast.worst_case) if each]
     return all(each and max(map(abs, each)) < contrast.min_effect for each in intervals)
 
 
-def _gate_has_decided(look: Report, candidate: str) -> bool:
+def _outcome_for(look: Report, candidate: str) -> Outcome | None:
+    """That of the gate's checks on one candidate, if there is a gate."""
     if look.gate is None:
-        return True
-    own = (check for check in look.gate.checks if check.candidate == candidate)
-    return outcome_of(own) != "cannot_tell"
+        return None
+    return outcome_of(check for check in look.gate.checks if check.candidate == candidate)
+
+
+def ahead_too_early(
+    look: Report, compared: ComparedArms, policy: AnalysisSpec, gate: GateSpec | None
+) -> set[str]:
+    """The candidates that win or pass at this look, and would not if the other cases went on alike.
+
+    A win or a pass stands unless a harm is shown: more bad endings, or a loss at one turn or on one
+    constraint. An early look has few cases and wide intervals, so it shows next to nothing.
+    """
+    grid = Grid(compared.results, as_if_played_out=True)
+    winners = {(c.baseline, c.candidate) for c in look.against_baseline() if c.verdict in GAINS}
+    in_doubt = {new for old, new in winners if new in ending_against(grid, (old, new))}
+    if gate and look.gate and look.gate.checks:
+        context = AnalysisContext(compared, grid, policy, gate, reruns=None, valid=True)
+        later = decide(context, gate, look.contrasts, session_contrasts(context), obstacles=[])
+        in_doubt |= {check.candidate for check in later.checks if check.outcome == "fail"}
+    return {arm for arm in in_doubt if _outcome_for(look, arm) != "fail"}
 
 
 def work_saved(arms: Sequence[ArmReport]) -> EarlyStop | None:

@@ -13,8 +13,7 @@ import polars as pl
 
 from harness.analysis.compared_arms import ComparedArms
 from harness.analysis.constraints import with_broken_constraints
-from harness.analysis.result import Report
-from harness.analysis.stopping import assign_looks, settled_arms
+from harness.analysis.stopping import ahead_too_early, assign_looks, settled_arms
 from harness.analysis.stored import report_on
 from harness.core.config.root import Config
 from harness.core.display import say
@@ -77,8 +76,7 @@ def blocks_before_the_last(plan: Plan, arms: Sequence[str], folder: RunFolder) -
             news = _playing(plan, dict.fromkeys([baseline, *rivals], range(unread, look + 1)))
             seen.append(_read(news, folder.journal, manifest))
             unread = look + 1
-            report = _report(seen, plan.config, folder.path)
-            settled = settled_arms(report, plan.stopping.metric, len(candidates))
+            settled = _settled(seen, plan.config, plan.stopping.metric, folder.path)
         if baseline in live and all(a in settled or look not in played[a] for a in candidates):
             settled.append(baseline)
         folder.note_look(look, {arm: arm in settled for arm in live})
@@ -107,12 +105,14 @@ def _read(plan: Plan, journal: Journal, manifest: Manifest) -> Results:
         return with_broken_constraints(results, scratch.path)
 
 
-def _report(blocks: Sequence[Results], config: Config, folder: Path) -> Report:
-    """What the report on the last block's arms would be, if the run ended here."""
+def _settled(blocks: Sequence[Results], config: Config, metric: str, folder: Path) -> list[str]:
+    """Which of the last block's arms may stop, by what the report would be if the run ended."""
     tables: dict[str, Any] = {
         name: pl.concat(getattr(each, name) for each in blocks)
         for name in TABLES.keys() - {"cases"}
     }
     results = replace(blocks[-1], **tables).only_arms(list(blocks[-1].manifest.arms))
     compared = ComparedArms.of(results.only_cases(set(results.sessions["case_id"])))
-    return report_on(compared, config.analysis, config.gate, config.path(config.store), folder)
+    look = report_on(compared, config.analysis, config.gate, config.path(config.store), folder)
+    in_doubt = ahead_too_early(look, compared, config.analysis, config.gate)
+    return [arm for arm in settled_arms(look, metric, len(config.arms) - 1) if arm not in in_doubt]

@@ -63,6 +63,24 @@ def test_settled_arms_stop_and_the_report_counts_what_was_saved(race, server):
     assert good.per_turn[0].ci95 == good.ci95
 
 
+def test_an_arm_does_not_pass_by_stopping_before_its_empty_replies_are_shown(race, server):
+    project = race("good", gate={"primary": "quality"})
+    openings = [each["opening"] for each in simple_cases(50)[::3]]
+
+    def sometimes_silent(body):
+        if body["model"] == "good" and body["messages"][-1]["content"] in openings:
+            return ""
+        if body["model"] == "judge" and not is_probe(body):
+            return verdict(body, 1 if "I am base" in body["messages"][-1]["content"] else 3)
+        return respond(body)
+
+    server.respond = sometimes_silent
+    report = project.run(stop_early=True)
+
+    assert report.gate.outcome == "fail"
+    assert "an empty reply" in report.headline
+
+
 def test_the_baseline_stops_with_the_last_candidate(race):
     project = race("good", repeats=2)
     stops = looks(project.run(stop_early=True))
