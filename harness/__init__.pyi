@@ -12,6 +12,7 @@ from .core.config.root import Config as Config
 from .core.errors import HarnessError as HarnessError
 from .core.errors import InputError as InputError
 from .core.errors import MeasurementError as MeasurementError
+from .core.errors import Unavailable as Unavailable
 from .core.messages import Message as Message
 from .curate.api import curate_suite as curate_suite
 from .curate.api import simulator_fidelity as simulator_fidelity
@@ -25,6 +26,7 @@ from .online.api import online_predict as online_predict
 from .rescoring.api import rescore as rescore
 from .rescoring.api import rescore_many as rescore_many
 from .rollout.tools import tool as tool
+from .rollout.user_agents import AgentCase as AgentCase
 from .scoring.turn_view import TurnView as TurnView
 from .sweeps.api import dry_sweep as dry_sweep
 from .sweeps.api import sweep as sweep

@@ -41,6 +41,13 @@ class MeasurementError(HarnessError):
     exit_code = ExitCode.NO_MEASUREMENT
 
 
+class Unavailable(Exception):
+    """For an agent to raise when a service that it needs is down, by no fault of its own.
+
+    The call is tried again. If the outage lasts, the session is excluded.
+    """
+
+
 class CallError(Exception):
     """A call to a model or an external tool gave no answer, and its retries are spent."""
 

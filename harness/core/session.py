@@ -169,7 +169,7 @@ class Usage:
     latency: float | None = field(default=None, compare=False)
     """In seconds. A call that was replayed or reused has none."""
     cost: float | None = None
-    """What an agent reported, or else the tokens at the role's `price`."""
+    """The tokens at the role's `price`, or else what an agent reported."""
 
 
 @dataclass(frozen=True, slots=True)

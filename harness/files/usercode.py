@@ -178,9 +178,13 @@ async def call(function: Callable[[], Any], *, owner: str, timeout: float) -> An
     It raises `UserCodeError` for what the function raised, `TimeoutError` once the function has
     had `timeout` seconds of its own, and `MeasurementError` if files or threads ran out.
     """
+    return await call_as(Call(owner, timeout), function)
+
+
+async def call_as(running: Call, function: Callable[[], Any]) -> Any:
+    """Like `call`, for a caller that reads the call's latency afterwards."""
     guard_exits()
-    clock, running = the_clock(), Call(owner, timeout)
-    returned = False
+    clock, returned = the_clock(), False
     clock.start(running)
     try:
         begin(running, function)

@@ -188,7 +188,7 @@ class HttpModel:
         async for attempt in tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(_worth_waiting_for),
             stop=tenacity.stop_after_attempt(asking.retries + 1),
-            wait=_backoff,
+            wait=backoff,
             reraise=True,
         ):
             with attempt:
@@ -265,7 +265,8 @@ def _worth_waiting_for(error: BaseException) -> bool:
     return isinstance(error, TransientError) and error.retry_after <= _LONGEST_RETRY_AFTER
 
 
-def _backoff(state: tenacity.RetryCallState) -> float:
+def backoff(state: tenacity.RetryCallState) -> float:
+    """The seconds before the next try: what the server asked for, and a growing random wait."""
     error = state.outcome.exception() if state.outcome else None
     asked = max(0, error.retry_after) if isinstance(error, TransientError) else 0
     longest = min(_LONGEST_BACKOFF, 0.2 * 3.0 ** min(state.attempt_number - 1, 10))

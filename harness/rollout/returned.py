@@ -3,38 +3,48 @@
 The text stays as the agent gave it, think tags included, since that is what its user would see.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict, is_dataclass
 from itertools import groupby
 from typing import Any, NamedTuple
 
 import pydantic
+import pydantic_core
 
 from harness.core import jsonio
+from harness.core.conversation import ModelCall
 from harness.core.messages import Message, message, reports_failure
 from harness.core.redaction import excerpt
-from harness.logs.items import is_item
-from harness.logs.messages import ParsedMessages
-from harness.logs.parts import Fields, parts_of
+from harness.logs.items import from_pydantic_ai, is_item, is_pydantic_ai
+from harness.logs.messages import ParsedMessages, is_message
+from harness.logs.parts import Fields, first_of, parts_of
+from harness.logs.payloads import response_messages, value_at
+from harness.logs.traces.span import model_call_in
 from harness.models.chat import arguments_object
 from harness.scoring.turn_view import NO_RESULT
+
+_MOST_TOKENS = 2**31 - 1  # what the column holds
 
 
 class AgentStep(NamedTuple):
     messages: list[Message]
     reasoning: str | None = None
     latency: float | None = None
+    usage: Sequence[Fields] = ()
+    """For each model call that an agent reported, the fields of `Usage` that it can know."""
 
 
 def step_from(returned: Any, history: Sequence[Message]) -> AgentStep:
-    """Read text, a message or a list of them, or raise a `ValueError`."""
+    """Read text, messages or a provider's whole response, or raise a `ValueError`."""
     if isinstance(returned, str):  # the usual reply, so kept quick
         return AgentStep([message("assistant", jsonio.scrub(returned))])
     items = returned if isinstance(returned, list | tuple) else [returned]
     if list(items[: len(history)]) == list(history):
-        items = items[len(history) :]  # the whole conversation, with the new messages at its end
+        items, history = items[len(history) :], ()  # quicker than reading them all again
     try:
-        return _read(jsonio.loads(jsonio.dumps(_without_models(items))))
+        return _read(jsonio.loads(jsonio.dumps(_without_models(items))), history)
     except (ValueError, TypeError, RecursionError) as error:
         shown = excerpt(returned)
         raise ValueError(f"the agent returned {shown}, not text or messages: {error}") from None
@@ -43,27 +53,61 @@ def step_from(returned: Any, history: Sequence[Message]) -> AgentStep:
 def _without_models(value: Any) -> Any:
     """Turn the objects of providers' libraries into dicts."""
     if isinstance(value, pydantic.BaseModel):
-        value = value.model_dump(mode="json")
+        value = value.model_dump(mode="json", fallback=str)
+    elif is_dataclass(value):
+        value = pydantic_core.to_jsonable_python(value, bytes_mode="base64", serialize_unknown=True)
     if isinstance(value, dict):
         return {key: _without_models(item) for key, item in value.items()}
     return list(map(_without_models, value)) if isinstance(value, list | tuple) else value
 
 
-def _read(items: list[Any]) -> AgentStep:
+def _read(items: list[Any], history: Sequence[Message]) -> AgentStep:
     parsed = ParsedMessages()
-    for fields in _as_messages(items):
+    reported = []
+    for fields, usage in _as_messages(items):
         parsed.add(fields)
-    if not parsed.messages:
+        reported.append((len(parsed.messages) - 1, usage))
+    start = _repeated(parsed.messages, history)
+    if len(parsed.messages) <= start:
         raise ValueError("it has no new message")
-    for index, each in enumerate(parsed.messages):
+    for index, each in enumerate(parsed.messages[start:], start):
         if each["role"] not in ("assistant", "tool"):
             raise ValueError(f"it has a new {each['role']} message")
         if index in parsed.failed:
             each["content"] = _as_failure(each["content"])
     names = ("reasoning", "reasoning_content")
-    thoughts = (fields.get(name) for fields in parsed.fields.values() for name in names)
-    reasoning = "\n".join(map(str, filter(None, thoughts))) or None
-    return AgentStep(_with_every_result(parsed.messages), reasoning)
+    others = (fields for index, fields in parsed.fields.items() if index >= start)
+    thoughts = (fields.get(name) for fields in others for name in names)
+    return AgentStep(
+        _with_every_result(parsed.messages[start:]),
+        reasoning="\n".join(map(str, filter(None, thoughts))) or None,
+        usage=[call for index, usage in reported if index >= start for call in _calls_in(usage)],
+    )
+
+
+def _repeated(messages: Sequence[Message], history: Sequence[Message]) -> int:
+    """How many of the messages an agent was given, if it returned the whole conversation."""
+    asked, returned = (
+        [index for index, each in enumerate(side) if each["role"] == "user"]
+        for side in (history, messages)
+    )
+    if not 0 < len(returned) <= len(asked):
+        return 0
+    is_the_same = messages[returned[-1]]["content"] == history[asked[-1]]["content"]
+    return returned[-1] + len(history) - asked[-1] if is_the_same else 0
+
+
+def _calls_in(usage: Any) -> Iterator[Fields]:
+    """Read the usage of one model call, or a list of them."""
+    for each in usage if isinstance(usage, list) else filter(None, [usage]):
+        if not isinstance(each, dict):
+            raise ValueError("`usage` is an object, with counts of tokens or a `cost`")
+        tokens, cost = asdict(model_call_in(each) or ModelCall(0, 0, 0)), each.get("cost")
+        cost = None if cost is None else float(cost)
+        in_range = all(0 <= count <= _MOST_TOKENS for count in tokens.values())
+        if not in_range or not 0 <= (cost or 0) < math.inf:
+            raise ValueError("its `usage` is negative, or too large")
+        yield tokens | {"cost": cost}
 
 
 def _with_every_result(messages: list[Message]) -> list[Message]:
@@ -88,13 +132,38 @@ def _with_every_result(messages: list[Message]) -> list[Message]:
     return backwards[::-1]
 
 
-def _as_messages(items: list[Any]) -> Iterator[Fields]:
-    """Fill in what an agent may leave out: the role, or the whole message around its content."""
+def _as_messages(items: list[Any]) -> Iterator[tuple[Fields, Any]]:
+    """Give each message with its usage, if it has any.
+
+    An agent may leave out the role, or the whole message around its content.
+    """
     for are_blocks, group in groupby(items, _is_block):
         if are_blocks:
-            yield {"role": "assistant", "content": list(group)}
-        else:
-            yield from map(_as_message, group)
+            yield {"role": "assistant", "content": list(group)}, None
+            continue
+        for item in group:
+            if not (inside := _messages_inside(item)):
+                yield _as_message(item), _usage_of(item)
+            elif total := _usage_of(item):  # which takes the place of each message's own
+                *earlier, (last, _) = _as_messages(inside)
+                yield from ((fields, None) for fields, _ in earlier)
+                yield last, total
+            else:
+                yield from _as_messages(inside)
+
+
+def _messages_inside(item: Any) -> list[Any] | None:
+    """The messages of a provider's response or a graph's state, or None for anything else."""
+    if is_pydantic_ai(item):
+        return from_pydantic_ai(item)
+    if not isinstance(item, dict) or is_message(item):
+        return None
+    listed = value_at(item, "messages")
+    return listed if isinstance(listed, list) else response_messages(item)
+
+
+def _usage_of(item: Any) -> Any:
+    return first_of(item, ("usage", "usage_metadata")) if isinstance(item, dict) else None
 
 
 def _is_block(item: Any) -> bool:

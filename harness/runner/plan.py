@@ -18,6 +18,7 @@ from harness.files import usercode
 from harness.files.codehash import source_hash
 from harness.logs.suites import read_suite
 from harness.rollout.tools import load_tools
+from harness.rollout.user_agents import load_agent
 from harness.runner.depth import what_is_cut
 from harness.runner.known_tools import refusing_rules_that_cannot_fire
 from harness.runner.requirements import SuiteRequirements
@@ -155,8 +156,7 @@ def make_plan(config: Config) -> Plan:
 def arm_identity(arm: ArmSpec, config: Config) -> dict[str, Any]:
     if not isinstance(arm, AgentArm):
         return arm.identity()
-    if not callable(usercode.load(arm.agent, config.folder)):
-        raise InputError(f"the agent {arm.agent} is not a function or a class")
+    load_agent(arm, config.folder)
     return arm.identity() | {"code": source_hash(arm.agent, config.folder)}
 
 

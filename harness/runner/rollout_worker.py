@@ -10,13 +10,13 @@ from harness.core.config.roles import AgentArm
 from harness.core.hashing import content_hash
 from harness.core.manifest import ArmInfo, Setup
 from harness.core.session import SIMULATOR_FAULTS, ScoredSession, Session, SessionKey
-from harness.files import usercode
 from harness.models.calls import Calls
-from harness.rollout.agents import Agent, Declarations, FunctionAgent, ModelAgent, StateLost
+from harness.rollout.agents import Agent, Declarations, ModelAgent, StateLost
 from harness.rollout.arm_turn import ArmPlayer
 from harness.rollout.play import Play
 from harness.rollout.session_state import SessionState
 from harness.rollout.tools import FunctionTools, Tool, load_tools
+from harness.rollout.user_agents import FunctionAgent, load_agent
 from harness.rollout.users import BriefedUser, Simulator, open_simulator
 from harness.runner.known_tools import known_tools
 from harness.runner.plan import arm_identity, role_of, tool_cassette, tools_part
@@ -46,7 +46,7 @@ class WorkItem(NamedTuple):
 class RolloutWorker:
     setup: Setup
     context: WorkerContext
-    agents: dict[str, Callable[[Calls], Agent]]
+    agents: dict[str, Callable[[Calls, Case], Agent]]
     simulator: Simulator | None
     tools: dict[str, Tool]
     known_tools: KnownTools
@@ -71,7 +71,8 @@ class RolloutWorker:
     async def _play(self, item: WorkItem, calls: Calls) -> Session:
         case, arm, evaluator = item.case, calls.journal.key.arm, self.scoring.evaluator
         tools = FunctionTools(self.tools, self.cassette, SessionState(case.state), calls.journal)
-        player = ArmPlayer(case, self.context.config.arms[arm], self.agents[arm](calls), tools)
+        agent = self.agents[arm](calls, case)
+        player = ArmPlayer(case, self.context.config.arms[arm], agent, tools)
         user = BriefedUser(case.user, self.simulator, evaluator, calls)
         play = Play(case, player, user, evaluator, calls)
         try:
@@ -113,16 +114,18 @@ async def open_rollout_worker(
 
 async def _open_arm(
     context: WorkerContext, name: str, tools: Declarations
-) -> tuple[ArmInfo, Callable[[Calls], Agent]]:
+) -> tuple[ArmInfo, Callable[[Calls, Case], Agent]]:
     """Check an arm, and return what it is and a function that makes its agent for a session."""
     config, models = context.config, context.models
     spec = config.arms[name]
     if isinstance(spec, AgentArm):
-        function = usercode.load(spec.agent, config.folder)
+        function = load_agent(spec, config.folder)
         hashed = content_hash(arm_identity(spec, config))
         info = ArmInfo(hash=hashed, agent=spec.agent, tier=spec.tier)
-        return info, lambda calls: FunctionAgent(function, spec, tools, models.slots, calls)
+        return info, lambda calls, case: FunctionAgent(
+            function, spec, case, tools, models.slots, calls
+        )
     checked = await models.open(role_of(name), spec, tools)
     hashed = content_hash(checked.identity)
     info = ArmInfo(hash=hashed, model=spec.model, tier=spec.tier, **checked.details)
-    return info, lambda calls: ModelAgent(checked.model, tools, calls)
+    return info, lambda calls, _: ModelAgent(checked.model, tools, calls)

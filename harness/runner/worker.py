@@ -51,7 +51,7 @@ class WorkerContext:
 
     def calls(self, key: SessionKey) -> Calls:
         """Start or resume the model calls of one session."""
-        return Calls(self.journal.of_session(key), self.config.seed)
+        return Calls(self.journal.of_session(key), self.config.seed, self.config.prices(key.arm))
 
     async def classifier(self) -> Scorer:
         if self.remote_classifier:

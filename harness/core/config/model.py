@@ -69,6 +69,23 @@ class Price(Frozen):
     cached_input: float | None = Field(None, ge=0)
     output: float = Field(ge=0)
 
+    def of(self, prompt: Any, completion: Any, cached: Any) -> Any:
+        """The cost of so many tokens, which may be numbers or columns of them."""
+        for_cached = self.input if self.cached_input is None else self.cached_input
+        for_prompt = (prompt - cached) * self.input + cached * for_cached
+        return (for_prompt + completion * self.output) / 1e6
+
+
+def refuse_secrets(settings: dict[str, JsonValue], how_to_give_a_key: str) -> None:
+    text = jsonio.dumps(settings).decode()
+    if _SECRET_FIELD.search(text):
+        raise ValueError(f"this is stored with each run, so give a key by {how_to_give_a_key}")
+    for host, rest in _URL.findall(text):
+        if "@" in host or _SECRET_PARAMETER.search(rest) or _LIKE_A_KEY.search(rest):
+            raise ValueError(
+                "this is stored with each run, so a URL in it cannot hold a key or a password"
+            )
+
 
 class ModelSpec(Frozen):
     model: str = Field(min_length=1)
@@ -102,14 +119,7 @@ class ModelSpec(Frozen):
     @field_validator("extra_body")
     @classmethod
     def _holds_no_secret(cls, body: dict[str, JsonValue]) -> dict[str, JsonValue]:
-        text = jsonio.dumps(body).decode()
-        if _SECRET_FIELD.search(text):
-            raise ValueError("this is stored with each run, so give a key by `api_key_env`")
-        for host, rest in _URL.findall(text):
-            if "@" in host or _SECRET_PARAMETER.search(rest) or _LIKE_A_KEY.search(rest):
-                raise ValueError(
-                    "this is stored with each run, so a URL in it cannot hold a key or a password"
-                )
+        refuse_secrets(body, "`api_key_env`")
         return body
 
     @field_validator("extra_body")

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, Tag, model_validator
+from pydantic import Discriminator, Field, JsonValue, Tag, field_validator, model_validator
 
-from harness.core.config.model import ModelSpec
+from harness.core.config.model import ModelSpec, Price, refuse_secrets
 from harness.core.frozen import Frozen
 from harness.core.rubric import Rubric
 
@@ -32,13 +32,26 @@ class ModelArm(ModelSpec, Arm):
 
 class AgentArm(Arm):
     agent: Reference
+    params: dict[str, JsonValue] = {}
+    """Given to the agent, so that one function can serve several arms."""
     timeout: float = Field(300, gt=0)
     """Seconds for one call, after which the session is the arm's failure."""
+    retries: int = Field(6, ge=0)
+    """For a call that meets an outage."""
+    price: Price | None = None
+    """For the tokens that the agent reports."""
     revision: str | None = Field(None, min_length=1)
     """A promise: for as long as this is the same, so is all that the agent calls."""
 
+    @field_validator("params")
+    @classmethod
+    def _holds_no_secret(cls, params: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        refuse_secrets(params, "an environment variable")
+        return params
+
     def identity(self) -> dict[str, Any]:
-        declared = {"declared_revision": self.revision} if self.revision else {}
+        declared: dict[str, Any] = {"declared_revision": self.revision} if self.revision else {}
+        declared |= {"params": self.params} if self.params else {}
         return {"agent": self.agent, "timeout": self.timeout} | declared | self._setting()
 
 

@@ -9,6 +9,7 @@ from pydantic import Field
 from harness.core.case import Goal
 from harness.core.config.curate import CurateSpec
 from harness.core.config.engagement import EngagementSpec
+from harness.core.config.model import Price
 from harness.core.config.policy import AnalysisSpec, GateSpec
 from harness.core.config.roles import ArmSpec, CheckSpec, JudgeSpec, UserSpec
 from harness.core.errors import InputError
@@ -65,6 +66,11 @@ class Config(Frozen):
         """Unless it is set, as long as the slowest arm has for a reply, and at least ten."""
         longest = max((arm.timeout for arm in self.arms.values()), default=300)
         return self.check_timeout or max(longest, 10)
+
+    def prices(self, arm: str) -> dict[str, Price]:
+        """By role, the prices that apply in an arm's sessions."""
+        roles = {"arm": self.arms.get(arm), "user": self.user, "judge": self.judge}
+        return {role: spec.price for role, spec in roles.items() if spec and spec.price}
 
     def path(self, relative: Path | str) -> Path:
         return self.folder / Path(relative).expanduser()

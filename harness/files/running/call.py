@@ -25,11 +25,20 @@ class Call:
     outcome: Future[Any] = field(default_factory=Future)
     """What the code returned, or `Raised`. The harness's own verdicts are set as exceptions."""
     began: float = field(default_factory=time.monotonic)
+    ended: float = 0
     seconds_used: float = 0
+    seconds_queued: float = 0
+    """How long its async code was ready to go on, while the event loop ran that of others."""
+    last_ran: float = 0
     is_on_loop: bool = False
     threads: set["CallThread"] = field(default_factory=set)
 
+    @property
+    def latency(self) -> float:
+        return round(max(self.ended - self.began - self.seconds_queued, 0), 6)
+
     def finish(self, value: Any) -> None:
+        self.ended = self.ended or time.monotonic()
         with suppress(InvalidStateError):  # the first outcome stands
             self.outcome.set_result(value)
 

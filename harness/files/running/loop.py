@@ -50,17 +50,21 @@ class UsersLoop(BaseLoop):
         return task
 
     def call_soon(self, callback: Any, *args: Any, context: Context | None = None) -> Any:  # type: ignore[override]
-        return super().call_soon(self._run_step, callback, *args, context=context)
+        return super().call_soon(self._run_step, self.time(), callback, *args, context=context)
 
     def call_soon_threadsafe(  # type: ignore[override]
         self, callback: Any, *args: Any, context: Context | None = None
     ) -> Any:
-        return super().call_soon_threadsafe(self._run_step, callback, *args, context=context)
+        return super().call_soon_threadsafe(
+            self._run_step, self.time(), callback, *args, context=context
+        )
 
     def call_at(  # type: ignore[override]
         self, when: float, callback: Any, *args: Any, context: Context | None = None
     ) -> Any:
-        return super().call_at(when, self._run_step, callback, *args, context=context)
+        return super().call_at(
+            when, self._run_step, max(when, self.time()), callback, *args, context=context
+        )
 
     def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]
         """Give `asyncio.to_thread` a thread each time, since one arm could fill a pool."""
@@ -95,16 +99,20 @@ class UsersLoop(BaseLoop):
             self.run_forever()
             self._is_driven = False
 
-    def _run_step(self, callback: Callable[..., object], *args: Any) -> None:
+    def _run_step(self, ready_at: float, callback: Callable[..., object], *args: Any) -> None:
         self._is_driven = True
         driver, call = self._driver, current_call.get()
         self.step = Step(call) if call else None
+        if call and not call.ended:
+            call.seconds_queued += max(self.time() - max(ready_at, call.last_ran), 0)
         try:
             callback(*args)
         except (SystemExit, KeyboardInterrupt) as error:  # asyncio would let these end the loop
             if call and driver is self._driver:
                 self._on_exit(call, error)
         finally:
+            if call:
+                call.last_ran = self.time()
             with self._taking_over:
                 if driver is not self._driver:
                     super().call_soon_threadsafe(lambda: None)  # wakes it for what this step left

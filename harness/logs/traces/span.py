@@ -13,8 +13,17 @@ Kind = Literal["model", "tool", "agent", "check", "other", "event"]
 """A `check` is a guardrail or an evaluator. An `event` adds to the span that is its parent."""
 
 _SESSIONS = ("session_id", "thread_id", "conversation_id")
-_PROMPT_TOKENS = ("input_tokens", "prompt_tokens", "input", "promptTokens")
+_PROMPT_TOKENS = ("input_tokens", "prompt_tokens", "input", "promptTokens", "prompt_token_count")
 _COMPLETION_TOKENS = ("output_tokens", "completion_tokens", "output", "completionTokens")
+_CACHED_TOKENS = (
+    ("prompt_tokens_details", "cached_tokens"),
+    ("input_tokens_details", "cached_tokens"),
+    ("input_token_details", "cache_read"),
+    ("cache_read_input_tokens",),
+    ("cache_read_tokens",),
+    ("cached_content_token_count",),
+    ("cached_tokens",),
+)
 # What SDKs record about themselves, which describes no conversation.
 _MACHINERY = re.compile(
     r"""(?x) (?: ls | lc | langgraph | checkpoint | langfuse | is_langchain | model | final ) _
@@ -89,7 +98,13 @@ def model_call(prompt: Any, completion: Any, cached: Any = None) -> ModelCall | 
 def model_call_in(usage: Any) -> ModelCall | None:
     """The tokens in an API's or a tracing tool's `usage` object."""
     counts = object_in(usage)
-    cached = value_at(counts, "prompt_tokens_details", "cached_tokens")
-    cached = cached or value_at(counts, "input_token_details", "cache_read")
+    cached = next(filter(None, (value_at(counts, *path) for path in _CACHED_TOKENS)), None)
     prompt, completion = first_of(counts, _PROMPT_TOKENS), first_of(counts, _COMPLETION_TOKENS)
+
+    def total(*names: str) -> int:
+        return sum(values.integer(counts[name]) for name in names if counts.get(name))
+
+    if "cache_read_input_tokens" in counts and "prompt_tokens" not in counts:  # Anthropic's
+        prompt = total("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+    completion = completion or total("candidates_token_count", "thoughts_token_count")  # Gemini's
     return model_call(prompt, completion, cached)

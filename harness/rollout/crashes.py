@@ -1,0 +1,79 @@
+"""Decides whose fault it is when an agent raises, and writes down where it did."""
+
+import re
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+
+from harness.core.errors import ContextOverflowError, Unavailable
+from harness.core.session import EndReason
+from harness.files.usercode import describe
+from harness.models.protocols.failures import QuotaError, TransientError, error_kind
+from harness.rollout.agents import SessionEnded
+
+_CLIENTS = r"openai|anthropic|google\.genai|litellm|groq|mistralai|cohere|ollama"
+_PROVIDERS_CODE = re.compile(rf"({_CLIENTS})\b")
+_PROVIDERS_ERROR = re.compile(rf"({_CLIENTS}|pydantic_ai|langchain\w*)\b")
+_NO_ANSWER = re.compile("Connect|Timeout|Transport|RateLimit|Unavailable")
+_HARNESS = str(Path(__file__).parents[1])
+_MOST_FRAMES, _MOST_CAUSES = 30, 5
+
+
+def end_reason_of(raised: BaseException) -> EndReason:
+    """`server_error` for an outage, and otherwise the way in which the arm failed."""
+    for error in _with_causes(raised):
+        if isinstance(error, SessionEnded):
+            return error.reason
+        status = _providers_status(error)
+        kind = None if status is None else error_kind(status, describe(error))
+        if isinstance(error, Unavailable) or kind in (TransientError, QuotaError):
+            return EndReason.SERVER_ERROR
+        if kind is ContextOverflowError:
+            return EndReason.ARM_CONTEXT_OVERFLOW
+    return EndReason.ARM_ERROR
+
+
+def _providers_status(error: BaseException) -> int | None:
+    """The HTTP status of a model provider's failure, 0 if it gave no answer, or else None.
+
+    Some clients let the errors of their HTTP library through, which only the traceback shows. The
+    same errors from the agent's own code may well be its fault.
+    """
+    frames = traceback.walk_tb(error.__traceback__)
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in frames)
+    if not (
+        _PROVIDERS_ERROR.match(type(error).__module__) or any(map(_PROVIDERS_CODE.match, modules))
+    ):
+        return None
+    for name in ("status_code", "code"):
+        if isinstance(status := getattr(error, name, None), int) and status >= 400:
+            return status
+    return 0 if any(_NO_ANSWER.search(each.__name__) for each in type(error).__mro__) else None
+
+
+def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
+    """An error and those behind it, since frameworks wrap what they catch."""
+    for _ in range(_MOST_CAUSES):
+        if error is None:
+            return
+        yield error
+        if isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        else:
+            error = error.__cause__ if error.__suppress_context__ else error.__context__
+
+
+def with_traceback(raised: BaseException) -> str:
+    """The error and its causes, each above its frames. Lines of source could hold a key."""
+    if isinstance(raised, SessionEnded):
+        return raised.error or ""
+    parts = []
+    for error in _with_causes(raised):
+        frames = [
+            f'  File "{frame.filename}", line {frame.lineno}, in {frame.name}'
+            for frame in traceback.extract_tb(error.__traceback__)
+            if not frame.filename.startswith(_HARNESS)
+        ]
+        heading = ["Traceback (most recent call last):"] if frames else []
+        parts.append("\n".join([describe(error), *heading, *frames[-_MOST_FRAMES:]]))
+    return "\nCaused by ".join(parts)

@@ -1,0 +1,81 @@
+"""What all frameworks share: a session is a class agent that keeps the framework's own history."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import is_dataclass
+from typing import Any, ClassVar, NamedTuple, Self
+
+import pydantic
+import pydantic_core
+
+from harness.core.config.roles import AgentArm
+from harness.core.messages import Message
+from harness.core.session import EndReason
+from harness.rollout.agents import SessionEnded
+
+
+class Answer(NamedTuple):
+    messages: list[Any]
+    """Those that are new, in any shape that an agent may return."""
+    usage: list[Any]
+    """That of each model call."""
+
+
+class FrameworkSession(ABC):
+    """One conversation with an agent. Sessions share the agent object, and nothing else.
+
+    After the first turn the framework keeps the history, since it holds more than messages do:
+    signed reasoning, the agent that was handed to, the graph's state.
+    """
+
+    agent: ClassVar[Any]
+    spec: ClassVar[AgentArm]
+    step_limit_error: ClassVar[type[Exception]]
+    """What the framework raises when a turn takes more than the arm's `max_steps`."""
+    _has_started = False
+
+    @classmethod
+    def bound_to(cls, agent: Any, spec: AgentArm) -> type[Self]:
+        return type(cls.__name__, (cls,), {"agent": agent, "spec": spec})
+
+    @abstractmethod
+    async def start(self, history: Sequence[Message], context: dict[str, Any]) -> None:
+        """Take in the logged messages before the opening."""
+
+    @abstractmethod
+    async def answer(self, text: str) -> Answer:
+        """Answer the user. After an outage, it is called again with the same text."""
+
+    async def __call__(self, messages: list[Message], case: Any, params: dict[str, Any]) -> Any:
+        if not self._has_started:
+            # A logged system prompt is another assistant's. This one brings its own.
+            history = [each for each in messages[:-1] if each["role"] != "system"]
+            await self.start(history, case.metadata | params)
+            self._has_started = True
+        try:
+            answer = await self.answer(messages[-1]["content"])
+        except self.step_limit_error as error:
+            problem = f"{type(error).__name__}, with a `max_steps` of {self.spec.max_steps}"
+            raise SessionEnded(EndReason.TOOL_LOOP, problem) from None
+        return answer._asdict()
+
+
+def as_reply(output: Any) -> str:
+    """A final output that is no message, such as structured output, as the user's text."""
+    if isinstance(output, str):
+        return output
+    return pydantic_core.to_json(output, serialize_unknown=True).decode()
+
+
+def as_instance(kind: Any, context: dict[str, Any]) -> Any:
+    """The context as the dataclass or model that an agent declares for it, if it declares one."""
+    if is_dataclass(kind):
+        fields = kind.__dataclass_fields__
+        return kind(**{name: value for name, value in context.items() if name in fields})  # type: ignore[operator]
+    if isinstance(kind, type) and issubclass(kind, pydantic.BaseModel):
+        return kind.model_validate(context)
+    return context
+
+
+def waits_for_approval() -> Exception:
+    return RuntimeError("the agent stopped for an approval: wrap it in a function that gives one")

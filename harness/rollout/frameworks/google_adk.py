@@ -1,0 +1,76 @@
+"""An agent, a workflow or an `App` of Google's Agent Development Kit."""
+
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+from google.adk.agents.invocation_context import LlmCallsLimitExceededError
+from google.adk.agents.run_config import RunConfig
+from google.adk.apps import App
+from google.adk.events import Event
+from google.adk.plugins.global_instruction_plugin import GlobalInstructionPlugin
+from google.adk.runners import InMemoryRunner
+from google.genai import types
+
+from harness.core.messages import Message, arguments_of, tool_calls_in
+from harness.models.chat import arguments_object
+from harness.rollout.frameworks.base import Answer, FrameworkSession, as_reply, waits_for_approval
+
+
+class Session(FrameworkSession):
+    step_limit_error = LlmCallsLimitExceededError
+
+    async def start(self, history: Sequence[Message], context: dict[str, Any]) -> None:
+        app = self.agent if isinstance(self.agent, App) else App(name="app", root_agent=self.agent)
+        if prompt := self.spec.system_prompt:
+            plugin = GlobalInstructionPlugin(lambda _: prompt)  # text would be read as a template
+            app = app.model_copy(update={"plugins": [*app.plugins, plugin]})
+        # With services of its own, so that no `user:` or `app:` state reaches another session. It
+        # is never closed, since that would close the toolsets which all sessions share.
+        self._runner = InMemoryRunner(app=app)
+        self._keys = {"user_id": uuid.uuid4().hex, "session_id": uuid.uuid4().hex}
+        service = self._runner.session_service
+        session = await service.create_session(app_name=app.name, state=context, **self._keys)
+        names = {call["id"]: call["function"]["name"] for call in tool_calls_in(history)}
+        for each in history:
+            author = "user" if each["role"] == "user" else app.root_agent.name
+            event = Event(invocation_id="logged", author=author, content=_content_of(each, names))
+            await service.append_event(session, event)
+        self._unfinished: str | None = None
+
+    async def answer(self, text: str) -> Answer:
+        if self._unfinished:  # or the user's message would be there twice
+            await self._runner.rewind_async(
+                rewind_before_invocation_id=self._unfinished, **self._keys
+            )
+        self._unfinished = uuid.uuid4().hex
+        running = self._runner.run_async(
+            new_message=types.UserContent(text),
+            invocation_id=self._unfinished,
+            run_config=RunConfig(max_llm_calls=self.spec.max_steps),
+            **self._keys,
+        )
+        events = [event async for event in running if not event.partial]
+        self._unfinished = None
+        if any(event.actions.requested_tool_confirmations for event in events):
+            raise waits_for_approval()
+        spoken = [event for event in events if event.content and event.content.parts]
+        if not spoken and events and events[-1].error_code:
+            raise RuntimeError(f"{events[-1].error_code}: {events[-1].error_message}")
+        said = [each.content.model_dump(mode="json", exclude_none=True) for each in spoken]
+        if spoken and (results := spoken[-1].get_function_responses()):  # `skip_summarization`
+            said.append(as_reply(results[-1].response.get("result", results[-1].response)))
+        return Answer(said or [""], [each.usage_metadata for each in events if each.usage_metadata])
+
+
+def _content_of(said: Message, names: dict[str, str]) -> Any:
+    if said["role"] == "tool":
+        call_id, text = said["tool_call_id"], said["content"]
+        response = arguments_object(text) or {"result": text}
+        result = types.FunctionResponse(id=call_id, name=names.get(call_id), response=response)
+        return types.Content(role="user", parts=[types.Part(function_response=result)])
+    parts = [types.Part(text=said["content"])] if said["content"] else []
+    for each in said.get("tool_calls", ()):
+        call = {"id": each["id"], "name": each["function"]["name"], "args": arguments_of(each)}
+        parts.append(types.Part(function_call=call))
+    return types.Content(role="user" if said["role"] == "user" else "model", parts=parts)

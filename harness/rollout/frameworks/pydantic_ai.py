@@ -1,0 +1,82 @@
+"""An `Agent` of Pydantic AI."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pydantic_ai import DeferredToolRequests, UsageLimitExceeded, UsageLimits
+from pydantic_ai import messages as native
+
+from harness.core.messages import Message, message, tool_calls_in
+from harness.rollout.frameworks.base import (
+    Answer,
+    FrameworkSession,
+    as_instance,
+    as_reply,
+    waits_for_approval,
+)
+
+
+class Session(FrameworkSession):
+    step_limit_error = UsageLimitExceeded
+
+    async def start(self, history: Sequence[Message], context: dict[str, Any]) -> None:
+        kind = self.agent.deps_type
+        # A plain type, such as `deps_type=str`, has no fields to fill.
+        self._deps = context["deps"] if "deps" in context else as_instance(kind, context)
+        names = {call["id"]: call["function"]["name"] for call in tool_calls_in(history)}
+        self._history = [_as_native(each, names) for each in history]
+        # The framework adds an agent's `system_prompt` only to an empty history.
+        if history and (parts := await self.agent.system_prompt_parts(deps=self._deps)):
+            self._history.insert(0, native.ModelRequest(parts))
+
+    async def answer(self, text: str) -> Answer:
+        result = await self.agent.run(
+            text,
+            message_history=self._history,
+            deps=self._deps,
+            instructions=self.spec.system_prompt or None,
+            usage_limits=UsageLimits(request_limit=self.spec.max_steps),
+        )
+        if isinstance(result.output, DeferredToolRequests):
+            raise waits_for_approval()
+        self._history, new = result.all_messages(), result.new_messages()
+        said = list(_shown(new))
+        if new[-1].kind == "request":  # structured output comes as a call, which has a result
+            said.append(as_reply(result.output))
+        own = [each.usage for each in new if each.kind == "response"]
+        # Only the total has the calls of other agents that its tools ran.
+        return Answer(said, own if len(own) >= result.usage.requests else [result.usage])
+
+
+def _as_native(said: Message, names: dict[str, str]) -> Any:
+    if said["role"] == "user":
+        return native.ModelRequest([native.UserPromptPart(said["content"])])
+    if said["role"] == "tool":
+        call_id = said["tool_call_id"]
+        part = native.ToolReturnPart(names.get(call_id, ""), said["content"], call_id)
+        return native.ModelRequest([part])
+    calls = [
+        native.ToolCallPart(call["function"]["name"], call["function"]["arguments"], call["id"])
+        for call in said.get("tool_calls", ())
+    ]
+    text = [native.TextPart(said["content"])] if said["content"] else []
+    return native.ModelResponse(text + calls)
+
+
+def _shown(new: Sequence[Any]) -> Iterator[Any]:
+    """The replies and the tools' results, without the drafts that a validator sent back."""
+    for each in new:
+        if each.kind == "response":
+            if each.tool_calls or each is new[-1]:
+                yield each
+            continue
+        for part in each.parts:
+            if isinstance(part, native.ToolReturnPart):
+                failed = getattr(part, "outcome", "success") != "success"
+                yield _result(part.tool_call_id, part.model_response_str(), failed)
+            elif isinstance(part, native.RetryPromptPart) and part.tool_name:
+                yield _result(part.tool_call_id, part.model_response(), failed=True)
+
+
+def _result(call_id: str, text: str, failed: bool) -> dict[str, Any]:
+    return {**message("tool", text), "tool_call_id": call_id, "is_error": failed}

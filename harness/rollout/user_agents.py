@@ -1,0 +1,148 @@
+"""A user's own agent as an arm: a function, a class, or the agent object of a framework."""
+
+import copy
+import inspect
+import uuid
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import tenacity
+
+from harness.core.case import Case
+from harness.core.config.roles import AgentArm
+from harness.core.errors import CallError, InputError
+from harness.core.messages import Message
+from harness.core.session import EndReason, Usage
+from harness.files import usercode
+from harness.files.running.call import Call
+from harness.models.calls import Calls
+from harness.models.http import backoff
+from harness.models.limits import Slots
+from harness.rollout.agents import Declarations, SessionEnded, StateLost
+from harness.rollout.crashes import end_reason_of, with_traceback
+from harness.rollout.frameworks import session_class_for
+from harness.rollout.returned import AgentStep, step_from
+from harness.store.journal import CallKey
+
+
+@dataclass(frozen=True)
+class AgentCase:
+    """What an agent may know of its case: never the user's brief, the rules or the reference."""
+
+    id: str
+    tags: dict[str, str]
+    metadata: dict[str, Any]
+
+
+def load_agent(spec: AgentArm, folder: Path) -> Callable[..., Any]:
+    """The arm's function or class. For a framework's agent, it is a class that drives it."""
+    agent = usercode.load(spec.agent, folder)
+    if session_class := session_class_for(agent):
+        return session_class.bound_to(agent, spec)
+    if not callable(agent):
+        raise InputError(
+            f"the agent {spec.agent} is not a function or a class, nor a LangGraph graph or an "
+            "agent of the OpenAI Agents SDK, Pydantic AI or Google ADK"
+        )
+    if spec.params and "params" not in _parameters_of(agent):
+        raise InputError(f"the agent {spec.agent} has `params`, and no parameter of that name")
+    return agent  # type: ignore[no-any-return]
+
+
+def _parameters_of(agent: Callable[..., Any]) -> Collection[str]:
+    called = inspect.getattr_static(agent, "__call__") if inspect.isclass(agent) else agent
+    return inspect.signature(called).parameters
+
+
+class _OutageError(CallError):
+    """The call is worth another try. Without one, the session is excluded."""
+
+
+@dataclass
+class FunctionAgent:
+    """Calls `function(messages)`, with those of `state`, `session_id`, `seed`, `tools`, `case` and
+    `params` that it names. A class is made once for each session, and then called in that way."""
+
+    function: Callable[..., Any]
+    spec: AgentArm
+    case: Case
+    tools: Declarations
+    slots: Slots
+    calls: Calls
+
+    def __post_init__(self) -> None:
+        self._wants = _parameters_of(self.function)
+        self._is_restorable = not inspect.isclass(self.function) and "session_id" not in self._wants
+        self._offer: dict[str, Any] = {"state": {}, "tools": self.tools}
+        self._offer["session_id"] = uuid.uuid4().hex
+        # Copies, so that what one session changes reaches no other.
+        if "case" in self._wants:
+            own = copy.deepcopy((self.case.tags, self.case.metadata))
+            self._offer["case"] = AgentCase(self.case.id, *own)
+        if "params" in self._wants:
+            self._offer["params"] = copy.deepcopy(self.spec.params)
+        self._saved_state: Any = {}
+        """The state after the last finished call, or None if it cannot be brought back."""
+        self._state_lost = False
+
+    async def step(self, messages: Sequence[Message], key: CallKey) -> AgentStep:
+        if (done := self.calls.journal.earlier.get(key)) is not None:
+            self._saved_state = done.get("state")
+            self._state_lost = self._saved_state is None
+            self._restore_state()
+        elif self._state_lost:
+            raise StateLost
+        else:
+            done = await self._through_outages(messages, key)
+            self._saved_state, used = done.get("state"), done.get("usage", ())
+            tokens = sum(each["prompt_tokens"] + each["completion_tokens"] for each in used)
+            self.calls.journal.record(key, done, tokens)
+        if "failure" in done:
+            raise SessionEnded(EndReason(done["failure"]), done["error"])
+        for each in done.get("usage", ()):
+            self.calls.count(Usage(key.turn, key.role, "", **each))
+        return AgentStep(done["messages"], done["reasoning"], done.get("latency"))
+
+    def _restore_state(self) -> None:
+        if self._saved_state is not None:
+            self._offer["state"] = copy.deepcopy(self._saved_state)
+
+    async def _through_outages(self, messages: Sequence[Message], key: CallKey) -> dict[str, Any]:
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception_type(_OutageError),
+            stop=tenacity.stop_after_attempt(self.spec.retries + 1),
+            wait=backoff,
+            before_sleep=lambda _: self._restore_state(),
+            reraise=True,
+        )
+        return await retrying(self._attempt, messages, key)
+
+    async def _attempt(self, messages: Sequence[Message], key: CallKey) -> dict[str, Any]:
+        offer = self._offer | {"seed": self.calls.seed(key)}
+        wanted = {name: value for name, value in offer.items() if name in self._wants}
+        try:
+            async with self.slots:  # the wait for a slot is on no arm's clock
+                if inspect.isclass(self.function):
+                    self.function, _ = await self._call()
+                returned, latency = await self._call(copy.deepcopy(messages), **wanted)
+            step = step_from(returned, messages)._replace(latency=latency)
+        except TimeoutError as error:
+            problem = str(error) or f"no reply in {self.spec.timeout:g} s"
+            return {"failure": EndReason.ARM_TIMEOUT, "error": problem}
+        except usercode.UserCodeError as error:
+            if (reason := end_reason_of(error.raised)) is EndReason.SERVER_ERROR:
+                raise _OutageError(str(error)) from None
+            return {"failure": reason, "error": with_traceback(error.raised)}
+        except ValueError as error:
+            return {"failure": EndReason.ARM_ERROR, "error": str(error)}
+        state = usercode.as_json(self._offer["state"]) if self._is_restorable else None
+        return step._asdict() | {"state": state}
+
+    async def _call(self, *args: Any, **kwargs: Any) -> tuple[Any, float]:
+        """What the function returned, and the seconds that it took."""
+        running = Call(f"the arm {self.calls.journal.key.arm}", self.spec.timeout)
+        returned = await usercode.call_as(running, partial(self.function, *args, **kwargs))
+        return returned, running.latency

@@ -1,0 +1,219 @@
+"""What a function agent may ask for, report and raise."""
+
+import asyncio
+import json
+import time
+
+import pytest
+
+import harness
+from harness.files.running.call import Call
+from harness.files.usercode import call_as
+
+CASE = {"id": "c", "opening": "Hello.", "user": {"script": ["Thanks."]}}
+
+
+def run(project, code, cases=(CASE,), **arm):
+    project.write("bot.py", code)
+    arms = {"a": {"agent": "bot:reply", **arm}}
+    return project.configure(cases, arms=arms, user=None, judge=None).run()
+
+
+def replies(project, **where):
+    session = project.session(**where)
+    return [each["content"] for each in session["messages"] if each["role"] == "assistant"]
+
+
+def test_one_function_serves_arms_that_differ_in_params(project, server):
+    project.write(
+        "bot.py",
+        """
+        def reply(messages, case, params):
+            params["seen"].append(case.id)
+            case.metadata["seen"].append(params["style"])
+            return f"{params['seen']} {case.metadata['seen']} {case.tags} {sorted(vars(case))}"
+        """,
+    )
+    case = CASE | {"metadata": {"seen": [], "customer": "C-4417"}, "tags": {"topic": "tea"}}
+    arms = {name: {"agent": "bot:reply", "params": {"style": name, "seen": []}} for name in "ab"}
+
+    report = project.configure([case], arms=arms, repeats=2).run()
+
+    for arm, repeat in (("a", 0), ("a", 1), ("b", 0), ("b", 1)):
+        expected = f"['c'] ['{arm}'] {{'topic': 'tea'}} ['id', 'metadata', 'tags']"
+        assert replies(project, arm=arm, repeat=repeat)[0] == expected
+    assert report.arms["a"].hash != report.arms["b"].hash
+    assert "C-4417" not in json.dumps(server.requests)
+
+
+@pytest.mark.parametrize(
+    ("params", "problem"),
+    [({"style": "brief"}, "no parameter of that name"), ({"api_key": "k"}, "stored with each run")],
+)
+def test_params_that_would_be_ignored_or_leak_are_refused(project, params, problem):
+    with pytest.raises(harness.InputError, match=problem):
+        run(project, "def reply(messages): return 'Hi'", params=params)
+
+
+_HI = {"role": "assistant", "content": "Hi"}
+_OPENAI = {"prompt_tokens": 100, "completion_tokens": 10}
+_OPENAI["prompt_tokens_details"] = {"cached_tokens": 40}
+_ANTHROPIC = {"input_tokens": 50, "cache_read_input_tokens": 40, "cache_creation_input_tokens": 10}
+_RESPONSES = {"input_tokens": 100, "output_tokens": 10}
+_RESPONSES["input_tokens_details"] = {"cached_tokens": 40}
+_GEMINI = {"prompt_token_count": 100, "candidates_token_count": 4, "thoughts_token_count": 6}
+_LANGCHAIN = {"type": "ai", "content": "Hi", "usage_metadata": _OPENAI}
+
+
+@pytest.mark.parametrize(
+    "returned",
+    [
+        {"content": "Hi", "usage": _OPENAI},
+        {"messages": ["Hi"], "usage": [_OPENAI]},
+        {"choices": [{"message": _HI}], "usage": _OPENAI},
+        _HI | {"type": "message", "usage": _ANTHROPIC | {"output_tokens": 10}},
+        {"output": [_HI], "usage": _RESPONSES},
+        {
+            "candidates": [{"content": {"role": "model", "parts": [{"text": "Hi"}]}}],
+            "usage_metadata": _GEMINI | {"cached_content_token_count": 40},
+        },
+        {"kind": "response", "parts": [{"part_kind": "text", "content": "Hi"}], "usage": _OPENAI},
+        {"messages": [_LANGCHAIN, {"type": "human", "content": "Hello."}, _LANGCHAIN]},
+    ],
+)
+def test_a_whole_response_gives_its_reply_and_its_usage(project, returned):
+    price = {"input": 2, "cached_input": 1, "output": 10}
+    project.configure(depth=0)
+
+    report = run(project, f"def reply(messages): return {returned!r}", price=price)
+
+    assert replies(project) == ["Hi"]
+    usage = project.table("usage").select("^.*_tokens$", "cost").rows()
+    assert usage == [(100, 10, 40, pytest.approx(260e-6))]
+    assert report.cost == pytest.approx(260e-6)
+
+
+def test_an_agent_may_report_a_cost_of_its_own(project):
+    run(project, "def reply(messages): return {'content': 'Hi', 'usage': {'cost': 0.25}}")
+
+    assert project.table("usage")["cost"].to_list() == [0.25] * 2
+
+
+@pytest.mark.parametrize("usage", [7, {"cost": -1}, {"cost": "a lot"}, {"prompt_tokens": 2**31}])
+def test_usage_that_cannot_be_true_is_the_arms_error(project, usage):
+    run(project, f"def reply(messages): return {{'content': 'Hi', 'usage': {usage!r}}}")
+
+    assert project.session()["end_reason"] == "arm_error"
+
+
+_FLAKY = """
+import harness
+
+OUTAGES = [{outages}]
+
+def reply(messages, state):
+    state["calls"] = state.get("calls", 0) + 1
+    if len(messages) > 1 and OUTAGES[0]:
+        OUTAGES[0] -= 1
+        raise harness.Unavailable("the gateway is down")
+    return f"Call {{state['calls']}}"
+"""
+
+
+def test_an_outage_is_retried_from_the_state_before_it(project):
+    run(project, _FLAKY.format(outages=1))
+
+    assert replies(project) == ["Call 1", "Call 2"]
+
+
+def test_a_lasting_outage_is_not_the_arms_failure_and_is_played_again(project):
+    report = run(project, _FLAKY.format(outages=2), retries=1)
+
+    account = report.arms["a"].accounting
+    assert (report.exit_code, account.failed, account.excluded) == (4, 0, 1)
+    assert "the gateway is down" in account.exclusions[0].error
+    assert project.run().valid
+    assert replies(project) == ["Call 1", "Call 2"]
+
+
+@pytest.mark.parametrize(
+    ("statement", "end_reason"),
+    [
+        ("raise ConnectionError('my database')", "arm_error"),
+        ("raise RateLimitError()", "server_error"),
+        ("raise ValueError('wrapped') from RateLimitError()", "server_error"),
+        ("raise ExceptionGroup('tasks', [RateLimitError()])", "server_error"),
+    ],
+)
+def test_only_a_providers_failure_is_taken_for_an_outage(project, statement, end_reason):
+    code = f"""
+    class RateLimitError(Exception):
+        __module__, status_code = "openai", 429
+
+    def reply(messages):
+        {statement}
+    """
+    run(project, code, retries=0)
+
+    assert project.session()["end_reason"] == end_reason
+
+
+def test_a_crash_keeps_its_traceback_without_the_source(project):
+    code = """
+    def look_up(key):
+        return {}["missing"]
+
+    def reply(messages):
+        try:
+            look_up("typed-into-the-code")
+        except KeyError as error:
+            raise RuntimeError("no order") from error
+    """
+    run(project, code)
+
+    error = project.session()["error"]
+    assert error.startswith("RuntimeError: no order (bot.py:9)\nTraceback")
+    assert "Caused by KeyError: 'missing'" in error and 'bot.py", line 3, in look_up' in error
+    assert "typed-into" not in error and "harness/files" not in error
+
+
+def test_a_wait_for_a_slot_is_not_latency(project, server):
+    """Calls are made one at a time, so they all fit between the first request and the last."""
+    requested_at = []
+
+    async def slowly(_):
+        requested_at.append(time.monotonic())
+        await asyncio.sleep(0.02)
+
+    server.respond = slowly
+    project.write("bot.py", "import time\ndef reply(messages): return time.sleep(0.02) or 'Hi'")
+    arms = {"a": server.role("arm"), "b": server.role("arm"), "c": {"agent": "bot:reply"}}
+    arms["d"] = arms["c"]
+
+    project.configure([CASE], arms=arms, concurrency=1, depth=0, user=None).run()
+
+    latency = project.table("turns", timed=True)["latency"]
+    assert latency.min() > 0.01 and latency.sum() < requested_at[-1] - requested_at[0]
+    assert project.table("usage", timed=True)["latency"].count() == 2 + 4
+
+
+def test_a_wait_for_the_event_loop_is_not_latency():
+    started, woken = asyncio.Event(), asyncio.Event()
+
+    async def wait():
+        started.set()
+        await woken.wait()
+
+    async def block():
+        await started.wait()
+        woken.set()
+        time.sleep(0.05)
+
+    async def both():
+        await asyncio.gather(call_as(waiting, wait), call_as(blocking, block))
+
+    waiting, blocking = Call("one arm", 60), Call("another", 60)
+    asyncio.run(both())
+
+    assert waiting.latency < waiting.ended - waiting.began - 0.04
+    assert blocking.latency > 0.04
