@@ -44,6 +44,7 @@ def check_depth(value: Any) -> None:
 
 
 def json_lines(path: Path, on_unreadable: OnUnreadable = refuse) -> Iterator[tuple[str, Any]]:
+    name = str(path)
     with open_text(path) as file:
         for number, line in enumerate(lines_of(file, path), 1):
             if line.isspace():
@@ -56,7 +57,7 @@ def json_lines(path: Path, on_unreadable: OnUnreadable = refuse) -> Iterator[tup
             except (ValueError, RecursionError) as error:
                 on_unreadable(InputError(f"{path}:{number}: not valid JSON: {_cause(error)}"))
             else:
-                yield f"{path}:{number}", value
+                yield f"{name}:{number}", value
 
 
 def json_values(path: Path) -> Iterator[tuple[str, Any]]:

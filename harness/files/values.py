@@ -74,6 +74,8 @@ def is_blank(value: Any) -> bool:
 
 def label(value: Any) -> str:
     """A name or an id. 7 and 7.0 are the same one, as are the two ways to store an accent."""
+    if type(value) is str and value.isascii() and "\0" not in value:
+        return value.strip()
     if isinstance(value, (list, dict)):
         raise ValueError("expected a name or a number")
     if isinstance(value, float) and value.is_integer():

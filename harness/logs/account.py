@@ -1,7 +1,7 @@
 """How a log was read, for the person who gave it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
 from harness.core.conversation import Conversation
 from harness.core.frozen import Frozen
@@ -10,6 +10,9 @@ from harness.logs.payloads import looks_structured
 
 _MOST_NAMES = 200
 _MANY = 20
+_ONE_OPENING = (
+    "conversations start with the same exchange, which is read as a turn but may be an example"
+)
 _ONE_USER = "conversations have one user's id (if it is shared, give --column user_id=NAME)"
 
 
@@ -47,12 +50,17 @@ class Account:
         self.formats: set[str] = set()
         self.notes: Counter[str] = Counter()
         self._fields: dict[str, set[str]] = defaultdict(set)
+        self._last_used: object = None
         self._others: set[str] = set()
         self._origins: dict[str, str] = {}
         self._users: Counter[str] = Counter()
+        self._openings: Counter[int] = Counter()
         self._conversations = self._turns = self._tool_calls = 0
 
-    def used(self, columns: Mapping[str, str], fields: Iterable[str]) -> None:
+    def used(self, columns: Mapping[str, str], fields: Sequence[str]) -> None:
+        if (columns, fields) == self._last_used:  # as it is for nearly every record
+            return
+        self._last_used = columns, fields
         for field in fields:
             if field in columns:
                 self._fields[field].add(columns[field])
@@ -62,18 +70,22 @@ class Account:
         self._origins[column] = origin
 
     def count(self, conversation: Conversation) -> None:
-        turns, is_asked = 0, False
+        turns, asked, opening = 0, None, None
         for each in conversation.messages:
-            if (role := each["role"]) == "user":
-                is_asked = True
-            elif role == "assistant":
-                turns, is_asked = turns + is_asked, False
-            else:
+            role, text = each["role"], each["content"]
+            if role == "user":
+                asked = text
+            elif role != "assistant":
                 continue
+            elif asked is not None:
+                opening = opening or (asked, text)
+                turns, asked = turns + 1, None
             if "tool_calls" in each:
                 self._tool_calls += len(each["tool_calls"])
-            if not each["content"][:1].isalnum() and looks_structured(each["content"]):
+            if not text[:1].isalnum() and looks_structured(text):
                 self.notes["messages whose text looks like JSON, kept as they are"] += 1
+        if turns > 1 and (len(self._openings) < _MOST_NAMES or hash(opening) in self._openings):
+            self._openings[hash(opening)] += 1
         self._conversations += 1
         self._turns += turns
         if conversation.user_id:
@@ -81,7 +93,7 @@ class Account:
         if not turns:
             self.notes["conversations in which no user is answered"] += 1
         if conversation.metadata and len(self._others) < _MOST_NAMES:
-            self._others.update(name[:30] for name in conversation.metadata)
+            self._others.update(conversation.metadata)
 
     def reading(self, source: str) -> Reading:
         used = {name for names in self._fields.values() for name in names}
@@ -89,6 +101,9 @@ class Account:
         most = max(self._users.values(), default=0)
         if most >= _MANY and most * 4 > self._conversations:
             notes[_ONE_USER] = most
+        alike = max(self._openings.values(), default=0)
+        if alike > 2 and alike * 2 > self._conversations:
+            notes[_ONE_OPENING] = alike
         return Reading(
             source=source,
             formats=sorted(self.formats),
@@ -96,7 +111,7 @@ class Account:
                 field: sorted(self._origins.get(name, name) for name in names)
                 for field, names in self._fields.items()
             },
-            other_fields=sorted(self._others - used),
+            other_fields=sorted({name[:30] for name in self._others - used}),
             conversations=self._conversations,
             turns=self._turns,
             tool_calls=self._tool_calls,

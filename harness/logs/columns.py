@@ -58,6 +58,9 @@ class Columns:
                 known = [*USUAL_NAMES, *(f"role.{role}" for role in ROLES)]
                 raise InputError(f"--column: {field} is none of {', '.join(known)}")
         self.named = {field: key(name) for field, name in self.given.items()}
+        self.reads_speech_as_usual = not self.roles and self.named.keys().isdisjoint(
+            (*SPEECH, "messages", "system")
+        )
         self._paths = [name for name in self.given.values() if "." in name]
         self._seen: set[str] = set()
         self._resolve = lru_cache(256)(self._fields_among)

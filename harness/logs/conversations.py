@@ -12,11 +12,11 @@ from harness.files.opening import StrPath
 from harness.files.tables import Row, Table
 from harness.logs.account import Account
 from harness.logs.columns import Columns
+from harness.logs.exchanges import as_request
 from harness.logs.flat import FlatRows, is_flat
 from harness.logs.formats.base import Converted
-from harness.logs.histories import as_request
 from harness.logs.requests.collecting import Requests
-from harness.logs.shapes import from_record, from_trace, messages_column
+from harness.logs.shapes import from_record, messages_column
 from harness.logs.sources import records_by_file
 from harness.logs.suggestions import unknown_shape
 from harness.logs.traces.collecting import NO_SPEECH, Traces
@@ -75,7 +75,7 @@ class _Reader:
 
     def __init__(self, mapping: Columns, account: Account) -> None:
         self._mapping, self._account = mapping, account
-        self._traces = Traces(mapping, account.notes)
+        self._traces = Traces(mapping, account)
         self._requests = Requests(account.notes, has_named_arms="arm" in mapping.named)
         self._rows = FlatRows(mapping, account)
 
@@ -87,11 +87,8 @@ class _Reader:
                     self._add(place, record, table)
                 except InputError as problem:
                     report(problem)
-        for traced in self._traces.records(report):
-            try:
-                self._requests.add(from_trace(traced, mapping, account))
-            except InputError as problem:
-                report(problem)
+        for request in self._traces.requests(report):
+            self._requests.add(request)
         if account.formats:
             mapping.check_all_seen(source)
         yield from self._requests.conversations()
@@ -115,6 +112,7 @@ class _Reader:
             self._account.came_from("response", answer)
         if column := messages_column(row, columns, self._mapping):
             request = from_record(row, column, self._mapping, self._account)
+            request.has_stated_history = bool(rewritten)
             self._requests.add(request)
             shape = "requests and responses" if request.is_partial else "lists of messages"
         elif is_flat(columns):

@@ -15,14 +15,14 @@ from harness.files.values import is_empty, key
 from harness.logs.account import Account
 from harness.logs.branches import OTHER_BRANCHES, Node, main_path
 from harness.logs.columns import Columns
-from harness.logs.histories import history_in
+from harness.logs.exchanges import history_in
 from harness.logs.identifiers import id_in, user_in
 from harness.logs.lists import reply_in, without_private_notes
 from harness.logs.messages import ParsedMessages, is_bare_message
 from harness.logs.payloads import decoded, response_messages, value_at
 from harness.logs.roles import TRUE_MEANS, role_of
 from harness.logs.row_groups import RowGroup, SpooledRow, conversations_among
-from harness.logs.shapes import OWN_FIELDS, assemble, position_of, trial_of
+from harness.logs.shapes import OWN_FIELDS, arm_of, assemble, position_of, trial_of
 from harness.logs.tagged_calls import with_tagged_calls
 from harness.logs.times import TIMES, date_beside, time_of
 from harness.store.spool import Spool
@@ -54,8 +54,7 @@ class FlatRows:
         identity = self._identity(row, columns)
         speech = ("role", "content") if _is_message(columns) else ("user",)
         said = hash(str([row.cells.get(columns.get(field, "")) for field in (*speech, "order")]))
-        column = columns.get("arm", "")
-        arm = None if isinstance(row.cells.get(column), dict | list) else row.label(column)
+        arm = arm_of(row, columns.get("arm", ""))
         spooled = SpooledRow(self._spool.add((row.place, row.cells)), row.table, arm, said)
         self._ids.setdefault(identity, []).append(spooled)
         self._last = row
@@ -157,7 +156,10 @@ class FlatRows:
         if user := self._user(rows):
             own[self._columns.of(rows[0])["user_id"]] = user
         whole = Row(rows[0].place, own, rows[0].table)
-        return assemble(whole, self._columns.of(whole), with_tagged_calls(transcript), times)
+        transcript = with_tagged_calls(transcript)
+        return assemble(
+            whole, self._columns.of(whole), transcript.messages, transcript.fields, times
+        )
 
     def _user(self, rows: list[Row]) -> str | None:
         """The first user who speaks. An id that many users share is no conversation's."""

@@ -53,8 +53,8 @@ class ParsedMessages:
     def extend(self, logged: Any) -> None:
         if not isinstance(logged, list):
             raise ValueError("expected a list of messages")
-        if not (self._roles or self._last_is_item) and all(map(_is_plain, logged)):
-            self.messages += [{"role": each["role"], "content": each["content"]} for each in logged]
+        if not (self._roles or self._last_is_item) and (plain := plain_messages(logged)):
+            self.messages += plain
             return
         for number, each in enumerate(logged, 1):
             try:
@@ -166,15 +166,18 @@ class ParsedMessages:
         self.messages.append({"role": "tool", "content": text, "tool_call_id": answered})
 
 
-def _is_plain(logged: Any) -> bool:
-    """Whether it is a message of ours already, as most are."""
-    return (
-        type(logged) is dict
-        and len(logged) == 2
-        and logged.get("role") in ("user", "assistant", "system")
-        and type(text := logged.get("content")) is str
+def plain_messages(logged: list[Any]) -> list[Message] | None:
+    """A copy of the list if all are messages of ours already, as in most logs."""
+    plain: list[Message] = [
+        {"role": role, "content": text}
+        for each in logged
+        if type(each) is dict
+        and len(each) == 2
+        and (role := each.get("role")) in ("user", "assistant", "system")
+        and type(text := each.get("content")) is str
         and "\0" not in text
-    )
+    ]
+    return plain if len(plain) == len(logged) else None
 
 
 def _sole_text(content: Any) -> Any:

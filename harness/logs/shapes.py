@@ -1,7 +1,6 @@
 """A record that holds a list of messages, or a request and its response, as a `Conversation`."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from harness.core.conversation import MODEL_CALLS, Conversation
 from harness.core.errors import InputError
 from harness.core.hashing import content_hash
+from harness.core.messages import Message
 from harness.files import values
 from harness.files.jsonfiles import check_depth
 from harness.files.tables import Row, keyed
@@ -16,7 +16,7 @@ from harness.logs.account import Account
 from harness.logs.columns import Columns
 from harness.logs.identifiers import id_in, is_user, user_in
 from harness.logs.lists import listed_messages
-from harness.logs.messages import ParsedMessages
+from harness.logs.messages import ParsedMessages, plain_messages
 from harness.logs.payloads import (
     REQUEST_SPEECH,
     decoded,
@@ -26,9 +26,8 @@ from harness.logs.payloads import (
 )
 from harness.logs.requests.request import Request
 from harness.logs.requests.responses import response_ids
-from harness.logs.tagged_calls import with_tagged_calls
+from harness.logs.tagged_calls import has_tagged_calls, with_tagged_calls
 from harness.logs.times import TIMES, time_of
-from harness.logs.traces.collecting import TracedRecord
 from harness.logs.traces.span import model_call_in
 
 MAX_MESSAGES = 100_000
@@ -41,6 +40,8 @@ _RESPONSES = (
     *("response", "response_body", "completion", "output", "outputs", "reply"),
     *("assistant_message", "assistant_response", "model_completion"),
 )
+_BESIDE_MESSAGES = {*_RESPONSES, "system", "system_prompt", "response_id", "previous_response_id"}
+_READ = ("messages", *OWN_FIELDS)
 
 
 def messages_column(row: Row, columns: dict[str, str], mapping: Columns) -> str | None:
@@ -59,6 +60,11 @@ def messages_column(row: Row, columns: dict[str, str], mapping: Columns) -> str 
 
 def from_record(row: Row, column: str, mapping: Columns, account: Account) -> Request:
     """Read the messages in `column`, and the response to them if the record has one."""
+    if messages := _finished_chat(row, column, mapping):
+        columns = mapping.of(row)
+        account.used(columns, _READ)
+        conversation = assemble(row, columns, messages, {})
+        return Request(conversation, id_in(row, columns.get("id", "")))
     logged = decoded(row.cells[column])
     if isinstance(logged, dict) and (messages := request_messages(logged)):
         request = {k: v for k, v in keyed(logged).items() if k not in REQUEST_SPEECH}
@@ -87,9 +93,11 @@ def from_record(row: Row, column: str, mapping: Columns, account: Account) -> Re
         ids = response_ids(row.cells, row.cells[response])
         row = replace(row, cells={k: v for k, v in row.cells.items() if k != response})
     transcript.read_system_as_assistant(start)
-    account.used(columns, ("messages", *OWN_FIELDS))
+    account.used(columns, _READ)
     transcript = with_tagged_calls(transcript)
-    conversation = assemble(row, columns, transcript, _message_times(row, transcript))
+    conversation = assemble(
+        row, columns, transcript.messages, transcript.fields, _message_times(row, transcript)
+    )
     if example and conversation.task is None:
         conversation = replace(conversation, task=example)
 
@@ -104,6 +112,17 @@ def from_record(row: Row, column: str, mapping: Columns, account: Account) -> Re
     )
 
 
+def _finished_chat(row: Row, column: str, mapping: Columns) -> list[Message] | None:
+    """The messages of the commonest record, which needs none of the steps that others do."""
+    is_bare = column == "messages" and row.cells.keys().isdisjoint(_BESIDE_MESSAGES)
+    if not (is_bare and mapping.reads_speech_as_usual and type(row.cells[column]) is list):
+        return None
+    messages = plain_messages(row.cells[column])
+    if not messages or messages[-1]["role"] != "assistant" or has_tagged_calls(messages):
+        return None
+    return messages
+
+
 def _example_of(row: Row) -> str | None:
     """The example that a rollout is a repeat of, or None for a record that is no rollout."""
     is_graded = not row.cells.keys().isdisjoint(("reward", "answer"))
@@ -111,51 +130,55 @@ def _example_of(row: Row) -> str | None:
     return id_in(row, "example_id") or (id_in(row, "id") if is_rollout else None)
 
 
-def from_trace(record: TracedRecord, mapping: Columns, account: Account) -> Request:
-    row = Row(record.place, mapping.cells(record.fields))
-    columns = mapping.of(row)
-    transcript = ParsedMessages()
-    transcript.messages = record.messages
-    transcript.fields = {len(record.messages) - 1: record.reply_fields}
-    account.used(columns, ("id", "user_id", "arm", "task", "trial", "completed"))
-    session = id_in(row, columns["id"]) if columns.get("id", "id") != "id" else None
-    row.cells.pop("id" if session else "", None)
-    conversation = assemble(row, columns, transcript, ())
-    return Request(conversation, session, True, trace=record.trace, is_stated=record.is_stated)
-
-
 def assemble(
-    row: Row, columns: dict[str, str], transcript: ParsedMessages, times: Iterable[datetime | None]
+    row: Row,
+    columns: dict[str, str],
+    messages: list[Message],
+    message_fields: dict[int, dict[str, Any]],
+    times: Iterable[datetime | None] = (),
 ) -> Conversation:
     """The conversation whose own fields are in `row`."""
-    if not 0 < len(transcript.messages) <= MAX_MESSAGES:
-        count = len(transcript.messages)
+    if not 0 < len(messages) <= MAX_MESSAGES:
+        count = len(messages)
         raise InputError(f"{row.place}: it has {count} messages, and 1 to {MAX_MESSAGES} are read")
-
-    column = defaultdict(str, columns)
-    known = [
-        t for t in (*times, time_of(row, column["time"]), time_of(row, column["end_time"])) if t
-    ]
-    used = {column[field] for field in _NOT_METADATA}
+    own = {field: read(row, columns[field]) for field, read in _READERS.items() if field in columns}
+    known = list(filter(None, (*times, own.get("time"), own.get("end_time"))))
     return Conversation(
-        id=id_in(row, column["id"]) or content_hash(transcript.messages),
+        id=own.get("id") or content_hash(messages),
         place=row.place,
-        messages=transcript.messages,
-        metadata=_metadata(row, used),
-        message_metadata=transcript.fields,
-        user_id=user_in(row, column["user_id"]) or _api_user(row, columns),
-        started_at=min(known, default=None),
-        ended_at=max(known, default=None),
-        arm=None if isinstance(row.cells.get(column["arm"]), dict) else row.label(column["arm"]),
-        task=id_in(row, column["task"]),
-        trial=trial_of(row, column["trial"]),
-        completed=row.flag(column["completed"]),
+        messages=messages,
+        metadata=_metadata(row, set(map(columns.get, _NOT_METADATA))),
+        message_metadata=message_fields,
+        user_id=own.get("user_id") or _api_user(row, columns),
+        started_at=min(known) if known else None,
+        ended_at=max(known) if known else None,
+        arm=own.get("arm"),
+        task=own.get("task"),
+        trial=own.get("trial"),
+        completed=own.get("completed"),
     )
+
+
+def arm_of(row: Row, column: str) -> str | None:
+    """The arm's name. `model` may hold the model's settings."""
+    return None if isinstance(row.cells.get(column), dict | list) else row.label(column)
 
 
 def trial_of(row: Row, column: str) -> int | None:
     """The trial's number. `trial: true` is about the user's subscription."""
     return None if isinstance(row.value(column), bool) else row.integer(column)
+
+
+_READERS: dict[str, Callable[[Row, str], Any]] = {
+    "time": time_of,
+    "end_time": time_of,
+    "id": id_in,
+    "user_id": user_in,
+    "arm": arm_of,
+    "task": id_in,
+    "trial": trial_of,
+    "completed": Row.flag,
+}
 
 
 def position_of(row: Row, column: str) -> float | None:
@@ -211,10 +234,10 @@ def _message_times(row: Row, transcript: ParsedMessages) -> list[datetime | None
     ]
 
 
-def _metadata(row: Row, used: set[str]) -> dict[str, Any]:
+def _metadata(row: Row, used: set[str | None]) -> dict[str, Any]:
+    if used.issuperset(row.cells):
+        return {}
     others = {name: row.value(name) for name in row.cells if name not in used}
-    if not others:
-        return others
     if isinstance(others.get("metadata"), dict):
         others = others.pop("metadata") | others
     try:

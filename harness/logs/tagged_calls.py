@@ -11,10 +11,14 @@ _CALL = re.compile(r"(?<!`)<tool_call>((?:[^<]|<(?!/?tool_call>))*+)</tool_call>
 _RESULT = re.compile(r"<tool_response>((?:[^<]|<(?!/?tool_response>))*+)</tool_response>")
 
 
+def has_tagged_calls(messages: list[Message]) -> bool:
+    return any("<" in each["content"] and "<tool_call>" in each["content"] for each in messages)
+
+
 def with_tagged_calls(transcript: ParsedMessages) -> ParsedMessages:
     """Read the tags as calls. One that the user answered was never run, and stays what they saw."""
     messages = transcript.messages
-    if not any("<tool_call>" in each["content"] for each in messages):
+    if not has_tagged_calls(messages):
         return transcript
     read = ParsedMessages(notes=transcript.notes)
     follows_call = False

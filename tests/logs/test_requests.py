@@ -176,3 +176,57 @@ def test_a_previous_response_that_is_missing_or_circular_loses_nothing(read, cap
     found = read([linked(own, previous, own, assistant(own)) for own, previous in links])
     assert sorted(found, key=str) == [[user(own), assistant(own)] for own in "abc"]
     assert "a response that is not in the log" in capsys.readouterr().err
+
+
+EXAMPLES = [user("Where is X0?"), assistant("In Rome."), user("And X1?"), assistant("In Bern.")]
+
+
+@pytest.mark.parametrize("has_sessions", [True, False])
+def test_examples_that_every_request_starts_with_are_no_turns(read, capsys, has_sessions):
+    chats = [chat("a", 2), chat("b", 1), [EXAMPLES[0], assistant("Which X0?")]]
+    records = [
+        record | ({"session_id": f"s{number}"} if has_sessions else {})
+        for number, each in enumerate(chats)
+        for record in requests_of([SYSTEM, *EXAMPLES, *each])[2:]
+    ]
+    assert read(records) == [[SYSTEM, *each] for each in chats]
+    assert "start with examples" in capsys.readouterr().err
+
+
+def test_a_history_that_a_few_requests_share_is_kept_and_told(read, capsys):
+    chats = [[*chat(name // 2, 1), *chat(f"then {name}", 1)] for name in range(10)]
+    assert read([requests_of(each)[-1] for each in chats]) == chats
+    assert "may be examples: 10" in capsys.readouterr().err
+
+
+def test_whole_conversations_that_start_alike_are_kept_and_told(read, capsys):
+    chats = [[*EXAMPLES, *chat(name, 1)] for name in "abc"]
+    assert read([{"messages": each} for each in chats]) == chats
+    assert "may be an example: 3" in capsys.readouterr().err
+
+
+PARCEL = [SYSTEM, user("Where is my parcel?"), assistant("Oslo."), user("Why?"), assistant("Snow.")]
+NAMING = {"role": "system", "content": "You will generate a short title for the first message."}
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        [NAMING, PARCEL[1]],
+        [NAMING, user(json.dumps(PARCEL[1]))],
+        [user("Create a title of three words.\nUSER: Where is my parcel?\nASSISTANT: Oslo.")],
+        [*PARCEL[:3], user("Give this conversation a title.")],
+    ],
+)
+def test_a_title_call_with_no_session_is_no_conversation(read, prompt):
+    title = requests_of([*prompt, assistant("A parcel")])[-1] | {"created": 1_700_000_009}
+    assert read([*requests_of(PARCEL), title]) == [PARCEL]
+
+
+def test_a_user_may_ask_for_a_title_and_a_doubtful_call_is_told(read, capsys):
+    essay = [user("Suggest a title for my essay."), assistant("Snow")]
+    assert read(requests_of(PARCEL) + requests_of(essay)) == [PARCEL, essay]
+    assert "application's" not in capsys.readouterr().err
+    routing = [user("Which team should get this? Where is my parcel?"), assistant("Shipping")]
+    assert read(requests_of(PARCEL) + requests_of(routing)) == [PARCEL, routing]
+    assert "may be the application's calls: 1" in capsys.readouterr().err

@@ -1,5 +1,7 @@
 """What an application says to its own models is not what the user said or saw."""
 
+import json
+
 import pytest
 
 from harness.logs.account import Account
@@ -255,3 +257,82 @@ def test_a_graphs_state_settles_a_turn_whose_prompt_was_logged_without_its_histo
     )
     assert found == [CHAT]
     assert "at once" not in account
+
+
+@pytest.mark.parametrize("session", ["s1", None])
+def test_a_title_call_with_no_session_is_no_conversation(read, session):
+    def without_session(spans):
+        return tracing.otlp([each | {"session": None} for each in spans[:1]] + spans[1:])
+
+    title = model([user(f"Write a short title for: {ASK['content']}")], assistant("A parcel"))
+    chat = [model([ASK], ANSWER), model(CHAT[:3], LATER)]
+    found, account = read(title, *chat, session=session, writer=without_session)
+    assert found == [CHAT]
+    assert "only name another conversation were ignored: 1" in account
+
+
+def responses_call(own, previous, given, written):
+    request = {"model": "m", "input": given, "previous_response_id": previous}
+    return Step("model", request, {"id": own, "output": [written]})
+
+
+FIND = {"type": "function_call", "call_id": "c", "name": "find", "arguments": "{}"}
+FOUND = {"type": "function_call_output", "call_id": "c", "output": "Oslo"}
+
+
+@pytest.mark.parametrize("has_roots", [True, False])
+def test_traces_that_name_the_previous_response_are_one_conversation(read, has_roots):
+    first = [responses_call("r1", None, [ASK], FIND), responses_call("r2", "r1", [FOUND], ANSWER)]
+    second = [responses_call("r3", "r2", [AGAIN], LATER)]
+    roots = [Step("app", children=first), Step("app", AGAIN["content"], None, second)]
+    other = responses_call("r4", None, [AGAIN], ANSWER)
+    found, account = read(*(roots if has_roots else first + second), other, session=None)
+    assert found == [[ASK, calling("c", "find"), result("c", "Oslo"), *CHAT[1:]], [AGAIN, ANSWER]]
+    assert "not in the log" not in account
+
+
+def genai_links(span):
+    previous, own = span["name"]
+    ids = {"gen_ai.response.id": own, "gen_ai.request.previous_response.id": previous}
+    return tracing.genai(span) | ids
+
+
+def openinference_links(span):
+    previous, own = span["name"]
+    return tracing.openinference(span) | {
+        "llm.invocation_parameters": json.dumps({"previous_response_id": previous.strip()}),
+        "output.value": json.dumps({"id": own, "output": [span["output"]]}),
+    }
+
+
+@pytest.mark.parametrize("convention", [genai_links, openinference_links])
+def test_the_previous_response_may_be_an_attribute(read, convention):
+    calls = model([ASK], ANSWER, name=" a"), model([AGAIN], LATER, name="ab")
+    found, _ = read(*calls, session=None, writer=lambda spans: tracing.otlp(spans, convention))
+    assert found == [CHAT]
+
+
+def test_of_unnamed_arguments_the_question_is_the_one_that_a_model_got(read):
+    def asked_in(prompt):
+        given = {"args": ["user-42", ASK["content"]], "kwargs": {}}
+        return read(Step("app", given, ANSWER["content"], [model([user(prompt)], ANSWER)]))
+
+    found, account = asked_in(f"Context: none. Question: {ASK['content']}")
+    assert found == [[ASK, ANSWER]]
+    assert "`input.args.1`" in account
+    for unclear in (f"user-42 asks: {ASK['content']}", "Find the parcel of user-42."):
+        found, account = asked_in(unclear)
+        assert found == [[user(unclear), ANSWER]]
+        assert "which of their arguments the user wrote" in account
+
+
+def test_a_tool_that_an_agents_spans_report_with_its_result_is_called_once(read):
+    def convention(span):
+        named = {"openinference.span.kind": "AGENT", "tool.name": "find", "tool.parameters": "{}"}
+        return tracing.openinference(span) | (named if span["name"] == "update" else {})
+
+    reports = [Step("app", None, output, name="update") for output in (None, "Oslo", "Oslo")]
+    root = Step("app", ASK["content"], None, [*reports, model([ASK], ANSWER)])
+    [found], _ = read(root, writer=lambda spans: tracing.otlp(spans, convention))
+    call_id = found[2]["tool_call_id"]
+    assert found == [ASK, calling(call_id, "find"), result(call_id, "Oslo"), ANSWER]

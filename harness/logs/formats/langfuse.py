@@ -123,7 +123,7 @@ def _from_observation(fields: Record, trace: str) -> Span:
         start=seconds(fields.get("start_time")),
         end=seconds(fields.get("end_time")),
         kind="tool" if tool else _KINDS.get(fields["type"].lower(), "other"),
-        input=fields.get("input"),
+        input=fields.get("input") or attributes.get("tool.parameters"),
         output=fields.get("output"),
         system=attributes.get("gen_ai.system_instructions"),
         session=name_of(fields.get("session_id")),

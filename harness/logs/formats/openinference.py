@@ -3,6 +3,8 @@
 from typing import Any
 
 from harness.logs.formats.attributes import Attributes, Meaning, flattened, nested
+from harness.logs.parts import first_of
+from harness.logs.requests.responses import response_ids
 from harness.logs.traces.span import Kind, model_call, name_of, object_in, session_in, teams_own
 
 _KINDS: dict[str, Kind] = {
@@ -22,11 +24,13 @@ def openinference_meaning(attributes: Attributes) -> Meaning:
     metadata = object_in(attributes.get("metadata"))
     prompt = _messages(attributes, "input") if kind == "model" else None
     completion = _messages(attributes, "output") if kind == "model" else None
+    settings = object_in(attributes.get("llm.invocation_parameters"))
+    own, previous = response_ids(settings, attributes.get("output.value") if completion else None)
     return {
         "kind": kind,
         "name": attributes.get("tool.name"),
         "tool": name_of(attributes.get("tool.name")),
-        "input": prompt or attributes.get("input.value"),
+        "input": prompt or first_of(attributes, ("input.value", "tool.parameters")),
         "output": completion or attributes.get("output.value"),
         "session": name_of(attributes.get("session.id")) or session_in(metadata),
         "model": name_of(attributes.get("llm.model_name")),
@@ -35,6 +39,8 @@ def openinference_meaning(attributes: Attributes) -> Meaning:
             attributes.get("llm.token_count.completion"),
             attributes.get("llm.token_count.prompt_details.cache_read"),
         ),
+        "response_id": own,
+        "previous_id": previous,
         "metadata": teams_own(metadata),
     }
 

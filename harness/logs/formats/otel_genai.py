@@ -47,6 +47,7 @@ _USERS = (
     "traceloop.association.properties.user_id",
     "ai.telemetry.metadata.userId",
 )
+_PREVIOUS_RESPONSES = ("gen_ai.request.previous_response.id", "gen_ai.request.previous_response_id")
 _MESSAGE_EVENTS = {
     f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")
 }
@@ -72,6 +73,8 @@ def genai_meaning(attributes: Attributes) -> Meaning:
         "user": name_of(first(*_USERS)),
         "model": name_of(first("gen_ai.request.model", "gen_ai.response.model")),
         "call_id": name_of(first("gen_ai.tool.call.id", "ai.toolCall.id")),
+        "response_id": name_of(first("gen_ai.response.id")),
+        "previous_id": name_of(first(*_PREVIOUS_RESPONSES)),
         "usage": model_call(
             first("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"),
             first("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"),

@@ -26,7 +26,8 @@ def records_in(
     on_unreadable: OnUnreadable,
 ) -> Iterator[Placed]:
     """The plain records and the spans in a JSON value: itself, or those that it wraps."""
-    for at, item in _items(place, value, formats):
+    is_one = isinstance(value, dict) and "messages" in value
+    for at, item in [(place, value)] if is_one else _items(place, value, formats):
         if not isinstance(item, dict):
             yield at, {"messages": item} if isinstance(item, list) else item
         elif not (matches := [each for each in formats if each.recognises(item)]):
@@ -60,7 +61,7 @@ def _items(place: str, value: Any, formats: Sequence[LogFormat]) -> Iterable[Pla
 
     if isinstance(value, list) and value and not _is_a_chat(value):
         return numbered(place, value)
-    if not isinstance(value, dict) or "messages" in value:
+    if not isinstance(value, dict):
         return [(place, value)]
     wrappers = [name for name in _WRAPPERS if name in value and is_known(value_at(value, name, 0))]
     if wrappers and not any(each.recognises(value) for each in formats):

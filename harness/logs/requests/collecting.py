@@ -1,25 +1,17 @@
 """Sorting records into conversations: by their session, or else by the history that they repeat."""
 
-from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from itertools import pairwise
 
-from harness.core.conversation import MODEL_CALLS, Conversation, user_turns
-from harness.core.messages import Message
+from harness.core.conversation import Conversation, user_turns
 from harness.logs.grouping import Groups
+from harness.logs.requests.chains import Chains
+from harness.logs.requests.histories import Histories
 from harness.logs.requests.joining import joined
 from harness.logs.requests.request import Request, in_order
 from harness.logs.requests.responses import in_linked_order
+from harness.logs.requests.titles import Openings
 from harness.logs.requests.visibility import seen_by_the_user
-from harness.store.spool import Spool
-
-_SHARE_CONTINUED = 0.8
-"""Records that could be whole conversations are requests if this many continue another. In other
-logs one chat may by chance be the start of another."""
-_ONLY_IN_HISTORY = (
-    "turns have no trace, and were read from a later history, where they may be examples"
-)
 
 
 class Requests:
@@ -27,39 +19,58 @@ class Requests:
         self._notes = notes
         self._has_named_arms = has_named_arms
         self._sessions: Groups[Request] = Groups()
-        self._histories = _Histories()
+        self._chains = Chains(notes)
+        self._histories = Histories(notes)
+        self._openings = Openings(notes)
 
     def add(self, request: Request) -> None:
+        if request.is_partial:
+            self._histories.add(request)
+            self._openings.add(request)
         if request.is_partial and (session := request.session or request.trace):
             self._sessions.add((session, self._arm(request)), request)
         else:
-            self._add_to_histories(request)
+            self._add_to_chains(request)
 
     def conversations(self) -> Iterator[Conversation]:
-        for session in self._sessions.drain():
-            for requests in _by_arm(in_linked_order(in_order(session), self._notes)):
-                conversation = joined(seen_by_the_user(requests, self._notes), self._notes)
-                whole = Request(conversation, None, is_partial=True, trace=requests[0].trace)
+        for logged in self._sessions.drain():
+            for requests in _by_arm(in_order(list(map(self._histories.cleaned, logged)))):
                 if requests[0].session:
-                    self._count_untraced(whole)
-                    yield conversation
+                    yield self._conversation(requests)
                 else:
-                    self._add_to_histories(whole)
-        for requests in self._histories.chains():
-            ordered = in_order(requests) if len(requests) > 1 else requests
-            conversation = joined(in_linked_order(ordered, self._notes), self._notes)
-            self._count_untraced(Request(conversation, None, trace=requests[0].trace))
-            yield conversation
+                    self._add_to_chains(self._whole_trace(requests))
+        for chain in self._chains:
+            if len(chain) == 1 and not chain[0].is_partial:
+                yield chain[0].conversation
+                continue
+            requests = [each if each.trace else self._histories.cleaned(each) for each in chain]
+            if len(requests) > 1 or not self._openings.is_a_title_call(requests[0]):
+                yield self._conversation(in_order(requests))
 
-    def _count_untraced(self, whole: Request) -> None:
-        """A turn that has a trace has a list of its model calls, if only an empty one."""
-        for turn in whole.turns[:-1] if whole.trace else ():
-            is_traced = any(MODEL_CALLS in fields for _, fields in turn.entries)
-            self._notes[_ONLY_IN_HISTORY] += not is_traced
+    def _conversation(self, requests: list[Request]) -> Conversation:
+        is_partial = any(each.is_partial for each in requests)
+        seen = seen_by_the_user(requests, self._notes) if is_partial else requests
+        conversation = joined(in_linked_order(seen, self._notes), self._notes)
+        if is_partial:
+            self._histories.tell_of_unlogged_turns(conversation.messages, requests[0].session)
+        return conversation
 
-    def _add_to_histories(self, request: Request) -> None:
-        each = request.conversation
-        self._histories.add(request, (request.session, each.user_id, self._arm(request)))
+    def _whole_trace(self, requests: list[Request]) -> Request:
+        """The turns of a trace that has no session, as one request that others may continue."""
+        seen = seen_by_the_user(requests, self._notes)
+        return Request(
+            joined(seen, self._notes),
+            session=None,
+            is_partial=True,
+            trace=seen[-1].trace,
+            is_stated=seen[-1].is_stated,
+            response_id=seen[-1].response_id,
+            previous_id=seen[0].previous_id,
+        )
+
+    def _add_to_chains(self, request: Request) -> None:
+        owner = request.session, request.conversation.user_id, self._arm(request)
+        self._chains.add(request, owner)
 
     def _arm(self, request: Request) -> str | None:
         """The model may change within a conversation, but an arm starts another."""
@@ -78,81 +89,3 @@ def _by_arm(requests: list[Request]) -> list[list[Request]]:
         return [requests]
     arms = dict.fromkeys(each.conversation.arm for each in requests)
     return [[each for each in requests if each.conversation.arm == arm] for arm in arms]
-
-
-class _Histories:
-    """Finds for each record the one whose messages it starts with, or whose response it names."""
-
-    def __init__(self) -> None:
-        self._spool: Spool[Request] = Spool()
-        self._offsets = array("q")
-        self._hashes = array("q")
-        """For each record in turn, a hash of each start of its messages."""
-        self._ends = array("q", [0])
-        self._is_doubtful: list[bool] = []
-        """Whether a record may as well be a whole conversation."""
-        self._doubtful_with_history = array("q")
-        self._by_response: dict[int, int] = {}
-        self._continues: dict[int, int] = {}
-        """Records by the hash of their response's id, and the hash of the one that each names."""
-
-    def add(self, request: Request, owner: object) -> None:
-        each = request.conversation
-        if each.task is None and each.trial is None:
-            if request.response_id:
-                self._by_response[hash((owner, request.response_id))] = len(self._offsets)
-            if request.previous_id:
-                self._continues[len(self._offsets)] = hash((owner, request.previous_id))
-            else:
-                self._hashes.extend(_hashes_of_starts(each.messages, hash(owner)))
-        self._ends.append(len(self._hashes))
-        self._offsets.append(self._spool.add(request))
-        self._is_doubtful.append(not request.is_partial and request.session is None)
-        if self._is_doubtful[-1] and len(user_turns(each.messages)) > 1:
-            self._doubtful_with_history.append(len(self._offsets) - 1)
-
-    def chains(self) -> Iterator[list[Request]]:
-        earlier = self._links()
-        continued = sum(index in earlier for index in self._doubtful_with_history)
-        if not continued or continued < _SHARE_CONTINUED * len(self._doubtful_with_history):
-            earlier = {k: v for k, v in earlier.items() if not self._is_doubtful[k]}
-        for index, response in self._continues.items():
-            if response in self._by_response:
-                earlier[index] = self._by_response[response]
-        later: dict[int, list[int]] = defaultdict(list)
-        for index, before in earlier.items():
-            later[before].append(index)
-        for first in range(len(self._offsets)):
-            if first not in earlier:
-                chain = [first]
-                for index in chain:  # which grows
-                    chain += later.pop(index, ())
-                yield [self._spool[self._offsets[index]] for index in sorted(chain)]
-        for indexes in later.values():  # ids that run in a circle have no first
-            yield from ([self._spool[self._offsets[index]]] for index in indexes)
-
-    def _links(self) -> dict[int, int]:
-        """Pair records one to one, so that two users who open alike stay two conversations."""
-        spans = [(n, a, b) for n, (a, b) in enumerate(pairwise(self._ends)) if a < b]
-        ending: dict[int, list[int]] = defaultdict(list)
-        for index, _, end in reversed(spans):
-            ending[self._hashes[end - 1]].append(index)
-        links = {}
-        for index, start, end in spans:
-            starts = reversed(self._hashes[start : end - 1])
-            if free := next((ending[each] for each in starts if each in ending), None):
-                links[index] = free.pop() if len(free) > 1 else free[0]  # the last may branch
-        return links
-
-
-def _hashes_of_starts(messages: list[Message], seed: int) -> Iterator[int]:
-    """Later requests may drop the tool calls of earlier turns, and change the system prompt."""
-    speech, steps = seed, 0
-    for each in messages:
-        if each["role"] == "tool" or each.get("tool_calls"):
-            steps += 1
-        elif each["role"] != "system":
-            speech, steps = hash((speech, each["role"], each["content"].strip())), 0
-        else:
-            continue
-        yield hash((speech, steps))

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 from harness.core.conversation import Conversation
 from harness.core.messages import Message
 
+_VOICE_LENGTH = 40  # later in a system prompt come the date and the user's details
+
 
 class Entry(NamedTuple):
     message: Message
@@ -27,10 +29,7 @@ class LoggedTurn:
 
     @property
     def answer(self) -> str:
-        """The final words, which are none while the reply waits for a tool."""
-        last = self.entries[-1].message
-        is_final = last["role"] == "assistant" and not last.get("tool_calls")
-        return last["content"].strip() if is_final else ""
+        return final_words([self.entries[-1].message])
 
 
 @dataclass
@@ -44,6 +43,10 @@ class Request:
     trace: str | None = None
     is_stated: bool = False
     """Whether a trace says that the user got this reply."""
+    has_stated_history: bool = False
+    """Whether the log says that this is the history, which is else only a model's prompt."""
+    own_prompts: frozenset[str] = frozenset()
+    """What the application wrote in the user's role, which later histories may repeat."""
     response_id: str | None = None
     previous_id: str | None = None
     """In the Responses API, the id of its response and of the one that it continues."""
@@ -72,6 +75,33 @@ class Request:
     @property
     def turns(self) -> list[LoggedTurn]:
         return self._parts[1]
+
+    @property
+    def question(self) -> str:
+        return self.turns[-1].questions[-1]
+
+    @property
+    def system_prompt(self) -> str:
+        first = self.conversation.messages[0]
+        return first["content"] if first["role"] == "system" else ""
+
+    @property
+    def voice(self) -> str:
+        """The start of its system prompt, which all the calls for one purpose share."""
+        return self.system_prompt[:_VOICE_LENGTH]
+
+
+def split_at_user(messages: list[Message]) -> tuple[list[Message], list[Message]]:
+    """The messages up to the user's last, and those after it."""
+    end = max((n for n, each in enumerate(messages, 1) if each["role"] == "user"), default=0)
+    return messages[:end], [each for each in messages[end:] if each["role"] != "system"]
+
+
+def final_words(reply: list[Message]) -> str:
+    """What a reply ends by saying, which is nothing while it waits for a tool."""
+    if not reply or reply[-1]["role"] != "assistant" or reply[-1].get("tool_calls"):
+        return ""
+    return reply[-1]["content"].strip()
 
 
 def in_order(requests: list[Request]) -> list[Request]:

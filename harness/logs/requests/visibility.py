@@ -11,6 +11,7 @@ from dataclasses import replace
 from harness.core.conversation import LATENCY, MODEL_CALLS
 from harness.logs.payloads import looks_structured
 from harness.logs.requests.request import Request
+from harness.logs.requests.titles import asks_for_the_chats_title
 
 BEHIND_THE_SCENES = "model calls behind the scenes are not turns"
 _UNSURE = "traces do not say which of several replies the user saw, so the likeliest was taken"
@@ -23,7 +24,6 @@ _NEIGHBOURS = 4
 _PAUSE = 2.0  # seconds: nobody reads a reply and answers it sooner
 _INSTRUCTION_LENGTH = 20  # a user may well say a shorter text twice
 _REPLY_START = 60  # a prompt may quote only the start of a reply
-_PROMPT_START = 40  # later in a system prompt come the date and the user's details
 
 
 def seen_by_the_user(requests: list[Request], notes: Counter[str]) -> list[Request]:
@@ -70,7 +70,7 @@ def _follow_ups(signs: "_Signs", notes: Counter[str]) -> dict[int, Request]:
             if signs.is_continued(each) or id(before) in scripted:
                 if is_at_once:
                     scripted.add(id(each))
-            elif signs.is_instruction(each):
+            elif signs.is_instruction(each) or asks_for_the_chats_title(each):
                 found[id(each)] = before
             elif is_at_once and (each.trace == before.trace or signs.is_passed_over(each)):
                 found[id(each)] = before
@@ -92,7 +92,7 @@ class _Signs:
     def __init__(self, requests: list[Request]) -> None:
         self.asking = [each for each in requests if each.turns]
         self._repeated = {turn.answer for each in self.asking for turn in each.turns[:-1]} - {""}
-        self._main_prompts = {_prompt(each) for each in self.asking if self.is_repeated(each)}
+        self._main_prompts = {each.voice for each in self.asking if self.is_repeated(each)}
         histories = [each.turns[:-1] for each in self.asking]
         self._has_histories = any(histories)
         self._in_histories = {turn.questions[-1] for turns in histories for turn in turns}
@@ -100,24 +100,24 @@ class _Signs:
         self._last_after: dict[str, Request] = {}
         """For each reply, the last request that comes straight after it."""
         for each in self.asking:
-            self._by_question[_question(each)].append(each)
+            self._by_question[each.question].append(each)
             if len(each.turns) > 1:
                 self._last_after[each.turns[-2].answer] = each
 
     def is_continued(self, request: Request) -> bool:
         """Whether some history has its question."""
-        return _question(request) in self._in_histories
+        return request.question in self._in_histories
 
     def is_passed_over(self, request: Request) -> bool:
         """Whether the chat goes on from the same reply with another question."""
         last = self._last_after[request.turns[-2].answer]
-        return len(last.turns) == len(request.turns) and _question(last) != _question(request)
+        return len(last.turns) == len(request.turns) and last.question != request.question
 
     def is_instruction(self, request: Request) -> bool:
         """Whether the same long text comes after several turns, and the chat never goes on."""
-        if len(_question(request)) < _INSTRUCTION_LENGTH or self.is_continued(request):
+        if len(request.question) < _INSTRUCTION_LENGTH or self.is_continued(request):
             return False
-        alike = self._by_question[_question(request)]
+        alike = self._by_question[request.question]
         depths = {len(each.turns) for each in alike} - {1}
         return len(depths) > 1 and not any(map(self.is_repeated, alike))
 
@@ -126,7 +126,7 @@ class _Signs:
         turn = request.turns[-1]
         return (
             self.is_repeated(request),
-            _prompt(request) in self._main_prompts,
+            request.voice in self._main_prompts,
             not looks_structured(turn.answer),
             any(each.get("tool_calls") for each, _ in turn.entries),
             len(turn.answer),
@@ -139,35 +139,26 @@ class _Signs:
         if _is_same_turn(request, best):
             return False
         has_history = len(request.turns) > 1 or len(best.turns) > 1
-        is_same_voice = _prompt(request) == _prompt(best) and (has_history or bool(_prompt(best)))
+        is_same_voice = request.voice == best.voice and (has_history or bool(best.voice))
         return is_same_voice or self.is_repeated(request)
 
     def serves(self, request: Request, main: Request) -> bool:
         """Whether it is a call about another's turn: with its own prompt, it quotes the user."""
         if request is main or self.is_repeated(request):
             return False
-        if _prompt(request) in self._main_prompts - {""}:
+        if request.voice in self._main_prompts - {""}:
             return False
-        if _prompt(request) == _prompt(main):
+        if request.voice == main.voice:
             # Where no request has a history, this may be a turn whose prompt spells it out.
-            return not _prompt(main) and self._has_histories and _is_about(request, main)
+            return not main.voice and self._has_histories and _is_about(request, main)
         if request.is_stated:
             return _is_about(request, main)
         if _is_same_turn(request, main):
             return self.likelihood(request) < self.likelihood(main)
-        return len(request.turns) == 1 and _quotes(_question(request), _question(main))
+        return len(request.turns) == 1 and _quotes(request.question, main.question)
 
     def is_repeated(self, request: Request) -> bool:
         return request.turns[-1].answer in self._repeated
-
-
-def _prompt(request: Request) -> str:
-    first = request.conversation.messages[0]
-    return first["content"][:_PROMPT_START] if first["role"] == "system" else ""
-
-
-def _question(request: Request) -> str:
-    return request.turns[-1].questions[-1]
 
 
 def _quotes(text: str, quoted: str) -> bool:
@@ -180,7 +171,7 @@ def _quotes(text: str, quoted: str) -> bool:
 
 def _is_about(request: Request, main: Request) -> bool:
     """Whether its one message quotes the other's question, in a way that a user would not."""
-    asked, question = _question(request), _question(main)
+    asked, question = request.question, main.question
     if len(request.turns) > 1 or asked == question or not _quotes(asked, question):
         return False
     is_in_a_template = not (request.is_stated or asked.startswith(question)) and " " in question
@@ -188,9 +179,9 @@ def _is_about(request: Request, main: Request) -> bool:
 
 
 def _is_same_turn(one: Request, other: Request) -> bool:
-    if _question(one) != _question(other):
+    if one.question != other.question:
         return False
-    return len(one.turns) == len(other.turns) or _prompt(one) != _prompt(other)
+    return len(one.turns) == len(other.turns) or one.voice != other.voice
 
 
 def _move_cost(request: Request, hidden: dict[int, Request]) -> None:

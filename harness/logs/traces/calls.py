@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
-from harness.core.messages import Message, reply_text, tool_calls_in
-from harness.logs.traces.span import Span
+from harness.core.messages import Message
+from harness.logs.requests.request import final_words, split_at_user
+from harness.logs.requests.responses import response_ids
+from harness.logs.traces.span import Span, object_in
 from harness.logs.traces.speech import SpeechReader
 from harness.logs.traces.tree import SpanTree
 
@@ -12,6 +14,8 @@ UNSEEN = ("tool", "check")
 
 TELLING_LENGTH = 20  # a shorter text may recur by chance
 
+_Read = tuple[Span, list[Message], list[Message]]
+
 
 class Call(NamedTuple):
     span: Span
@@ -19,6 +23,21 @@ class Call(NamedTuple):
     """Up to the last user's message."""
     reply: list[Message]
     """All after it: earlier steps of the turn, and what this call wrote."""
+
+
+def links_of(calls: list[Call], writer: Call) -> tuple[str | None, str | None]:
+    """The id of the response that gave a turn's reply, and of the earlier one that it continues."""
+    links = {call.span.id: _response_ids(call.span) for call in calls}
+    previous_of = dict(links.values())
+    own, previous = links.get(writer.span.id, (None, None))
+    while previous and previous in previous_of:  # a step of this turn
+        previous = previous_of.pop(previous)
+    return own, previous
+
+
+def _response_ids(span: Span) -> tuple[str | None, str | None]:
+    own, previous = response_ids(span.metadata | object_in(span.input), span.output)
+    return span.response_id or own, span.previous_id or previous
 
 
 def calls_under(tree: SpanTree, tops: list[Span], speech: SpeechReader) -> list[Call]:
@@ -56,12 +75,6 @@ def without_own_prompting(calls: list[Call]) -> list[Call]:
     return mended
 
 
-def split_at_user(messages: list[Message]) -> tuple[list[Message], list[Message]]:
-    """The messages up to the user's last, and those after it."""
-    end = max((n for n, each in enumerate(messages, 1) if each["role"] == "user"), default=0)
-    return messages[:end], [each for each in messages[end:] if each["role"] != "system"]
-
-
 def index_of(asked: str, request: list[Message]) -> int | None:
     """The last of the user's messages that is the question, or else that quotes it."""
     users = {n: each["content"] for n, each in enumerate(request) if each["role"] == "user"}
@@ -71,14 +84,6 @@ def index_of(asked: str, request: list[Message]) -> int | None:
 
 def tool_steps(messages: list[Message]) -> list[Message]:
     return [each for each in messages if each["role"] == "tool" or each.get("tool_calls")]
-
-
-def final_words(reply: list[Message]) -> str:
-    """What a reply ends by saying, which is nothing while it waits for a tool."""
-    return "" if tool_calls_in(reply[-1:]) else reply_text(reply[-1:]).strip()
-
-
-_Read = tuple[Span, list[Message], list[Message]]
 
 
 def _innermost_readable(tree: SpanTree, top: Span, speech: SpeechReader) -> list[_Read]:

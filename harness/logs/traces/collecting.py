@@ -1,43 +1,34 @@
-"""Spans in any order, from any number of files, as a record for each turn."""
+"""Spans in any order, from any number of files, as a request for each turn."""
 
-from array import array
-from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
 
 from harness.core.conversation import LATENCY, MODEL_CALLS, ModelCall
 from harness.core.errors import InputError
 from harness.core.messages import Message, message
 from harness.files.jsonfiles import OnUnreadable
+from harness.files.tables import Row
 from harness.files.values import key
+from harness.logs.account import Account
 from harness.logs.columns import Columns
 from harness.logs.grouping import Groups
-from harness.logs.traces.histories import Histories
+from harness.logs.identifiers import id_in
+from harness.logs.parts import Fields
+from harness.logs.requests.request import Request
+from harness.logs.shapes import assemble
 from harness.logs.traces.span import Span
 from harness.logs.traces.speech import SpeechReader
 from harness.logs.traces.tree import SpanTree
 from harness.logs.traces.turns import TracedTurn, TurnFinder
-from harness.store.spool import Spool
 
 NO_SPEECH = "traces were ignored, as they hold no user's message"
 
 
-class TracedRecord(NamedTuple):
-    place: str
-    fields: dict[str, Any]
-    """Those of the conversation, under the usual names."""
-    messages: list[Message]
-    reply_fields: dict[str, Any]
-    trace: str
-    is_stated: bool
-
-
 class Traces:
-    def __init__(self, columns: Columns, notes: Counter[str]) -> None:
+    def __init__(self, columns: Columns, account: Account) -> None:
         self._spans: Groups[tuple[str, Span]] = Groups()
-        self._speech = SpeechReader(columns, notes)
-        self._notes = notes
+        self._speech = SpeechReader(columns, account.notes)
+        self._columns, self._account = columns, account
 
     def add(self, place: str, span: Span) -> None:
         try:
@@ -45,35 +36,51 @@ class Traces:
         except RecursionError:
             raise InputError(f"{place}: nested too deeply") from None
 
-    def records(self, on_unreadable: OnUnreadable) -> Iterator[TracedRecord]:
-        """The records wait on disk, as a history is understood only with all traces in view."""
-        histories = Histories(self._notes)
-        waiting: Spool[tuple[TracedRecord, bool]] = Spool()
-        offsets = array("q")
-        for turn, record in self._turns(on_unreadable):
-            histories.add(turn, record.fields.get("session_id"))
-            offsets.append(waiting.add((record, turn.has_stated_history)))
-        for offset in offsets:
-            record, has_stated_history = waiting[offset]
-            session = record.fields.get("session_id")
-            messages = histories.cleaned(record.messages, session, has_stated_history)
-            yield record._replace(messages=messages)
-
-    def _turns(self, on_unreadable: OnUnreadable) -> Iterator[tuple[TracedTurn, TracedRecord]]:
+    def requests(self, on_unreadable: OnUnreadable) -> Iterator[Request]:
         for placed in self._spans.drain():
             place, tree = placed[0][0], SpanTree([span for _, span in placed])
             try:
-                turns = TurnFinder(tree, self._speech, self._notes).turns()
-                records = list(_records(place, tree, turns))
+                turns = TurnFinder(tree, self._speech, self._account.notes).turns()
+                requests = [self._request(place, *each) for each in _with_fields(tree, turns)]
+            except InputError as problem:
+                on_unreadable(problem)
             except (ValueError, OverflowError) as error:  # such as a time that is out of range
                 on_unreadable(InputError(f"{place}: {error}"))
-                continue
-            if not turns:
-                self._notes[NO_SPEECH] += 1
-            yield from zip(turns, records, strict=True)
+            else:
+                self._account.notes[NO_SPEECH] += not turns
+                yield from requests
+
+    def _request(
+        self,
+        place: str,
+        turn: TracedTurn,
+        messages: list[Message],
+        of_reply: Fields,
+        fields: Fields,
+    ) -> Request:
+        row = Row(place, self._columns.cells(fields))
+        columns = self._columns.of(row)
+        self._account.used(columns, ("id", "user_id", "arm", "task", "trial", "completed"))
+        session = id_in(row, columns["id"]) if columns.get("id", "id") != "id" else None
+        if session:
+            del row.cells["id"]
+        return Request(
+            assemble(row, columns, messages, {len(messages) - 1: of_reply}),
+            session,
+            is_partial=True,
+            trace=fields["id"],
+            is_stated=turn.is_stated,
+            has_stated_history=turn.has_stated_history,
+            own_prompts=turn.own_prompts,
+            response_id=turn.links[0],
+            previous_id=turn.links[1],
+        )
 
 
-def _records(place: str, tree: SpanTree, turns: list[TracedTurn]) -> Iterator[TracedRecord]:
+def _with_fields(
+    tree: SpanTree, turns: list[TracedTurn]
+) -> Iterator[tuple[TracedTurn, list[Message], Fields, Fields]]:
+    """Each turn with its messages, the fields of its reply, and those of its conversation."""
     spans = list(tree.walk(tree.roots))
     in_a_turn = {span.id for turn in turns for span in turn.spans}
     around = [span for span in spans if span.id not in in_a_turn]
@@ -104,8 +111,12 @@ def _records(place: str, tree: SpanTree, turns: list[TracedTurn]) -> Iterator[Tr
             "ended_at": end and datetime.fromtimestamp(end, UTC),
             "metadata": {k: v for span in reversed(described) for k, v in span.metadata.items()},
         }
-        fields = {name: value for name, value in fields.items() if value is not None}
-        yield TracedRecord(place, fields, messages, extras, spans[0].trace, turn.is_stated)
+        yield (
+            turn,
+            messages,
+            extras,
+            {name: value for name, value in fields.items() if value is not None},
+        )
 
 
 def _last_spans(turns: list[TracedTurn]) -> list[Span]:

@@ -53,6 +53,9 @@ class Span:
     user: str | None = None
     model: str | None = None
     usage: ModelCall | None = None
+    response_id: str | None = None
+    previous_id: str | None = None
+    """As a `Request` has them, where they are logged apart from the input and the output."""
     call_id: str | None = None
     tool: str | None = None
     """The tool that it is about, although it may not be that tool's own span."""

@@ -122,14 +122,20 @@ class SpeechReader:
         return parsed.messages or None
 
 
+def unnamed_texts(given: Any) -> dict[str, int]:
+    """The texts among a function's positional arguments, each with its position."""
+    arguments = value_at(decoded(unquoted(given)), "args")
+    listed = enumerate(arguments) if isinstance(arguments, list) else ()
+    return {each: position for position, each in listed if isinstance(each, str) and each.strip()}
+
+
 def _text_in(value: Any, names: str) -> str | None:
     """A text itself, or the one among a function's arguments or results that has a usual name."""
     value = decoded(unquoted(value))
     if isinstance(value, dict):
         fields = keyed(object_in(value.get("kwargs")) | value)
         named = (fields[name] for name in names.split() if isinstance(fields.get(name), str))
-        arguments = fields["args"] if isinstance(fields.get("args"), list) else []
-        texts = [each for each in arguments if isinstance(each, str)]
+        texts = list(unnamed_texts(value))
         value = next(named, texts[0] if len(texts) == 1 else None)
     if not isinstance(value, str) or looks_structured(value) or _PYTHON_OBJECT.match(value):
         return None

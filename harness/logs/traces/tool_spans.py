@@ -1,9 +1,13 @@
 """What only the spans of tools record: the result of a call, or the call itself."""
 
+from dataclasses import replace
+from itertools import groupby
+
 from harness.core.messages import Function, Message, ToolCall, tool_calls_in
 from harness.logs.parts import as_text
 from harness.logs.payloads import decoded
-from harness.logs.traces.calls import Call, final_words
+from harness.logs.requests.request import final_words
+from harness.logs.traces.calls import Call
 from harness.logs.traces.span import Span
 from harness.logs.traces.speech import SpeechReader
 
@@ -12,11 +16,19 @@ def tools_among(spans: list[Span], calls: list[Call]) -> list[Span]:
     """A span of no kind is a tool's too, if a model asked for a tool of its name."""
     asked = _asked_for(calls) - {span.name for span in spans if span.kind == "tool"}
     named = {span.id for span in spans if span.kind == "other" and span.name in asked}
-    return [
+    tools = [
         span
         for span in spans
         if span.kind == "tool" or (span.id in named and span.parent not in named)
     ]
+    return tools or _reported_runs(spans)
+
+
+def _reported_runs(spans: list[Span]) -> list[Span]:
+    """An agent may report each run of a tool in spans of its own, several times over."""
+    reports = [span for span in spans if span.tool and span.output]
+    runs = groupby(reports, lambda span: (span.parent, span.tool, span.input, span.output))
+    return [replace(next(alike), name=str(tool)) for (_, tool, _, _), alike in runs]
 
 
 def unplaced_tools(reply: list[Message], spans: list[Span], calls: list[Call]) -> list[str]:

@@ -10,26 +10,31 @@ from collections import Counter
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from harness.core.messages import Message, tool_calls_in
+from harness.core.messages import Message, message, tool_calls_in
+from harness.logs.requests.request import final_words
 from harness.logs.requests.visibility import BEHIND_THE_SCENES
 from harness.logs.traces.answers import Answer, answer_of
 from harness.logs.traces.calls import (
     UNSEEN,
     Call,
     calls_under,
-    final_words,
     index_of,
+    links_of,
     tool_steps,
     without_own_prompting,
 )
 from harness.logs.traces.span import Span
-from harness.logs.traces.speech import SpeechReader
+from harness.logs.traces.speech import SpeechReader, unnamed_texts
 from harness.logs.traces.tool_spans import tools_among, unplaced_tools, with_tool_spans
 from harness.logs.traces.tree import SpanTree
 
 _REACT_RESULT = "Observation:"
 """How a ReAct agent starts a tool's result, which it sends in the user's role."""
 _OWN_PROMPTS = "messages that the application wrote in the user's role are not turns"
+_UNNAMED = (
+    "spans do not say which of their arguments the user wrote, so a model's prompt was taken (name "
+    "it, as with --column user=input.args.1)"
+)
 
 
 @dataclass(slots=True)
@@ -37,12 +42,12 @@ class TracedTurn:
     request: list[Message]
     reply: list[Message]
     model: str | None
+    links: tuple[str | None, str | None]
+    """The ids of its response and of the one that it continues."""
     is_stated: bool = False
-    """Whether the application's own span says that this was the answer."""
     has_stated_history: bool = False
-    """Whether that span has the history too, and not only a model's prompt."""
-    own_prompts: set[str] = field(default_factory=set)
-    """What the application wrote in the user's role, which later histories may repeat."""
+    own_prompts: frozenset[str] = frozenset()
+    """These three are as a `Request` has them."""
     spans: list[Span] = field(default_factory=list)
     """The spans of its work. Of several replies to one message, only the first has them."""
 
@@ -74,10 +79,23 @@ class TurnFinder:
         return turns + self._loose_turns(loose)
 
     def _question(self, span: Span) -> list[Message]:
-        question = self._speech.question(span) or []
+        question = self._speech.question(span) or self._question_among_arguments(span)
         # A model's span around others stands for the application only if it has plain speech.
         is_a_call = span.kind == "model" and (len(question) > 1 or not self._speech.output(span))
         return [] if is_a_call else question
+
+    def _question_among_arguments(self, span: Span) -> list[Message]:
+        """Of several texts that a function was given with no names, the one that a model got."""
+        if len(texts := unnamed_texts(span.input)) < 2 or span.kind == "model":
+            return []
+        calls = calls_under(self._tree, [span], self._speech)
+        sent = {text for text in texts if any(text in _asking(call)[1] for call in calls)}
+        # A single word beside a sentence may be an id, with the question sent in other words.
+        if len(sent) != 1 or (" " not in min(sent) and " " in "".join(texts)):
+            self._notes[_UNNAMED] += bool(calls)
+            return []
+        self._notes[f"questions were taken from `input.args.{texts[min(sent)]}`"] += 1
+        return [message("user", min(sent))]
 
     def _one_turn(
         self, tops: list[Span], question: list[Message], root: Span | None
@@ -105,7 +123,10 @@ class TurnFinder:
                 request, steps = _as_the_user_asked(asking, state, call)
                 reply = self._with_tools(_with_answer(steps, answer), tops, calls)
                 model = call.span.model or next((each.span.model for each in calls), None)
-                turns.append(TracedTurn(request, reply, model, is_stated, has_stated_history))
+                links = links_of(calls, call)
+                turns.append(
+                    TracedTurn(request, reply, model, links, is_stated, has_stated_history)
+                )
         if turns:
             turns[0].spans, turns[0].own_prompts = list(self._tree.walk(tops)), own_prompts
             self._tell_of_unplaced_tools(turns, tops, calls)
@@ -119,13 +140,12 @@ class TurnFinder:
         return is_same and self._speech.has_messages(root)
 
     def _loose_turns(self, tops: list[Span]) -> list[TracedTurn]:
-        def asking(call: Call) -> tuple[int, str]:
-            return sum(each["role"] == "user" for each in call.request), call.request[-1]["content"]
-
-        calls = [call for call in calls_under(self._tree, tops, self._speech) if call.request]
-        if any(call.request[-1]["content"].startswith(_REACT_RESULT) for call in calls[1:]):
+        calls = calls_under(self._tree, tops, self._speech)
+        # Where the server keeps the history, a call may bring nothing but a tool's result.
+        calls = [call for call in calls if call.request or links_of([call], call)[1]]
+        if any(_asking(call)[1].startswith(_REACT_RESULT) for call in calls[1:]):
             return self._one_turn(tops, [], None)
-        runs = [list(run) for _, run in groupby(calls, asking)]
+        runs = [list(run) for _, run in groupby(calls, _asking)]
         first_calls = {run[0].span.id: number for number, run in enumerate(runs)}
         spans_by_run: list[list[Span]] = [[] for _ in runs]
         number = 0
@@ -137,7 +157,12 @@ class TurnFinder:
         for run, spans in zip(runs, spans_by_run, strict=True):
             own = [span for span in spans if span.id in top_ids]
             found = [
-                TracedTurn(call.request, self._with_tools(call.reply, own, run), call.span.model)
+                TracedTurn(
+                    call.request,
+                    self._with_tools(call.reply, own, run),
+                    call.span.model,
+                    links_of(run, call),
+                )
                 for call in _final_calls(run)
             ]
             found[0].spans = spans
@@ -159,6 +184,12 @@ class TurnFinder:
             self._notes[
                 f"turns have spans about the tool `{name[:40]}` that could not be placed"
             ] += 1
+
+
+def _asking(call: Call) -> tuple[int, str]:
+    """The number of the user's messages, and the last."""
+    questions = [each["content"] for each in call.request if each["role"] == "user"]
+    return len(questions), "".join(questions[-1:])
 
 
 def _final_calls(calls: list[Call]) -> list[Call]:
@@ -188,13 +219,13 @@ def _as_the_user_asked(
     return [*system, *history, *asking], steps
 
 
-def _own_prompts(question: list[Message], transcripts: list[list[Message]]) -> set[str]:
+def _own_prompts(question: list[Message], transcripts: list[list[Message]]) -> frozenset[str]:
     """What follows the user's question in the user's role: the application wrote it."""
     found: set[str] = set()
     for messages in transcripts if question else ():
         if (at := index_of(question[-1]["content"], messages)) is not None:
             found |= {m["content"].strip() for m in messages[at + 1 :] if m["role"] == "user"}
-    return found
+    return frozenset(found)
 
 
 def _history(request: list[Message]) -> list[Message]:

@@ -1,0 +1,113 @@
+"""What the history in a model's prompt holds besides what the user said and saw.
+
+One request cannot tell these from earlier turns, but a log's requests together can.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from harness.core.messages import Message
+from harness.logs.requests.request import Request, final_words, split_at_user
+
+_SHARE_WITH_EXAMPLES = 0.25
+"""Of the requests with one system prompt. A few may share a real history, and branch from it."""
+_EXAMPLES = "prompts start with examples, which are not turns"
+_ONLY_IN_HISTORY = "turns have no request of their own, only a history, where they may be examples"
+
+
+class Histories:
+    """Is shown every request, and can then clean each one's history. It keeps only hashes."""
+
+    def __init__(self, notes: Counter[str]) -> None:
+        self._notes = notes
+        self._asked: set[int] = set()
+        self._logged: set[int] = set()
+        """The questions and answers that a request has as its own, and not in its history too."""
+        self._own_prompts: set[int] = set()
+        """Each of the three has texts together with their session."""
+        self._next_question: dict[int, int | None] = {}
+        """For each start of a history, the question that follows it, or None if that varies."""
+        self._with_start: Counter[int] = Counter()
+        self._with_voice: Counter[int] = Counter()
+        """How many requests have each start of a history, and each system prompt."""
+
+    def add(self, request: Request) -> None:
+        session = request.session
+        asking, reply = split_at_user(request.conversation.messages)
+        question = asking[-1]["content"].strip() if asking else ""
+        exchanges = list(_exchanges(asking))
+        self._asked.add(hash((session, question)))
+        # A user may ask what an example does, and the model may copy its answer.
+        own = {question, final_words(reply)}.difference(*(each[2:] for each in exchanges))
+        self._logged.update(hash((session, text)) for text in own)
+        self._own_prompts.update(hash((session, text)) for text in request.own_prompts)
+        if request.has_stated_history:
+            return
+        self._with_voice[hash(request.voice)] += 1
+        for end, start, _, _ in exchanges:
+            self._with_start[start] += 1
+            following = hash(asking[end]["content"])
+            if self._next_question.setdefault(start, following) != following:
+                self._next_question[start] = None
+
+    def cleaned(self, request: Request) -> Request:
+        messages, fields = request.conversation.messages, request.conversation.message_metadata
+        kept = self._without_own_prompts(messages, request.session)
+        if not request.has_stated_history:
+            end = self._end_of_examples([messages[index] for index in kept], request)
+            self._notes[_EXAMPLES] += bool(end)
+            kept = [n for n in kept[:end] if messages[n]["role"] == "system"] + kept[end:]
+        if len(kept) == len(messages):
+            return request
+        conversation = replace(
+            request.conversation,
+            messages=[messages[index] for index in kept],
+            message_metadata={new: fields[old] for new, old in enumerate(kept) if old in fields},
+        )
+        return replace(request, conversation=conversation)
+
+    def tell_of_unlogged_turns(self, messages: list[Message], session: str | None) -> None:
+        self._notes[_ONLY_IN_HISTORY] += sum(
+            not self._is_logged(asked, answer, session)
+            for _, _, asked, answer in _exchanges(messages)
+        )
+
+    def _without_own_prompts(self, messages: list[Message], session: str | None) -> list[int]:
+        """Leave out what the application wrote in the user's role, and the drafts before that."""
+        kept: list[int] = []
+        for index, each in enumerate(messages):
+            text = hash((session, each["content"].strip())) if each["role"] == "user" else None
+            if text not in self._own_prompts or text in self._asked:
+                kept.append(index)
+                continue
+            while kept and final_words([messages[kept[-1]]]):
+                kept.pop()
+        return kept
+
+    def _end_of_examples(self, messages: list[Message], request: Request) -> int:
+        """Examples are exchanges that no request has, and that come before many questions."""
+        fewest = _SHARE_WITH_EXAMPLES * self._with_voice[hash(request.voice)]
+        found = 0
+        for end, start, asked, answer in _exchanges(messages):
+            if self._is_logged(asked, answer, request.session):
+                break
+            if self._next_question.get(start, 0) is None and self._with_start[start] > fewest:
+                found = end
+        return found
+
+    def _is_logged(self, asked: str, answer: str, session: str | None) -> bool:
+        return hash((session, asked)) in self._logged or hash((session, answer)) in self._logged
+
+
+def _exchanges(messages: list[Message]) -> Iterator[tuple[int, int, str, str]]:
+    """For each exchange that a question follows: its end, a hash of all up to it, and its texts."""
+    start, asked, answer = 0, None, ""
+    for index, each in enumerate(messages):
+        if each["role"] == "assistant":
+            answer = final_words([each])
+        elif each["role"] == "user":
+            if asked is not None and answer:
+                start = hash((start, asked, answer))
+                yield index, start, asked, answer
+            asked, answer = each["content"].strip(), ""
