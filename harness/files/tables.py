@@ -11,7 +11,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -35,7 +35,7 @@ _ROUNDED = re.compile(r"\d(?:[.,]\d+)?[eE]\+\d\d")
 _NUMERIC = re.compile(r"\W?(?!0\d)\W?\d.{0,30}")  # 007 is a code
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Row:
     place: str
     """The file and the line or row, for messages."""
@@ -123,8 +123,16 @@ def read_table(
 
 def keyed(record: dict[str, Any]) -> dict[str, Any]:
     """The record under its keys' one spelling, unless two keys would then be the same."""
-    cells = {key(str(name)): value for name, value in record.items()}
+    names = _keys(tuple(record))
+    cells = dict(record) if names is None else dict(zip(names, record.values(), strict=True))
     return cells if len(cells) == len(record) else cells | record
+
+
+@lru_cache(256)
+def _keys(names: tuple[str, ...]) -> tuple[str, ...] | None:
+    """None where they have that spelling already. The records of a file mostly share them."""
+    spelt = tuple(key(str(name)) for name in names)
+    return None if spelt == names else spelt
 
 
 class Table:

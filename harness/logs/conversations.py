@@ -16,7 +16,7 @@ from harness.logs.exchanges import as_request
 from harness.logs.flat import FlatRows, is_flat
 from harness.logs.formats.base import Converted
 from harness.logs.requests.collecting import Requests
-from harness.logs.shapes import from_record, messages_column
+from harness.logs.shapes import from_finished_chat, from_record, messages_column
 from harness.logs.sources import records_by_file
 from harness.logs.suggestions import unknown_shape
 from harness.logs.traces.collecting import NO_SPEECH, Traces
@@ -105,6 +105,16 @@ class _Reader:
             # A format has found the messages, wherever the user said that they were.
             row.cells[self._mapping.named["messages"]] = row.cells.pop("messages", None)
         columns = self._mapping.of(row)
+        if request := from_finished_chat(row, columns, self._mapping, self._account):
+            self._requests.add(request)
+            shape = "lists of messages"
+        else:
+            shape = self._add_by_shape(row, columns)
+        if not isinstance(record, Converted):
+            self._account.formats.add(shape)
+
+    def _add_by_shape(self, row: Row, columns: dict[str, str]) -> str:
+        """Returns the name of the shape."""
         if rewritten := as_request(row, columns, self._mapping):
             row, (*asked, answer) = rewritten
             columns = self._mapping.of(row)
@@ -114,13 +124,10 @@ class _Reader:
             request = from_record(row, column, self._mapping, self._account)
             request.has_stated_history = bool(rewritten)
             self._requests.add(request)
-            shape = "requests and responses" if request.is_partial else "lists of messages"
-        elif is_flat(columns):
+            return "requests and responses" if request.is_partial else "lists of messages"
+        if is_flat(columns):
             self._rows.add(row)
-            shape = "a message a row" if "role" in columns else "an exchange a row"
-        elif "messages" in columns:
+            return "a message a row" if "role" in columns else "an exchange a row"
+        if "messages" in columns:
             raise row.error(columns["messages"], "expected a list of messages")
-        else:
-            raise unknown_shape(row)
-        if not isinstance(record, Converted):
-            self._account.formats.add(shape)
+        raise unknown_shape(row)

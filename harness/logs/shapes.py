@@ -60,11 +60,6 @@ def messages_column(row: Row, columns: dict[str, str], mapping: Columns) -> str 
 
 def from_record(row: Row, column: str, mapping: Columns, account: Account) -> Request:
     """Read the messages in `column`, and the response to them if the record has one."""
-    if messages := _finished_chat(row, column, mapping):
-        columns = mapping.of(row)
-        account.used(columns, _READ)
-        conversation = assemble(row, columns, messages, {})
-        return Request(conversation, id_in(row, columns.get("id", "")))
     logged = decoded(row.cells[column])
     if isinstance(logged, dict) and (messages := request_messages(logged)):
         request = {k: v for k, v in keyed(logged).items() if k not in REQUEST_SPEECH}
@@ -112,15 +107,19 @@ def from_record(row: Row, column: str, mapping: Columns, account: Account) -> Re
     )
 
 
-def _finished_chat(row: Row, column: str, mapping: Columns) -> list[Message] | None:
-    """The messages of the commonest record, which needs none of the steps that others do."""
-    is_bare = column == "messages" and row.cells.keys().isdisjoint(_BESIDE_MESSAGES)
-    if not (is_bare and mapping.reads_speech_as_usual and type(row.cells[column]) is list):
+def from_finished_chat(
+    row: Row, columns: dict[str, str], mapping: Columns, account: Account
+) -> Request | None:
+    """Read the commonest record as `from_record` would, without the steps that only others need."""
+    logged = row.cells.get("messages")
+    is_bare = columns.get("messages") == "messages" and _BESIDE_MESSAGES.isdisjoint(row.cells)
+    if not (is_bare and mapping.reads_speech_as_usual and isinstance(logged, list)):
         return None
-    messages = plain_messages(row.cells[column])
+    messages = plain_messages(logged)
     if not messages or messages[-1]["role"] != "assistant" or has_tagged_calls(messages):
         return None
-    return messages
+    account.used(columns, _READ)
+    return Request(assemble(row, columns, messages, {}), id_in(row, columns.get("id", "")))
 
 
 def _example_of(row: Row) -> str | None:

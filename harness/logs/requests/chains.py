@@ -2,8 +2,7 @@
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Container, Iterator
 
 from harness.core.conversation import user_turns
 from harness.core.messages import Message
@@ -13,6 +12,7 @@ from harness.store.spool import Spool
 _SHARE_CONTINUED = 0.8
 """Records that could be whole conversations are requests if this many continue another. In other
 logs one chat may by chance be the start of another."""
+_MESSAGES_IN_A_BATCH = 300
 _NOT_JOINED = "records start with all the messages of another, and were not joined to it"
 
 
@@ -21,11 +21,9 @@ class Chains:
 
     def __init__(self, notes: Counter[str]) -> None:
         self._notes = notes
-        self._spool: Spool[Request] = Spool()
-        self._offsets = array("q")
-        self._hashes = array("q")
-        """For each record in turn, a hash of each start of its messages."""
-        self._ends = array("q", [0])
+        self._records = _Records()
+        self._openings = array("q")
+        """For each record, a hash of its owner and its first question, or 0 if not compared."""
         self._is_doubtful: list[bool] = []
         """Whether a record may as well be a whole conversation."""
         self._doubtful_with_history = array("q")
@@ -34,16 +32,16 @@ class Chains:
         """Records by the hash of their response's id, and the hash of the one that each names."""
 
     def add(self, request: Request, owner: object) -> None:
-        each, index = request.conversation, len(self._offsets)
-        if each.task is None and each.trial is None:
-            if request.response_id:
-                self._by_response[hash((owner, request.response_id))] = index
-            if request.previous_id:
-                self._continues[index] = hash((owner, request.previous_id))
-            else:
-                self._hashes.fromlist(_hashes_of_starts(each.messages, hash(owner)))
-        self._ends.append(len(self._hashes))
-        self._offsets.append(self._spool.add(request))
+        each, index = request.conversation, len(self._is_doubtful)
+        is_compared = each.task is None and each.trial is None
+        if is_compared and request.response_id:
+            self._by_response[hash((owner, request.response_id))] = index
+        if is_compared and request.previous_id:
+            self._continues[index] = hash((owner, request.previous_id))
+            is_compared = False
+        said = (m["content"].strip() for m in each.messages if m["role"] == "user")
+        self._openings.append(hash((owner, next(said, ""))) if is_compared else 0)
+        self._records.add(request)
         self._is_doubtful.append(not request.is_partial and request.session is None)
         if self._is_doubtful[-1] and len(user_turns(each.messages)) > 1:
             self._doubtful_with_history.append(index)
@@ -60,39 +58,79 @@ class Chains:
         later: dict[int, list[int]] = defaultdict(list)
         for index, before in earlier.items():
             later[before].append(index)
-        for first in range(len(self._offsets)):
-            if first not in earlier:
+        spool: Spool[Request] = Spool()
+        offsets = {index: spool.add(each) for index, each in self._records.among(earlier)}
+        for first, request in self._records.among(range(len(self._openings))):
+            if first in later and first not in earlier:
                 chain = [first]
                 for index in chain:  # which grows
                     chain += later.pop(index, ())
-                yield [self._spool[self._offsets[index]] for index in sorted(chain)]
+                yield [request if n == first else spool[offsets[n]] for n in sorted(chain)]
+            elif first not in earlier:
+                yield [request]
         for indexes in later.values():  # ids that run in a circle have no first
-            yield from ([self._spool[self._offsets[index]]] for index in indexes)
+            yield from ([spool[offsets[index]]] for index in indexes)
 
     def _links(self) -> dict[int, int]:
         """Pair records one to one, so that two users who open alike stay two conversations."""
-        spans = [(n, a, b) for n, (a, b) in enumerate(pairwise(self._ends)) if a < b]
+        counts = Counter(self._openings)
+        alike = {n for n, opening in enumerate(self._openings) if opening and counts[opening] > 1}
+        hashes = {
+            index: array("q", _starts(each.conversation.messages, self._openings[index]))
+            for index, each in self._records.among(alike)
+        }
         ending: dict[int, list[int]] = defaultdict(list)
-        for index, _, end in reversed(spans):
-            ending[self._hashes[end - 1]].append(index)
+        for index, starts in reversed(hashes.items()):
+            ending[starts[-1]].append(index)
         links = {}
-        for index, start, end in spans:
-            starts = reversed(self._hashes[start : end - 1])
-            if free := next(filter(None, map(ending.get, starts)), None):
+        for index, starts in hashes.items():
+            if free := next(filter(None, map(ending.get, reversed(starts[:-1]))), None):
                 links[index] = free.pop() if len(free) > 1 else free[0]  # the last may branch
         return links
 
 
-def _hashes_of_starts(messages: list[Message], seed: int) -> list[int]:
-    """Later requests may drop the tool calls of earlier turns, and change the system prompt."""
-    hashes = []
+class _Records:
+    """Waits on disk in batches, which cost a fraction of what single records do."""
+
+    def __init__(self) -> None:
+        self._spool: Spool[list[Request]] = Spool()
+        self._stored: list[tuple[range, int]] = []
+        """For each batch, the indexes of its records and its offset."""
+        self._count = 0
+        self._batch: list[Request] = []
+        self._messages = 0
+
+    def add(self, request: Request) -> None:
+        self._batch.append(request)
+        self._count += 1
+        self._messages += len(request.conversation.messages)
+        if self._messages >= _MESSAGES_IN_A_BATCH:
+            self._stored.append((self._unstored, self._spool.add(self._batch)))
+            self._batch, self._messages = [], 0
+
+    def among(self, wanted: Container[int]) -> Iterator[tuple[int, Request]]:
+        """The records with these indexes, in order."""
+        for indexes, offset in [*self._stored, (self._unstored, None)]:
+            if any(index in wanted for index in indexes):
+                batch = self._batch if offset is None else self._spool[offset]
+                yield from (pair for pair in zip(indexes, batch, strict=True) if pair[0] in wanted)
+
+    @property
+    def _unstored(self) -> range:
+        return range(self._count - len(self._batch), self._count)
+
+
+def _starts(messages: list[Message], seed: int) -> Iterator[int]:
+    """A hash of each start of the messages.
+
+    Later requests may drop the tool calls of earlier turns, and change the system prompt.
+    """
     speech = latest = seed
     for each in messages:
-        if (role := each["role"]) == "tool" or "tool_calls" in each:
+        if each["role"] == "tool" or "tool_calls" in each:
             latest = hash((latest, "step"))
-        elif role == "system":
+        elif each["role"] == "system":
             continue
         else:
-            speech = latest = hash((speech, role, each["content"].strip()))
-        hashes.append(latest)
-    return hashes
+            speech = latest = hash((speech, each["role"], each["content"].strip()))
+        yield latest
