@@ -2,6 +2,8 @@
 
 `conversations` is the way in. `sources` opens files, `formats` turns what other tools write into
 plain records or spans, and `columns` names a record's fields. A record is a whole conversation or
-a request (`shapes`), or one row of a conversation (`flat`). `traces` turns spans into requests,
-and `requests` puts those together. `account` tells the user what was done.
+a request (`shapes`), or one row of a conversation (`flat`). `traces` turns spans into requests.
+`requests` puts requests together: `chains` finds those with no session, `histories`, `titles` and
+`visibility` take out what no user said or saw, and `joining` keeps each turn once.
+`account` tells the user what was done.
 """

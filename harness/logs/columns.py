@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 from harness.core.errors import InputError
@@ -13,7 +14,7 @@ from harness.logs.roles import ROLES, MappedRole
 
 _CONVERSATION_IDS = "conversation_id session_id chat_id thread_id dialogue_id dialog_id conv_id"
 
-USUAL_NAMES = {
+_USUAL_NAMES = {
     "id": f"{_CONVERSATION_IDS} convo_id message_tree_id conversation_hash id conversation session",
     "messages": "messages conversations conversation traj turns dialogue dialog chat utterances "
     "chat_messages contents",
@@ -36,6 +37,7 @@ USUAL_NAMES = {
     "trial": "trial repeat",
     "completed": "completed",
 }
+USUAL_NAMES = {field: tuple(names.split()) for field, names in _USUAL_NAMES.items()}
 """For each field, the columns that are tried when the user names none, in order."""
 
 SPEECH = ("role", "content", "user", "assistant")
@@ -68,7 +70,7 @@ class Columns:
     @property
     def expected(self) -> list[str]:
         starts = [path.partition(".")[0] for path in self._paths]
-        return [*self.named.values(), *starts, *" ".join(USUAL_NAMES.values()).split()]
+        return [*self.named.values(), *starts, *chain(*USUAL_NAMES.values())]
 
     def cells(self, record: dict[str, Any]) -> dict[str, Any]:
         """The record under its keys' one spelling, and what it has at each of the user's paths."""
@@ -105,7 +107,7 @@ class Columns:
         found = {field: name for field, name in self.named.items() if name in present}
         speaks_here = found.keys() & set(SPEECH)
         for field, names in USUAL_NAMES.items():
-            free = (n for n in names.split() if n in present and n not in self.named.values())
+            free = (n for n in names if n in present and n not in self.named.values())
             if field not in self.named and (name := next(free, None)):
                 found[field] = name
         if speaks_here - {"assistant"} and "messages" not in self.named:

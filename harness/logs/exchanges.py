@@ -9,8 +9,7 @@ from harness.logs.payloads import decoded, request_messages
 
 HISTORIES = ("history", "chat_history", "conversation_history")
 
-_QUESTIONS = (*USUAL_NAMES["user"].split(), "message")
-_ANSWERS = USUAL_NAMES["assistant"].split()
+_QUESTIONS = (*USUAL_NAMES["user"], "message")
 
 
 def history_in(row: Row, question: Any) -> list[Any]:
@@ -50,7 +49,7 @@ def as_request(row: Row, columns: dict[str, str], mapping: Columns) -> tuple[Row
         asked = [name for name in ("instruction", "input", "context") if name in cells]
     elif columns.keys() >= {"id", "user", "assistant"} and "messages" not in columns:
         return None  # the other rows of its id are its history
-    answer = next((name for name in _ANSWERS if name in cells), None)
+    answer = next((name for name in USUAL_NAMES["assistant"] if name in cells), None)
     texts = [cells[name] for name in asked if not is_empty(cells[name])]
     if not (texts and answer and all(isinstance(text, str) for text in texts)):
         return None

@@ -7,7 +7,6 @@ _NO_ID = {"null", "(null)", "\\n", "nil", "none", "nan", "na", "n/a", "#n/a", "<
 _NO_ID |= {"undefined", "unknown", "(not set)", "00000000-0000-0000-0000-000000000000"}
 _NO_USER = {"anonymous", "anon", "anonymous_user", "anonymoususer", "guest", "default", "user"}
 _NO_USER |= {"default_user", "unauthenticated", "redacted", "[redacted]", "[deleted]"}
-_USERS = USUAL_NAMES["user_id"].split()
 
 
 def id_in(row: Row, column: str) -> str | None:
@@ -26,5 +25,5 @@ def user_in(row: Row, column: str) -> str | None:
         return None
     if is_user(name := row.identifier(column)):
         return name
-    others = (row.identifier(other) for other in _USERS if other in row.cells)
+    others = (row.identifier(other) for other in USUAL_NAMES["user_id"] if other in row.cells)
     return next(filter(is_user, others), None)

@@ -21,7 +21,6 @@ _PRIVATE_WHEN |= dict.fromkeys(
     ("private", "is_private", "isPrivate", "internal", "is_internal", "isInternal"),
     ("true", "t", "yes", "1"),
 )
-_NAMES = {field: tuple(names.split()) for field, names in USUAL_NAMES.items()}
 
 
 def listed_messages(logged: Any, mapping: Columns, notes: Counter[str]) -> Any:
@@ -92,7 +91,7 @@ def _messages_in(item: Any, mapping: Columns) -> list[Any]:
 
 def _pop_speech(fields: dict[str, Any], field: str, mapping: Columns) -> Any:
     value = mapping.pick(field, fields)
-    names = [mapping.named[field]] if field in mapping.named else _NAMES[field]
+    names = [mapping.named[field]] if field in mapping.named else USUAL_NAMES[field]
     popped = fields.pop(next((name for name in names if name in fields), ""), None)
     return popped if value is None else value
 
@@ -103,7 +102,7 @@ def _without_other_branches(logged: list[Any], notes: Counter[str]) -> list[Any]
         return logged
     nodes = []
     for fields in (keyed(each) if isinstance(each, dict) else {} for each in logged):
-        own, parent = (name_of(first_of(fields, _NAMES[n])) for n in ("message_id", "parent"))
+        own, parent = (name_of(first_of(fields, USUAL_NAMES[n])) for n in ("message_id", "parent"))
         nodes.append(Node(own, parent, key(str(first_of(fields, ROLE_KEYS)))))
     path = main_path(nodes)
     notes[OTHER_BRANCHES] += len(logged) - len(path)

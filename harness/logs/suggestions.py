@@ -19,8 +19,8 @@ _MOST_PATHS = 300
 _NOT_SPEECH = re.compile(r"[\d\W_TZ]*(?:[AP]M|UTC)?|[\da-fA-F-]{12,}|\S*\d\S*[_/-]\S*|\S*[_/]\S*")
 """Times, numbers, ids and paths."""
 _HINTS = {
-    "user": {*USUAL_NAMES["user"].split(), "q", "in", "customer", "asked"},
-    "assistant": {*USUAL_NAMES["assistant"].split(), "a", "out", "agent", "ai"},
+    "user": {*USUAL_NAMES["user"], "q", "in", "customer", "asked"},
+    "assistant": {*USUAL_NAMES["assistant"], "a", "out", "agent", "ai"},
     "id": {"conversation", "session", "chat", "thread", "ticket", "dialogue", "case", "ref"},
 }
 
@@ -94,8 +94,6 @@ def _speech(values: dict[str, Any], speaker: str | None = None) -> dict[str, str
     user, assistant = _hinted(texts, "user"), _hinted(texts, "assistant")
     if user and assistant and user != assistant:
         return {"user": user, "assistant": assistant}
-    if len(sentences := [path for path in texts if " " in texts[path]]) == 2:
-        return {"user": sentences[0], "assistant": sentences[1]}
     return None
 
 

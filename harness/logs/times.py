@@ -8,7 +8,7 @@ from harness.files import values
 from harness.files.tables import Row
 from harness.logs.columns import USUAL_NAMES
 
-TIMES = USUAL_NAMES["time"].split()
+TIMES = USUAL_NAMES["time"]
 
 _DURATION = re.compile(r"\d{1,5}(?:[.,]\d+)?")
 _TIME_OF_DAY = re.compile(r"(?i)\d\d?:\d\d[\d:.,]*\s*(?:[ap]\.?m\.?)?\s*(?:z|utc|gmt|[+-][\d:]+)?")

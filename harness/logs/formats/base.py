@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from harness.files.jsonfiles import OnUnreadable
+from harness.logs.columns import USUAL_NAMES
 
 Record = dict[str, Any]
 Placed = tuple[str, Any]
@@ -42,8 +43,7 @@ class LogFormat(ABC):
 
 
 def holds_conversation(value: Record) -> bool:
-    names = ("messages", "conversations", "conversation", "traj", "turns", "utterances")
-    return any(isinstance(value.get(name), list) for name in names)
+    return any(isinstance(value.get(name), list) for name in USUAL_NAMES["messages"])
 
 
 def numbered(place: str, items: Any) -> Iterator[Placed]:

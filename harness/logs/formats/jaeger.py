@@ -5,8 +5,7 @@ from typing import Any
 
 from harness.logs.formats.attributes import Attributes
 from harness.logs.formats.base import LogFormat, Placed, Record
-from harness.logs.formats.conventions import described
-from harness.logs.formats.opentelemetry import with_events
+from harness.logs.formats.opentelemetry import described
 from harness.logs.payloads import value_at
 from harness.logs.traces.span import Span
 
@@ -31,7 +30,7 @@ class JaegerTrace(LogFormat):
             )
             logs = [_attributes(each.get("fields")) for each in logged.get("logs") or ()]
             events = [(fields.get("event"), fields) for fields in logs]
-            yield from ((place, each) for each in with_events(described(span, tags), events))
+            yield from ((place, each) for each in described(span, tags, events))
 
 
 def _attributes(tags: Any) -> Attributes:

@@ -13,8 +13,8 @@ from harness.logs.formats.base import LogFormat, Placed, Record
 from harness.logs.parts import first_of
 from harness.logs.payloads import decoded, unquoted
 from harness.logs.traces.span import (
-    Kind,
     Span,
+    kind_named,
     model_call_in,
     name_of,
     object_in,
@@ -22,14 +22,8 @@ from harness.logs.traces.span import (
     teams_own,
 )
 
-_KINDS: dict[str, Kind] = {
-    "generation": "model",
-    "tool": "tool",
-    "agent": "agent",
-    "guardrail": "check",
-    "evaluator": "check",
-}
-_TYPES = {*_KINDS, "span", "event", "chain", "retriever", "embedding"}
+_OTHER_TYPES = ("span", "event", "chain", "retriever", "embedding")
+_TYPES = {"generation", "tool", "agent", "guardrail", "evaluator", *_OTHER_TYPES}
 _OF_A_TRACE = {"observations", "bookmarked", "htmlPath", "html_path"}
 _METADATA = "langfuse.trace.metadata."
 
@@ -47,7 +41,7 @@ def langfuse_meaning(attributes: Attributes) -> Meaning:
     }
     metadata |= {name: first(name) for name in ("release", "version", "environment")}
     return {
-        "kind": _KINDS.get(str(first("observation.type"))),
+        "kind": kind_named(first("observation.type")),
         "input": first("trace.input", "observation.input"),
         "output": first("trace.output", "observation.output"),
         "session": name_of(first("session.id")),
@@ -122,7 +116,7 @@ def _from_observation(fields: Record, trace: str) -> Span:
         name=str(tool or fields.get("name")),
         start=seconds(fields.get("start_time")),
         end=seconds(fields.get("end_time")),
-        kind="tool" if tool else _KINDS.get(fields["type"].lower(), "other"),
+        kind="tool" if tool else kind_named(fields["type"]) or "other",
         input=fields.get("input") or attributes.get("tool.parameters"),
         output=fields.get("output"),
         system=attributes.get("gen_ai.system_instructions"),

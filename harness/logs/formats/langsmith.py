@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 
 from harness.core.conversation import ModelCall
-from harness.files.values import key
 from harness.logs.formats.base import LogFormat, Placed, Record
 from harness.logs.payloads import value_at
 from harness.logs.traces.span import (
-    Kind,
     Span,
+    kind_named,
     model_call,
     model_call_in,
     name_of,
@@ -17,8 +16,6 @@ from harness.logs.traces.span import (
     session_in,
     teams_own,
 )
-
-_KINDS: dict[str, Kind] = {"llm": "model", "chat_model": "model", "tool": "tool"}
 
 
 class LangSmithRuns(LogFormat):
@@ -62,7 +59,7 @@ def _feedback_of(logged: Record) -> Span:
 def _span_of(run: Record, parent: Span | None) -> Span:
     extra = object_in(run.get("extra"))
     metadata = object_in(extra.get("metadata") or run.get("metadata"))
-    kind = _KINDS.get(key(run["run_type"]), "other")
+    kind = kind_named(run["run_type"]) or "other"
     # The first step of `dotted_order` is the root's start, a Z and its id.
     root = str(run.get("dotted_order") or "").partition(".")[0].partition("Z")[2]
     return Span(

@@ -1,15 +1,14 @@
 """MLflow's traces, as `Trace.to_json()` and `search_traces` give them, and its attributes."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from harness.logs.formats.attributes import Attributes, Meaning
 from harness.logs.formats.base import LogFormat, Placed, Record
 from harness.logs.parts import first_of
 from harness.logs.payloads import decoded, unquoted, value_at
 from harness.logs.traces.span import (
-    Kind,
     Span,
+    kind_named,
     model_call_in,
     name_of,
     object_in,
@@ -18,22 +17,13 @@ from harness.logs.traces.span import (
     teams_own,
 )
 
-_KINDS: dict[str, Kind] = {
-    "CHAT_MODEL": "model",
-    "LLM": "model",
-    "TOOL": "tool",
-    "AGENT": "agent",
-    "GUARDRAIL": "check",
-    "EVALUATOR": "check",
-}
-
 
 def mlflow_meaning(attributes: Attributes) -> Meaning:
     """MLflow writes every attribute as JSON."""
     if "mlflow.spanType" not in attributes and "mlflow.spanInputs" not in attributes:
         return {}
     return {
-        "kind": _KINDS.get(unquoted(attributes.get("mlflow.spanType"))),
+        "kind": kind_named(unquoted(attributes.get("mlflow.spanType"))),
         "input": attributes.get("mlflow.spanInputs"),
         "output": attributes.get("mlflow.spanOutputs"),
         "session": name_of(unquoted(attributes.get("session.id")))
@@ -72,19 +62,16 @@ class MlflowTrace(LogFormat):
 def _span_of(logged: Record, trace: str) -> Span:
     """A span of MLflow 3, or of MLflow 2 with its other names."""
 
-    def first(*names: str) -> Any:
-        return first_of(logged, names)
-
     failed = "ERROR" in str(value_at(logged, "status", "code") or logged.get("status_code"))
     cause = value_at(logged, "status", "message") or logged.get("status_message") or "error"
     meaning = mlflow_meaning(object_in(logged.get("attributes")))
     return Span(
         trace=trace,
         id=str(logged.get("span_id") or logged["context"]["span_id"]),
-        parent=name_of(first("parent_span_id", "parent_id")),
+        parent=name_of(first_of(logged, ("parent_span_id", "parent_id"))),
         name=str(logged.get("name")),
-        start=seconds(first("start_time_unix_nano", "start_time")),
-        end=seconds(first("end_time_unix_nano", "end_time")),
+        start=seconds(first_of(logged, ("start_time_unix_nano", "start_time"))),
+        end=seconds(first_of(logged, ("end_time_unix_nano", "end_time"))),
         error=str(cause) if failed else None,
         **{field: value for field, value in meaning.items() if value},
     )

@@ -5,22 +5,22 @@ from typing import Any
 from harness.logs.formats.attributes import Attributes, Meaning, flattened, nested
 from harness.logs.parts import first_of
 from harness.logs.requests.responses import response_ids
-from harness.logs.traces.span import Kind, model_call, name_of, object_in, session_in, teams_own
+from harness.logs.traces.span import (
+    kind_named,
+    model_call,
+    name_of,
+    object_in,
+    session_in,
+    teams_own,
+)
 
-_KINDS: dict[str, Kind] = {
-    "LLM": "model",
-    "TOOL": "tool",
-    "AGENT": "agent",
-    "GUARDRAIL": "check",
-    "EVALUATOR": "check",
-}
 _NAMESPACES = ("llm", "input", "output", "openinference", "session", "user", "tool")
 
 
 def openinference_meaning(attributes: Attributes) -> Meaning:
     if "openinference.span.kind" not in attributes:
         return {}
-    kind = _KINDS.get(str(attributes["openinference.span.kind"]).upper())
+    kind = kind_named(attributes["openinference.span.kind"])
     metadata = object_in(attributes.get("metadata"))
     prompt = _messages(attributes, "input") if kind == "model" else None
     completion = _messages(attributes, "output") if kind == "model" else None

@@ -3,15 +3,19 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from harness.files.tables import keyed
 from harness.logs.formats.attributes import Attributes
 from harness.logs.formats.base import LogFormat, Placed, Record, holds_conversation
-from harness.logs.formats.conventions import described
-from harness.logs.formats.openinference import as_sent
-from harness.logs.formats.otel_genai import event_of
+from harness.logs.formats.langfuse import langfuse_meaning
+from harness.logs.formats.mlflow import mlflow_meaning
+from harness.logs.formats.openinference import as_sent, openinference_meaning
+from harness.logs.formats.otel_genai import event_of, genai_meaning
 from harness.logs.parts import first_of
 from harness.logs.payloads import value_at
-from harness.logs.traces.span import Span, name_of, object_in, seconds
+from harness.logs.traces.span import Span, name_of, object_in, seconds, teams_own
 
+_CONVENTIONS = (genai_meaning, mlflow_meaning, openinference_meaning, langfuse_meaning)
+"""Where a span follows several, the later wins."""
 _FAILED = (2, "STATUS_CODE_ERROR", "ERROR", "error")
 _RESOURCES = ("resourceSpans", "resource_spans", "batches")  # the last is Grafana Tempo's
 _PARENTS = ("parent_id", "parent_span_id", "parentSpanId")
@@ -52,24 +56,22 @@ class SpanLines(LogFormat):
 
 
 def _from_otlp(logged: Record, shared: Attributes) -> Iterator[Span]:
-    def first(*names: str) -> Any:
-        return first_of(logged, names)
-
-    start = first("startTimeUnixNano", "start_time_unix_nano")
-    end = first("endTimeUnixNano", "end_time_unix_nano")
+    fields = keyed(logged)
+    start, end = fields.get("start_time_unix_nano"), fields.get("end_time_unix_nano")
     span = Span(
-        trace=_id(first("traceId", "trace_id")),
-        id=_id(first("spanId", "span_id")),
-        parent=name_of(first("parentSpanId", "parent_span_id")),
+        trace=_id(fields.get("trace_id")),
+        id=_id(fields.get("span_id")),
+        parent=name_of(fields.get("parent_span_id")),
         name=str(logged.get("name")),
         start=int(start) / 1e9 if start else None,
         end=int(end) / 1e9 if end else None,
         error=_error_in(logged.get("status")),
     )
     events = [
-        (each.get("name"), _attributes(each.get("attributes"))) for each in first("events") or ()
+        (each.get("name"), _attributes(each.get("attributes")))
+        for each in logged.get("events") or ()
     ]
-    return with_events(described(span, shared | _attributes(logged.get("attributes"))), events)
+    return described(span, shared | _attributes(logged.get("attributes")), events)
 
 
 def _from_sdk(logged: Record) -> Iterator[Span]:
@@ -91,10 +93,18 @@ def _from_sdk(logged: Record) -> Iterator[Span]:
     shared = object_in(value_at(logged, "resource", "attributes"))
     listed = logged["events"] if isinstance(logged.get("events"), list) else []
     events = [(each.get("name"), object_in(each.get("attributes"))) for each in listed]
-    return with_events(described(span, shared | attributes), events)
+    return described(span, shared | attributes, events)
 
 
-def with_events(span: Span, events: Iterable[tuple[Any, Attributes]]) -> Iterator[Span]:
+def described(
+    span: Span, attributes: Attributes, events: Iterable[tuple[Any, Attributes]]
+) -> Iterator[Span]:
+    """The span with what its attributes mean under each convention, and then its events."""
+    for convention in _CONVENTIONS:
+        for field, value in convention(attributes).items():
+            if value:
+                setattr(span, field, value)
+    span.metadata = teams_own(attributes) | span.metadata
     yield span
     for name, fields in events:
         if event := event_of(span.trace, span.id, str(name), fields):

@@ -5,14 +5,8 @@ from typing import Any
 from harness.logs.formats.attributes import Attributes, Meaning, nested
 from harness.logs.parts import first_of
 from harness.logs.payloads import decoded
-from harness.logs.traces.span import Kind, Span, model_call, name_of
+from harness.logs.traces.span import Kind, Span, kind_named, model_call, name_of
 
-_KINDS: dict[str, Kind] = {
-    **dict.fromkeys(("chat", "generate_content", "text_completion", "call_llm"), "model"),
-    **dict.fromkeys(("completion", "doGenerate", "doStream"), "model"),
-    **dict.fromkeys(("execute_tool", "tool", "toolCall"), "tool"),
-    **dict.fromkeys(("invoke_agent", "agent"), "agent"),
-}
 # The convention's name comes first, and then those of OpenLLMetry, Google ADK and the AI SDK.
 _INPUTS = (
     "gen_ai.input.messages",
@@ -86,7 +80,7 @@ def genai_meaning(attributes: Attributes) -> Meaning:
 def _kind_of(attributes: Attributes) -> Kind | None:
     names = ("gen_ai.operation.name", "llm.request.type", "traceloop.span.kind", "ai.operationId")
     if operation := first_of(attributes, names):
-        return _KINDS.get(str(operation).rpartition(".")[2])
+        return kind_named(str(operation).rpartition(".")[2])
     return "model" if "gen_ai.request.model" in attributes else None
 
 

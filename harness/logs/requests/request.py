@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from harness.core.conversation import Conversation
 from harness.core.messages import Message
 
+TELLING_LENGTH = 20  # a shorter text may recur by chance
 _VOICE_LENGTH = 40  # later in a system prompt come the date and the user's details
 
 

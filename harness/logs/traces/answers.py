@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from harness.core.messages import Message, message
 from harness.files.values import key
 from harness.logs.payloads import decoded, looks_structured, unquoted
-from harness.logs.requests.request import final_words, split_at_user
-from harness.logs.traces.calls import TELLING_LENGTH, Call, index_of
+from harness.logs.requests.request import TELLING_LENGTH, final_words, split_at_user
+from harness.logs.traces.calls import Call, index_of
 from harness.logs.traces.span import Span
 from harness.logs.traces.speech import SpeechReader
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from harness.core.messages import Message
-from harness.logs.requests.request import final_words, split_at_user
+from harness.logs.requests.request import TELLING_LENGTH, final_words, split_at_user
 from harness.logs.requests.responses import response_ids
 from harness.logs.traces.span import Span, object_in
 from harness.logs.traces.speech import SpeechReader
@@ -12,7 +12,6 @@ from harness.logs.traces.tree import SpanTree
 UNSEEN = ("tool", "check")
 """No model call under a span of these kinds speaks to the user."""
 
-TELLING_LENGTH = 20  # a shorter text may recur by chance
 
 _Read = tuple[Span, list[Message], list[Message]]
 

@@ -12,6 +12,14 @@ from harness.logs.payloads import decoded, value_at
 Kind = Literal["model", "tool", "agent", "check", "other", "event"]
 """A `check` is a guardrail or an evaluator. An `event` adds to the span that is its parent."""
 
+_KINDS: dict[str, Kind] = {
+    **dict.fromkeys(("llm", "chat", "chat_model", "generation", "generate_content"), "model"),
+    **dict.fromkeys(("completion", "text_completion", "call_llm"), "model"),
+    **dict.fromkeys(("do_generate", "do_stream"), "model"),
+    **dict.fromkeys(("tool", "execute_tool", "tool_call"), "tool"),
+    **dict.fromkeys(("agent", "invoke_agent"), "agent"),
+    **dict.fromkeys(("guardrail", "evaluator"), "check"),
+}
 _SESSIONS = ("session_id", "thread_id", "conversation_id")
 _PROMPT_TOKENS = ("input_tokens", "prompt_tokens", "input", "promptTokens", "prompt_token_count")
 _COMPLETION_TOKENS = ("output_tokens", "completion_tokens", "output", "completionTokens")
@@ -62,6 +70,11 @@ class Span:
     error: str | None = None
     feedback: dict[str, Any] = field(default_factory=dict)
     metadata: dict[str, Any] = field(default_factory=dict)
+
+
+def kind_named(name: Any) -> Kind | None:
+    """The kind that any tracing tool means by this type of span or operation."""
+    return _KINDS.get(values.key(str(name)))
 
 
 def name_of(value: Any) -> str | None:
