@@ -25,7 +25,7 @@ def doubt_overall(paired: Paired, bound: float, estimate: Estimate | None = None
     `estimate` stands in for the delta, where people's labels have corrected it.
     """
     estimate, scale = estimate or paired.estimate, Scale.of(paired.metric)
-    if estimate.mean <= bound:
+    if not exceeds(estimate.mean, bound):
         return None
     if shortfall := _shortfall(paired.every_turn):
         with_them = estimate.mean + shortfall.mean

@@ -188,7 +188,9 @@ def test_the_correction_does_not_depend_on_how_small_the_differences_are():
 
 
 def test_a_turn_that_one_unit_reached_keeps_its_plain_error():
-    assert paired_of(sessions([24, 12, 1])).by_turn()[2].estimate.se is None
+    found = paired_of(sessions([24, 12, 1])).by_turn()[2].estimate
+    assert found.se is None
+    assert np.isfinite(found.mean)
 
 
 @pytest.mark.parametrize("widening", [1, 1.5])

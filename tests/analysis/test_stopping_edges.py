@@ -45,6 +45,11 @@ def test_so_do_empty_replies_where_they_could_cost_a_win_or_a_pass(delta, gate, 
     assert plays_on(stopped(arms_of(level(delta)), 1, 10, reply_chars=chars), gate) == arms
 
 
+def test_so_does_a_failure_of_an_arm_that_only_passes():
+    scores = arms_of(level(0, turns=30))
+    assert plays_on(stopped(scores, 1, 10, end_reasons={"b": ending("arm_error", 1)})) == {"b"}
+
+
 def test_a_gate_that_is_invalid_is_not_run_again():
     assert plays_on(stopped(arms_of(level(1)), 1, 10), within(metrics=["tone"])) == set()
 

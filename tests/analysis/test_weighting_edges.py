@@ -97,6 +97,7 @@ def test_extra_turns_count_together_with_the_pairs_at_their_turn(paired, outcome
     ("second", "third", "outcome"),
     [
         (level(0.25), deltas(-0.7, 0.04, -0.5), OPEN),
+        (level(0.01), deltas(-0.7, 0.04, -0.5), OPEN),
         (level(-0.25), deltas(-0.7, 0.04, -0.5), "pass"),
         (level(0.25), np.where(first(5)[:, None], -1, np.nan), OPEN),
     ],
@@ -176,6 +177,13 @@ def test_and_with_the_extra_turns_of_a_large_group(extra, verdict):
     arms["a"][:, 1] = np.nan
     (found,) = report_of(arms, groups=np.maximum(np.arange(40), 19)).contrasts
     assert found.verdict == verdict
+
+
+def test_good_extra_turns_do_not_make_up_for_a_large_groups_loss():
+    arms = arms_of(np.where(first(20, 40)[:, None], 0.5, -0.625), level(1.5, 40))
+    arms["a"][:, 1] = np.nan
+    (found,) = report_of(arms, groups=np.minimum(np.arange(40), 20)).contrasts
+    assert (found.ci95[0] > 0, found.verdict) == (True, OPEN)
 
 
 def test_the_extra_turns_of_one_group_are_one_observation():
