@@ -18,6 +18,7 @@ from harness.models.chat import ChatModel, ModelInfo
 from harness.models.endpoint import Endpoint
 from harness.models.http import HttpModel
 from harness.models.limits import Slots, concurrency_within_file_limit
+from harness.models.prefix_cache import CacheRoom, cache_tokens
 from harness.models.protocols import PROTOCOLS
 from harness.models.recorded import RecordedModel
 from harness.store.cassette import Cassette
@@ -84,6 +85,14 @@ class Models:
             names = " and ".join(f"`{name}`" for name in info.dropped)
             _say_once(f"{role}: {spec.model} refuses the default {names}, so none is sent.")
         return CheckedModel(model, spec, info)
+
+    async def cache_room(self, role: str, checked: CheckedModel) -> CacheRoom:
+        """Find this process's part of the prefix cache behind a role that has been opened."""
+        urls = served.base_urls if (served := self._served.get(role)) else checked.spec.base_url
+        replicas = [self._endpoints[url] for url in urls if url in self._endpoints]
+        if not (replicas and checked.info.context):  # vLLM gives its context, and hosts do not
+            return CacheRoom()
+        return CacheRoom(await cache_tokens(replicas) * self._share)
 
     async def _live(self, role: str, spec: ModelSpec, tools: Tools) -> ChatModel:
         if served := self._served.get(role):

@@ -49,7 +49,8 @@ async def open_scoring(context: WorkerContext, requirements: SuiteRequirements) 
     if config.judge:
         rubric = read_rubric(config)
         judge = await open_judge(context.models, config.judge, rubric_questions(rubric))
-        scorers.append(RubricScorer(judge, rubric))
+        room = await context.models.cache_room("judge", judge.model)
+        scorers.append(RubricScorer(judge, rubric, room))
     evaluator = RuleEvaluator(
         _functions(config, requirements), config.folder, judge, config.seconds_for_a_check
     )

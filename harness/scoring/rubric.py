@@ -13,6 +13,7 @@ from harness.core.rubric import Criterion, Rubric
 from harness.core.session import Score, Session
 from harness.files.documents import read_document
 from harness.models.calls import Calls
+from harness.models.prefix_cache import CacheRoom, tokens_in
 from harness.scoring.judge import Judge, Question
 from harness.scoring.transcript import HOW_TO_READ, transcript
 
@@ -47,8 +48,9 @@ def _describe(criterion: Criterion) -> str:
 
 
 class RubricScorer:
-    def __init__(self, judge: Judge, rubric: Rubric) -> None:
+    def __init__(self, judge: Judge, rubric: Rubric, room: CacheRoom) -> None:
         self._judge = judge
+        self._room = room
         self._questions = rubric_questions(rubric)
         self.metrics = [
             Metric(name=c.name, kind="graded", low=c.scale[0], high=c.scale[-1], scorer="judge")
@@ -59,7 +61,14 @@ class RubricScorer:
     async def score(
         self, case: Case, sessions: Sequence[Session], calls: Sequence[Calls]
     ) -> list[list[Score]]:
-        return await asyncio.gather(*map(self._score_session, sessions, calls))
+        history = tokens_in(transcript(case.messages))
+
+        async def score_when_it_fits(session: Session, calls: Calls) -> list[Score]:
+            own = tokens_in(transcript(session.messages[session.history_length :]))
+            async with self._room.holding(own + history // len(sessions)):  # it is cached once
+                return await self._score_session(session, calls)
+
+        return await asyncio.gather(*map(score_when_it_fits, sessions, calls))
 
     async def _score_session(self, session: Session, calls: Calls) -> list[Score]:
         """Ask one question after another, so that each finds the one before in the prefix cache."""

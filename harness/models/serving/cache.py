@@ -66,6 +66,11 @@ def cache_layout(config: dict[str, Any], settings: CacheSettings) -> CacheLayout
     )
 
 
+def has_sliding_window(config: dict[str, Any]) -> bool:
+    window = config.get("sliding_window") and config.get("use_sliding_window", True)
+    return bool(window) and "sliding_attention" in _layer_types(config, has_window=True)
+
+
 def _blocks(kind: _LayerKind, page_bytes: int, settings: CacheSettings) -> int:
     """What a request of full length holds in one group."""
     if not kind.token_bytes:
@@ -79,7 +84,7 @@ def _blocks(kind: _LayerKind, page_bytes: int, settings: CacheSettings) -> int:
 
 def _layer_kinds(config: dict[str, Any], settings: CacheSettings) -> list[_LayerKind]:
     window = config.get("sliding_window") if config.get("use_sliding_window", True) else None
-    types = config.get("layer_types") or _implied_types(config, has_window=bool(window))
+    types = _layer_types(config, has_window=bool(window))
     own_caches = len(types) - (config.get("num_kv_shared_layers") or 0)
     changes = {int(index): each for index, each in (config.get("per_layer_config") or {}).items()}
     kinds = []
@@ -94,8 +99,10 @@ def _layer_kinds(config: dict[str, Any], settings: CacheSettings) -> list[_Layer
     return kinds
 
 
-def _implied_types(config: dict[str, Any], *, has_window: bool) -> list[str]:
-    """For a config that gives a pattern, or nothing, in place of a list of its layers."""
+def _layer_types(config: dict[str, Any], *, has_window: bool) -> list[str]:
+    """List the layers, of which a config may give only a pattern, or nothing."""
+    if listed := config.get("layer_types"):
+        return list(listed)
     layers = range(1, config.get("num_hidden_layers", 0) + 1)
     usual, period = "sliding_attention" if has_window else "full_attention", None
     if config.get("full_attention_interval"):

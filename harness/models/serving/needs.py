@@ -14,7 +14,12 @@ from harness.core.config.model import ModelSpec
 from harness.core.config.serving import VllmSpec
 from harness.core.errors import InputError
 from harness.core.jsonio import dumps
-from harness.models.serving.cache import CacheLayout, CacheSettings, cache_layout
+from harness.models.serving.cache import (
+    CacheLayout,
+    CacheSettings,
+    cache_layout,
+    has_sliding_window,
+)
 from harness.models.serving.tool_parser import tool_flags
 from harness.models.sources import locate, read_config, read_settings, weight_bytes
 
@@ -22,6 +27,8 @@ GIB = 2**30
 DEFAULT_CONTEXT = 32768
 _WORKSPACE_GIB = 3
 """Activations, CUDA graphs and buffers, on each GPU of a server."""
+_RETENTION = "--prefix-cache-retention-interval"
+"""By default vLLM keeps a sliding window only at a prompt's end, which the next may not share."""
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _MERGEABLE = set(VllmSpec.model_fields) - {"executable", "args", "max_model_len", "lora_base"}
 """Settings that change no reply, so that one role may give them for all."""
@@ -185,6 +192,8 @@ class ServerNeeds:
         flags = ["--dtype", self.dtype, "--enable-prompt-tokens-details"]
         if width and (sequences := self._sequences_that_fit(width, gib_each)):
             flags += ["--max-num-seqs", str(sequences)]
+        if has_sliding_window(self.config) and _RETENTION not in self.spec.flags():
+            flags += [_RETENTION, "None"]
         own = self.config.get("max_position_embeddings") or 0
         if self.spec.max_model_len or own > DEFAULT_CONTEXT:
             flags += ["--max-model-len", str(self._context)]
