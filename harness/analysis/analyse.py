@@ -107,6 +107,7 @@ def analyse(
         metrics=grid.metrics,
         noise_floor=reruns.summary(grid.arms[0], repeats) if reruns else None,
         left_out=compared.left_out,
+        played_again=compared.played_again,
         early_stop=work_saved(own_arms),
         baseline=grid.arms[0],
         arms=arms,

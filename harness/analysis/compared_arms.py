@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import polars as pl
 
 from harness.analysis.pairs import ArmPair
-from harness.analysis.result import LeftOut
+from harness.analysis.result import LeftOut, PlayedAgain
 from harness.core.errors import MeasurementError
 from harness.core.instrument import Instrument
 from harness.core.manifest import ArmInfo
@@ -31,6 +31,7 @@ class ComparedArms:
     runs: list[Results]
     origins: dict[str, ArmSource]
     left_out: LeftOut | None = None
+    played_again: PlayedAgain | None = None
 
     @classmethod
     def of(cls, results: Results) -> Self:
@@ -127,8 +128,7 @@ def _refuse_other_instruments(baseline: Instrument, candidate: Instrument, commo
 
 def _cut_to_shared(baseline: Results, candidate: Results) -> tuple[Results, Results, LeftOut]:
     """Both runs, cut to their identical cases and the smaller depth, and what that left out."""
-    old = dict(baseline.cases.select("case_id", "hash").iter_rows())
-    new = dict(candidate.cases.select("case_id", "hash").iter_rows())
+    old, new = baseline.case_hashes, candidate.case_hashes
     same = [case for case in new if old.get(case) == new[case]]
     if not same:
         raise MeasurementError("the runs have no identical case: run both arms on one suite")

@@ -19,7 +19,14 @@ def headline(report: Report) -> str:
             size = number(fixed.delta, signed=True)
             overturned.append(f"{each.candidate} is {fixed.verdict} on {each.metric} ({size})")
     but = f" Corrected by people's labels, {listed(overturned)}." if overturned else ""
-    return _as_scored(report) + but + _never_compared(report)
+    return _as_scored(report) + but + _cases_left_out(report) + _never_compared(report)
+
+
+def _cases_left_out(report: Report) -> str:
+    left = report.left_out
+    if not (left and (new := len(left.only_in_candidate) + len(left.changed))):
+        return ""
+    return f" This leaves out {plural(new, 'new or changed case')}."
 
 
 def _never_compared(report: Report) -> str:

@@ -482,6 +482,14 @@ class LeftOut(Frozen):
     """The smaller depth, where the depths differ."""
 
 
+class PlayedAgain(Frozen):
+    """The cases that a pinned arm played after it was pinned, since the suite had been edited."""
+
+    run: Path
+    added: list[str]
+    changed: list[str]
+
+
 class Report(Versioned):
     headline: str
     """The verdict, in a sentence."""
@@ -503,6 +511,7 @@ class Report(Versioned):
     """Led by `completion` where cases have goals. That one has no value for each turn."""
     noise_floor: NoiseFloor | None
     left_out: LeftOut | None = None
+    played_again: PlayedAgain | None = None
     early_stop: EarlyStop | None = None
 
     baseline: str

@@ -6,16 +6,17 @@ from pathlib import Path
 
 from harness.analysis.analyse import analyse, with_labels
 from harness.analysis.compared_arms import ComparedArms
-from harness.analysis.constraints import with_broken_constraints
 from harness.analysis.human_labels import AGREEMENTS, HumanLabels, find_labels
 from harness.analysis.noise import may_give_floors
+from harness.analysis.pinned import ENOUGH_CASES, against_pin, same_cases
 from harness.analysis.result import Report
 from harness.analysis.same_baseline import why_not_its_reruns
 from harness.core.config.policy import AnalysisSpec, GateSpec
 from harness.core.errors import HarnessError, MeasurementError
 from harness.core.manifest import Manifest
+from harness.core.wording import count_of
 from harness.store.files import file_hash, read_versioned
-from harness.store.pins import Pin, read_pins
+from harness.store.pins import read_pins
 from harness.store.results import Results
 from harness.store.sealed import read_manifest, sealed_runs, store_of, verify
 
@@ -34,7 +35,7 @@ def read_report(folder: Path, manifest: Manifest) -> Report:
 
 
 def find_reruns(store: Path, compared: ComparedArms) -> tuple[Results | None, list[str]]:
-    """The newest valid reruns of the baseline arm on these cases, and notes on any passed over."""
+    """The newest valid reruns of the baseline arm on most of these cases, and notes on them."""
     results = compared.results
     run = results.manifest
     if run.kind == "noise" and len(run.arms) == 1:  # reruns give their own floor
@@ -45,10 +46,17 @@ def find_reruns(store: Path, compared: ComparedArms) -> tuple[Results | None, li
     for folder, manifest in sorted(found, key=lambda each: each[1].created_at, reverse=True):
         try:
             reruns = Results.read(folder, verify(folder))
-            has_the_cases = set(results.cases["hash"]) <= set(reruns.cases["hash"])
-            if not (has_the_cases and read_report(folder, manifest).valid):
+            shared = same_cases(reruns.case_hashes, results.case_hashes)
+            if not (shared and read_report(folder, manifest).valid):
                 continue
-            if not (why := why_not_its_reruns(reruns, compared.runs[0], store)):
+            reruns, cases = reruns.only_cases(shared), count_of(len(shared), results.cases.height)
+            if len(shared) < ENOUGH_CASES * results.cases.height:
+                why: str | None = f"they have only {cases} cases"
+            else:
+                why = why_not_its_reruns(reruns, compared.runs[0], store)
+            if not why:
+                if len(shared) < results.cases.height:
+                    notes.append(f"The noise floor comes from reruns of {cases} cases.")
                 return reruns, notes
             notes.append(
                 f"The noise reruns in {folder} were passed over, because {why}. "
@@ -106,14 +114,3 @@ def with_later_labels(report: Report, folder: Path, manifest: Manifest) -> Repor
                 report, compared, policy, HumanLabels(find_labels(store, compared).agreement)
             )
     return with_labels(report, compared, policy, find_labels(store, compared))
-
-
-def against_pin(pin: Pin, results: Results) -> ComparedArms:
-    """Set a run's arms against the pinned one."""
-    manifest = verify(pin.run)
-    if manifest.id != pin.run_id:
-        raise MeasurementError(f"{pin.run} no longer holds the run that was pinned")
-    baseline = with_broken_constraints(Results.read(pin.run, manifest), pin.run).only_arms(
-        [pin.arm]
-    )
-    return ComparedArms.across(baseline, results, ("pinned", ""))

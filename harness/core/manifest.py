@@ -13,7 +13,8 @@ from harness.core.instrument import Hashed, Instrument, Metric, Part
 from harness.core.rubric import Rubric
 
 RUN_FORMAT = 2
-RunKind = Literal["run", "noise", "sweep", "import", "rescore"]
+RunKind = Literal["run", "noise", "sweep", "import", "rescore", "baseline"]
+"""A `baseline` run holds a pinned arm's sessions on cases that the suite has gained since."""
 
 
 class Stop(Frozen):

@@ -174,18 +174,23 @@ def _card_in_words(card: dict[str, Any] | None) -> str:
 
 
 def left_out(report: Report, limit: int = _MOST_LISTED) -> list[str]:
-    """Sentences that name the cases which were cut from two runs in order to compare them."""
-    if not (left := report.left_out):
-        return []
-    groups = {
-        "only in the baseline's run": left.only_in_baseline,
-        "only in the candidate's run": left.only_in_candidate,
-        "changed between the runs": left.changed,
-    }
+    """Sentences that name the cases in which the suites of two compared runs differ."""
+    groups: dict[str, list[str]] = {}
+    if left := report.left_out:
+        groups |= {
+            "Left out {} only in the baseline's run": left.only_in_baseline,
+            "Left out {} only in the candidate's run": left.only_in_candidate,
+            "Left out {} changed between the runs": left.changed,
+        }
+    if played := report.played_again:
+        groups |= {
+            "The baseline has played {} added since it was pinned": played.added,
+            "The baseline has played {} changed since it was pinned": played.changed,
+        }
     sentences = []
-    for why, ids in groups.items():
+    for sentence, ids in groups.items():
         more = f" and {len(ids) - limit:,} more" if len(ids) > limit else ""
         named = ", ".join(ids[:limit]) + more
         if ids:
-            sentences.append(f"Left out {plural(len(ids), 'case')} {why}: {named}.")
+            sentences.append(f"{sentence.format(plural(len(ids), 'case'))}: {named}.")
     return sentences

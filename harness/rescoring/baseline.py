@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from harness.analysis.compared_arms import ComparedArms
+from harness.analysis.pinned import choose_pin, pinned_cases, too_few_remain
 from harness.analysis.result import Report
 from harness.analysis.stored import find_reruns, manifests_in
 from harness.core.config.roles import UserSpec
@@ -13,14 +14,14 @@ from harness.core.errors import InputError, MeasurementError
 from harness.core.hashing import content_hash
 from harness.rescoring.kept import store_for
 from harness.rescoring.run import Rescoring
+from harness.runner.baseline import how_to_replace
 from harness.runner.dependencies import changed_files
 from harness.runner.plan import make_plan, tools_part
 from harness.runner.repeating import OutdatedRunError
-from harness.runner.reporting import how_to_replace
 from harness.runner.requirements import SuiteRequirements
 from harness.runner.scorers import scoring_inputs
-from harness.store.pins import Pin, add_pin, current_pin, read_pins
-from harness.store.results import Results
+from harness.store.pins import Pin, add_pin, read_pins
+from harness.store.results import Results, read_run
 from harness.store.sealed import read_manifest, verify
 
 
@@ -35,7 +36,7 @@ async def carry_baseline(rescoring: Rescoring, outs: Mapping[Path, Path]) -> lis
     suffix = content_hash(scoring_inputs(config, SuiteRequirements()))[:8]
     chosen = {folder.resolve(): out for folder, out in outs.items()}
     pins, reruns = _on_record(store, list(outs))
-    latest = current_pin(store, read_manifest(first).instrument.hash)
+    latest = _closest_pin(store, first)
     if latest and config.suite and config.arms:
         _refuse_unless_scoring_is_enough(latest, config)
     if latest and not pins and not reruns:
@@ -86,10 +87,12 @@ def _refuse_unless_scoring_is_enough(pin: Pin, config: Config) -> None:
     new = plan.instrument({"tools": tools_part(config)})
     differing = [
         name
-        for name in ("suite", "depth", "tools", "tool_cassette")
+        for name in ("depth", "tools", "tool_cassette")
         if new.hashes.get(name)
         != (old.parts[name].settings_hash if name in old.parts else old.hashes.get(name))
     ]
+    if too_few_remain(pinned_cases(pin), plan.suite.case_hashes):
+        differing.insert(0, "suite")
     if "user" in old.hashes:
         user = UserSpec.model_validate(pinned.config["user"])
         differing += [] if config.user and config.user.identity() == user.identity() else ["user"]
@@ -107,6 +110,11 @@ def _refuse_unless_scoring_is_enough(pin: Pin, config: Config) -> None:
         )
 
 
+def _closest_pin(store: Path, folder: Path) -> Pin | None:
+    run = read_run(folder)
+    return choose_pin(store, run.manifest.instrument, run.case_hashes)
+
+
 def _on_record(store: Path, folders: list[Path]) -> tuple[list[Pin], list[Path]]:
     """The pins and the noise reruns that serve these runs."""
     pins: dict[str, Pin] = {}
@@ -115,8 +123,10 @@ def _on_record(store: Path, folders: list[Path]) -> tuple[list[Pin], list[Path]]
         manifest = read_manifest(folder)
         instrument, (arm, info) = manifest.instrument.hash, next(iter(manifest.arms.items()))
         baselines[instrument, info.hash] = folder, arm
-        if (pin := current_pin(store, instrument)) and pin.instrument == instrument:
-            pins[instrument] = pin
+        if not (pin := _closest_pin(store, folder)):
+            continue
+        if read_manifest(pin.run).instrument.differences(manifest.instrument) in ([], ["suite"]):
+            pins[pin.instrument] = pin
     for pin in pins.values():
         if (pinned := read_manifest(pin.run)).id != pin.run_id:
             raise MeasurementError(f"{pin.run} no longer holds the run that was pinned")

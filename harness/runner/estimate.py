@@ -7,10 +7,10 @@ from harness.core.config.root import Cassettes
 from harness.core.frozen import Frozen
 from harness.core.instrument import Part
 from harness.models.serving.plan import ServingPlan
+from harness.runner.baseline import baseline_outlook
 from harness.runner.loop import run_async
 from harness.runner.plan import Plan, role_of
 from harness.runner.pool import open_pool, serving_plan
-from harness.runner.reporting import baseline_outlook
 from harness.runner.rollout_worker import open_rollout_worker
 from harness.scoring.rubric import read_rubric
 from harness.store.run_folder import RunFolder

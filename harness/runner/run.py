@@ -12,18 +12,19 @@ from pathlib import Path
 
 from harness.analysis.result import Report
 from harness.core.display import Progress, say
-from harness.core.errors import MeasurementError
+from harness.core.errors import HarnessError, MeasurementError
+from harness.core.instrument import Instrument
 from harness.core.manifest import Setup
 from harness.core.session import EndReason, ScoredSession, Session
 from harness.models.serving.launch import serve
 from harness.models.serving.plan import Wave
+from harness.runner.baseline import baseline_outlook, new_cases_to_play
 from harness.runner.dependencies import LoggingFiles, check_resume, log_model_files, with_files
 from harness.runner.drift import note_checked_setup
 from harness.runner.loop import run_async
 from harness.runner.plan import Plan, role_of
 from harness.runner.pool import WorkerPool, Workload, open_pool, serving_plan, too_many_failed
 from harness.runner.repeating import refuse_unless_current
-from harness.runner.reporting import baseline_outlook
 from harness.runner.rollout_worker import WorkItem, open_rollout_worker
 from harness.runner.sealing import manifest_of, report_and_seal, stored_report
 from harness.runner.stopping import as_stopped, blocks_before_the_last
@@ -55,9 +56,19 @@ def execute_plan(
         plan = as_stopped(plan, folder)
         folder.write_tables(plan.suite, _every_result(plan, folder.journal))
         manifest = with_files(manifest_of(plan, folder), folder, plan.config)
+        _play_baseline_on_new_cases(plan, manifest.instrument, ray)
         return report_and_seal(
             folder, manifest, plan.config, plan.sessions_per_arm, accept_exclusions
         )
+
+
+def _play_baseline_on_new_cases(plan: Plan, instrument: Instrument, ray: str | None) -> None:
+    new = new_cases_to_play(plan, instrument)
+    if new and not is_sealed(new.folder):
+        try:
+            execute_plan(new.plan, new.folder, ray=ray)
+        except HarnessError as error:
+            say(f"The pinned arm could not play the new cases, so they are left out: {error}")
 
 
 @contextmanager

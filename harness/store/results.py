@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import polars as pl
 
@@ -75,6 +75,19 @@ class Results:
             )
             .drop("score_error")
         )
+
+    @property
+    def case_hashes(self) -> dict[str, str]:
+        return dict(self.cases.select("case_id", "hash").iter_rows())
+
+    def with_cases_of(self, other: "Results") -> Self:
+        """The run as if it had also played another's cases, with the same arms."""
+        tables: dict[str, Any] = {
+            name: pl.concat([getattr(self, name), getattr(other, name)], how="diagonal")
+            for name in TABLES
+        }
+        joined = replace(self, sessions_before_slicing=None, **tables)
+        return joined.only_cases(joined.case_hashes)  # which gives the suite its new hash
 
     def only_cases(self, case_ids: Collection[str]) -> Self:
         """The run as if its suite had held only these cases."""

@@ -71,6 +71,10 @@ class Suite:
         return self._spool[self._offsets[position]]
 
     @property
+    def case_hashes(self) -> dict[str, str]:
+        return {entry.case_id: entry.hash for entry in self.entries}
+
+    @property
     def part(self) -> Part:
         hashed = suite_hash(entry.hash for entry in self.entries)
         return Part(name=self.name, hash=hashed, details={"cases": len(self)})

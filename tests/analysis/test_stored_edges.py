@@ -8,7 +8,8 @@ import pytest
 
 from harness.analysis.analyse import analyse
 from harness.analysis.compared_arms import ComparedArms
-from harness.analysis.stored import against_pin, find_reruns, read_report, with_later_labels
+from harness.analysis.pinned import against_pin
+from harness.analysis.stored import find_reruns, read_report, with_later_labels
 from harness.core.errors import MeasurementError
 from harness.store.pins import Pin, add_pin
 from harness.store.results import read_run
@@ -26,7 +27,7 @@ def written(folder, score=2, shape=(10, 1), report=False, **more):
 def store(tmp_path_factory):
     """Reruns from five days, of which the last three cannot serve a run that scores 2."""
     store = tmp_path_factory.mktemp("runs")
-    days = [{}, {}, {"score": 4}, {"shape": (9, 2, 1)}, {"end_reasons": {"a": "server_error"}}]
+    days = [{}, {}, {"score": 4}, {"shape": (7, 2, 1)}, {"end_reasons": {"a": "server_error"}}]
     for day, more in enumerate(days, 1):
         more = {"shape": (10, 2, 1), "created_at": datetime(2026, 1, day, tzinfo=UTC)} | more
         written(store / str(day), report=True, kind="noise", id=str(day), **more)
@@ -37,7 +38,7 @@ def store(tmp_path_factory):
 
 def test_the_newest_valid_reruns_of_these_cases_and_this_behaviour_are_taken(store):
     reruns, notes = find_reruns(store, ComparedArms.of(read_run(store / "run")))
-    assert (reruns.manifest.id, len(notes)) == ("2", 1)
+    assert (reruns.manifest.id, len(notes)) == ("2", 2)
 
 
 @pytest.mark.parametrize(

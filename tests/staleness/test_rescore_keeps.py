@@ -64,7 +64,7 @@ def test_a_gate_that_no_longer_fits_is_named_and_can_be_dropped(project, server,
 @pytest.mark.parametrize("part", ["suite", "user"])
 def test_carrying_a_pin_that_must_be_played_again_says_so_before_any_call(project, server, part):
     pinned = harness.pin(project.run().run, arm="a").run
-    change = {"suite": {"cases": simple_cases(4)}, "user": {"user": server.role("user-2")}}
+    change = {"suite": {"cases": simple_cases(2)}, "user": {"user": server.role("user-2")}}
     project.configure(**change[part])
     server.requests.clear()
 

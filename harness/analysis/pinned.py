@@ -1,0 +1,140 @@
+"""Sets a run against the store's pinned baseline, also after the suite has been edited.
+
+The two are compared on the cases that both have. If the pinned arm has been played on the new cases
+(`runner/new_cases.py`), in a small run of its own, those sessions stand beside the pinned ones.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from harness.analysis.compared_arms import ComparedArms
+from harness.analysis.constraints import with_broken_constraints
+from harness.analysis.result import PlayedAgain
+from harness.core.errors import HarnessError, MeasurementError
+from harness.core.hashing import content_hash
+from harness.core.instrument import Instrument
+from harness.core.wording import count_of
+from harness.store.pins import Pin, read_pins
+from harness.store.results import Results
+from harness.store.sealed import is_sealed, read_manifest, verify
+from harness.store.tables import table_path
+
+CaseHashes = Mapping[str, str]
+"""By case id."""
+
+ENOUGH_CASES = 4 / 5
+"""The share of a pin's cases that must remain, and of a run's that noise reruns must have."""
+_FEWEST_COMPARED = 1 / 2
+"""Of a run's own cases, or a pin of a smoke test would pass the whole nightly."""
+
+
+def choose_pin(store: Path, instrument: Instrument, cases: CaseHashes) -> Pin | None:
+    """Find the latest pin under this instrument, or else the latest that comes closest to it."""
+    latest_first = read_pins(store)[::-1]
+    if exact := [pin for pin in latest_first if pin.instrument == instrument.hash]:
+        return exact[0]
+    most = ENOUGH_CASES * len(cases)
+
+    def closeness(pin: Pin) -> tuple[bool, float]:
+        try:
+            pinned, its_cases = read_manifest(pin.run).instrument, pinned_cases(pin)
+        except HarnessError:  # an earlier pin must not take the place of a lost one unseen
+            return True, most
+        fits = _settings(pinned) == _settings(instrument) and not too_few_remain(its_cases, cases)
+        return fits, min(len(same_cases(its_cases, cases)), most)
+
+    return max(latest_first, key=closeness, default=None)
+
+
+def _settings(instrument: Instrument) -> dict[str, object]:
+    parts = {name: part.settings_hash for name, part in instrument.parts.items() if name != "suite"}
+    return {**parts, "depth": instrument.depth}
+
+
+def pinned_cases(pin: Pin) -> CaseHashes:
+    path = table_path(pin.run, "cases")
+    try:
+        return dict(pl.read_parquet(path, columns=["case_id", "hash"], glob=False).iter_rows())
+    except (OSError, pl.exceptions.PolarsError):
+        raise MeasurementError(f"{path} is lost or damaged") from None
+
+
+def same_cases(old: CaseHashes, new: CaseHashes) -> list[str]:
+    return [case for case, hashed in new.items() if old.get(case) == hashed]
+
+
+def new_cases(old: CaseHashes, new: CaseHashes) -> CaseHashes:
+    """Pick the cases that were added or changed."""
+    return {case: hashed for case, hashed in new.items() if old.get(case) != hashed}
+
+
+def too_few_remain(pinned: CaseHashes, cases: CaseHashes) -> str | None:
+    """Say so, if the suite is no longer the one that was pinned."""
+    remaining = len(same_cases(pinned, cases))
+    if remaining >= ENOUGH_CASES * len(pinned):
+        return None
+    return (
+        f"the suite has only {count_of(remaining, len(pinned))} pinned cases unchanged, "
+        "and four fifths are needed"
+    )
+
+
+def too_few_compared(pinned: Collection[str], cases: Collection[str]) -> str | None:
+    """Say so, if the baseline has sessions for too little of the suite."""
+    if len(pinned) >= _FEWEST_COMPARED * len(cases):
+        return None
+    share = count_of(len(pinned), len(cases))
+    return f"it has only {share} cases of the suite, and half are needed"
+
+
+def folder_for_new_cases(pin: Pin, cases: CaseHashes) -> Path:
+    """Name the run in which the pinned arm plays these cases."""
+    hashed = content_hash([pin.run_id, pin.arm, sorted(cases.values())])
+    return pin.store / f"baseline-{hashed[:12]}"
+
+
+def against_pin(pin: Pin, results: Results) -> ComparedArms:
+    """Set a run's arms against the pinned one, or raise an error that says why they cannot be."""
+    baseline = _read_arm(pin.run, pin.arm)
+    if baseline.manifest.id != pin.run_id:
+        raise MeasurementError(f"{pin.run} no longer holds the run that was pinned")
+    labels = "pinned", ""
+    if baseline.manifest.instrument.differences(results.manifest.instrument) != ["suite"]:
+        return ComparedArms.across(baseline, results, labels)
+    old, new = baseline.case_hashes, results.case_hashes
+    if problem := too_few_remain(old, new):
+        raise MeasurementError(problem)
+    baseline, played_again = _with_new_cases(pin, baseline, new_cases(old, new))
+    if problem := too_few_compared(same_cases(baseline.case_hashes, new), new):
+        raise MeasurementError(problem)
+    compared = ComparedArms.across(baseline, results, labels, common=True)
+    return replace(compared, played_again=played_again)
+
+
+def _with_new_cases(
+    pin: Pin, baseline: Results, cases: CaseHashes
+) -> tuple[Results, PlayedAgain | None]:
+    """Add the pinned arm's sessions on these cases, if the same arm and instrument made some."""
+    folder = folder_for_new_cases(pin, cases)
+    if not is_sealed(folder):
+        return baseline, None
+    later = _read_arm(folder, pin.arm)
+    before, after = baseline.manifest, later.manifest
+    if not before.arms[pin.arm].is_same(after.arms[pin.arm]):
+        return baseline, None
+    if before.instrument.differences(after.instrument, "playing", "scoring"):
+        return baseline, None
+    old = baseline.case_hashes
+    played = PlayedAgain(
+        run=folder,
+        added=[case for case in cases if case not in old],
+        changed=[case for case in cases if case in old],
+    )
+    return baseline.only_cases(old.keys() - cases.keys()).with_cases_of(later), played
+
+
+def _read_arm(folder: Path, arm: str) -> Results:
+    return with_broken_constraints(Results.read(folder, verify(folder)), folder).only_arms([arm])

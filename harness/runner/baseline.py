@@ -1,0 +1,140 @@
+"""Tells the user whether a run will be compared with the pinned baseline, and what to do if not."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+
+from harness.analysis.pinned import (
+    CaseHashes,
+    choose_pin,
+    new_cases,
+    pinned_cases,
+    same_cases,
+    too_few_compared,
+    too_few_remain,
+)
+from harness.core.config.root import Config
+from harness.core.errors import HarnessError
+from harness.core.instrument import Instrument, Part
+from harness.core.wording import plural
+from harness.runner.dependencies import changed_files
+from harness.runner.new_cases import NewCases, plan_new_cases
+from harness.runner.plan import Plan
+from harness.store.pins import Pin
+from harness.store.sealed import read_manifest
+
+
+def baseline_outlook(
+    plan: Plan, parts: Mapping[str, Part], unknown: Collection[str] = ()
+) -> str | None:
+    """Say, before anything is spent, whether a run will be compared with its pinned baseline.
+
+    A run that has its own baseline gets None, unless it passes over a pin that it could use.
+    The `unknown` parts are taken to be the same.
+    """
+    config, cases = plan.config, plan.suite.case_hashes
+    store, instrument = config.path(config.store), plan.instrument(parts)
+    if not config.analysis.wants_a_pin(len(config.arms)):
+        return unused_pin(config, list(config.arms), instrument, cases, unknown)
+    outcome = "the gate will be invalid" if config.gate else "nothing will be compared"
+    try:
+        if (pin := choose_pin(store, instrument, cases)) is None:
+            return f"No run is pinned in {store}, so {outcome}." if config.gate else None
+        if differing := _differences(pin, instrument, cases, config, unknown):
+            return (
+                f"The pinned run {pin.run} has another {' and '.join(differing)}, so {outcome}. "
+                + _how_to_renew(pin, differing)
+            )
+        pinned = pinned_cases(pin)
+    except HarnessError as error:
+        return f"The pinned baseline cannot be used, so {outcome}: {error}."
+    said = f"The baseline is {pin.arm} of the pinned run {pin.run}."
+    if not (new := new_cases(pinned, cases)):
+        return said
+    which = f"the {plural(len(new), 'case')} that it lacks"
+    try:
+        plan_new_cases(plan, pin)
+    except HarnessError as error:
+        if not too_few_compared(same_cases(pinned, cases), cases):
+            outcome = "they are left out"
+        return f"{said} It cannot be played on {which}, since {error}, so {outcome}."
+    return f"{said} It is played once on {which}."
+
+
+def new_cases_to_play(plan: Plan, instrument: Instrument) -> NewCases | None:
+    """Plan the pinned arm's run on the suite's new cases, if it has any and that can be of use."""
+    config, cases = plan.config, plan.suite.case_hashes
+    if config.analysis.wants_a_pin(len(config.arms)):
+        with suppress(HarnessError):  # `baseline_outlook` has said why
+            pin = choose_pin(config.path(config.store), instrument, cases)
+            if pin and not _differences(pin, instrument, cases, config):
+                return plan_new_cases(plan, pin)
+    return None
+
+
+def unused_pin(
+    config: Config,
+    arms: Sequence[str],
+    instrument: Instrument,
+    cases: CaseHashes,
+    unknown: Collection[str] = (),
+) -> str | None:
+    """Say so if `baseline: auto` takes the first of several arms, though a pin would serve."""
+    if config.analysis.baseline != "auto" or len(arms) < 2:
+        return None
+    with suppress(HarnessError):  # so it would not serve
+        pin = choose_pin(config.path(config.store), instrument, cases)
+        if pin and not _differences(pin, instrument, cases, config, unknown):
+            return (
+                f"The pinned run {pin.run} is not used: with several arms the baseline is the "
+                f"first, {arms[0]}, and nothing checks that arm. To compare every arm with the "
+                "pin, set `analysis: {baseline: pinned}`."
+            )
+    return None
+
+
+def advice_on(pin: Pin | None, instrument: Instrument) -> str:
+    """Give a sentence to add to the reason why a pin could not be used, if there is one."""
+    with suppress(HarnessError):
+        if pin and (differing := read_manifest(pin.run).instrument.differences(instrument)):
+            return f" {_how_to_renew(pin, [n for n in differing if n != 'suite'] or differing)}"
+    return ""
+
+
+def _how_to_renew(pin: Pin, differing: Collection[str]) -> str:
+    if all("scoring" in Instrument.model_fields[name].metadata for name in differing):
+        return (
+            f"To carry it over, run `harness rescore {pin.run} --config CONFIG --out NEW "
+            "--baseline`."
+        )
+    return how_to_replace(pin)
+
+
+def how_to_replace(pin: Pin) -> str:
+    return (
+        f"To renew it, play {pin.arm} again with `harness run CONFIG --out NEW`, and then run "
+        "`harness pin NEW` and `harness noise CONFIG`."
+    )
+
+
+def _differences(
+    pin: Pin,
+    instrument: Instrument,
+    cases: CaseHashes,
+    config: Config,
+    unknown: Collection[str] = (),
+) -> list[str]:
+    """List the parts that keep a pin from serving. A suite counts only if too little of it remains.
+
+    The run may have read no file yet, and in a dry run it has not probed its judge.
+    """
+    pinned = read_manifest(pin.run).instrument
+    parts = {
+        name: part.as_edition(part.settings_hash)
+        for name, part in pinned.parts.items()
+        if not ((own := instrument.parts.get(name)) and (own.probe_scores or own.edition_of))
+    }
+    edited = [name for name, part in parts.items() if changed_files(config, name, part.files)]
+    differing = dict.fromkeys([*pinned.model_copy(update=parts).differences(instrument), *edited])
+    if "suite" in differing and not too_few_remain(pinned_cases(pin), cases):
+        del differing["suite"]
+    return [name for name in differing if name not in unknown]
