@@ -7,8 +7,7 @@ from harness.core.errors import InputError
 from harness.core.wording import listed
 from harness.files.values import key
 
-_OF_A_BASELINE = ("baseline", "control", "ctrl", "old", "before", "current", "production", "prod")
-_OF_A_BASELINE += ("off", "false")
+_OF_A_BASELINE = "baseline control ctrl old before current production prod off false"
 _OF_A_CANDIDATE = {"candidate", "treatment", "experiment", "test", "new", "after"}
 _SERIAL = re.compile(r"v?(\d+)|([a-f])")
 
@@ -32,7 +31,7 @@ def _by_name(arms: list[str]) -> str | None:
     shared = set.intersection(*words.values())
     own = {arm: its - shared for arm, its in words.items()}
     others = [arm for arm in arms if own[arm].isdisjoint(_OF_A_CANDIDATE)]
-    for word in _OF_A_BASELINE:
+    for word in _OF_A_BASELINE.split():
         if named := [arm for arm in others or arms if word in own[arm]]:
             return min(named, key=lambda arm: (len(own[arm]), arm))
     if len(others) == 1:

@@ -223,10 +223,33 @@ def test_a_title_call_with_no_session_is_no_conversation(read, prompt):
     assert read([*requests_of(PARCEL), title]) == [PARCEL]
 
 
-def test_a_user_may_ask_for_a_title_and_a_doubtful_call_is_told(read, capsys):
-    essay = [user("Suggest a title for my essay."), assistant("Snow")]
-    assert read(requests_of(PARCEL) + requests_of(essay)) == [PARCEL, essay]
-    assert "application's" not in capsys.readouterr().err
-    routing = [user("Which team should get this? Where is my parcel?"), assistant("Shipping")]
-    assert read(requests_of(PARCEL) + requests_of(routing)) == [PARCEL, routing]
+@pytest.mark.parametrize(
+    "asked", ["Suggest a title for my essay.", "Which team gets this? Where is my parcel?"]
+)
+def test_a_call_that_only_asks_for_a_title_or_only_quotes_is_kept_and_told(read, capsys, asked):
+    other = [user(asked), assistant("Snow")]
+    assert read(requests_of(PARCEL) + requests_of(other)) == [PARCEL, other]
     assert "may be the application's calls: 1" in capsys.readouterr().err
+
+
+def test_a_short_question_is_quoted_only_by_a_call_at_the_same_time(read):
+    first, title = (
+        [user("Cats"), assistant("Yes?")],
+        [user("Write a title: Cats"), assistant("Purr")],
+    )
+    assert read(requests_of(first) + requests_of(title)) == [first]
+    assert read(requests_of(first) + requests_of(title, created=1_700_009_000)) == [first, title]
+
+
+def test_an_assistant_whose_job_is_titles_loses_no_conversation(read):
+    prompts = NAMING, {"role": "system", "content": "Write a catchy title."}
+    chats = [[prompt, PARCEL[1], assistant("A parcel")] for prompt in prompts]
+    assert read([record for each in chats for record in requests_of(each)]) == chats
+
+
+def test_growing_lists_are_joined_however_far_apart_they_lie(read):
+    chats = [chat(name, 1 + name % 4) for name in range(200)]
+    records = [{"messages": each[:end]} for each in chats for end in range(2, len(each) + 1, 2)]
+    random.Random(0).shuffle(records)
+    assert sorted(read(records), key=str) == sorted(chats, key=str)
+    assert read([{"messages": each} for each in chats]) == chats

@@ -8,8 +8,8 @@ from harness.logs.requests.request import Request
 
 _TITLES = "calls that only name another conversation were ignored"
 _MAY_SERVE = (
-    "conversations of one turn repeat another's question in a prompt of their own, and may be "
-    "the application's calls"
+    "conversations of one turn ask for a title or quote another's question, and may be the "
+    "application's calls"
 )
 
 _ASKS_FOR_A_TITLE = re.compile(
@@ -18,15 +18,17 @@ _ASKS_FOR_A_TITLE = re.compile(
     | \b(?:name|title)\ (?:this|the)\ (?:chat|conversation|thread)\b"""
 )
 _THE_CHAT = re.compile(r"(?i)\b(?:this|the|our|above) (?:chat|conversation|thread)\b")
-_WORD = re.compile(r"\\n|(\w+)")  # a prompt may quote a message as JSON
+_BREAK = re.compile(r"""[\n.:?!"<>`]|\\n""")  # a prompt may quote a message as JSON
 _LONGEST_TITLE = 120
-_TELLING_WORDS = 3  # fewer may recur by chance
+_TELLING_WORDS = 3  # fewer may recur by chance, unless at the same time
 _COMPARED_WORDS = 12  # a prompt may quote only the start of a question
+_OPENING_LENGTH = 200
 
 
 def asks_for_the_chats_title(request: Request) -> bool:
     """For a request that has a history: a user asks for titles too, but of other things."""
-    return bool(_THE_CHAT.search(request.question)) and _is_for_a_title(request)
+    is_about_the_chat = _has_short_answer(request) and bool(_THE_CHAT.search(request.question))
+    return is_about_the_chat and _asks_for_a_title(request.question)
 
 
 class Openings:
@@ -34,48 +36,47 @@ class Openings:
 
     def __init__(self, notes: Counter[str]) -> None:
         self._notes = notes
-        self._prompts: dict[int, int | None] = {}
-        """By a hash of a question's first words, one of its system prompt, or None for several."""
-        self._starts: set[int] = set()
+        self._voices: dict[int, int | None] = {}
+        """By a hash of a question's longest phrase, one of its voice, or None for several."""
+        self._recent: set[int] = set()
+        """Hashes of the short phrases, each with the minute in which it was asked."""
 
     def add(self, request: Request) -> None:
-        questions = (each for each in request.conversation.messages if each["role"] == "user")
-        if (first := next(questions, None)) is None:
+        questions = (m["content"] for m in request.conversation.messages if m["role"] == "user")
+        opening = next(questions, "")[:_OPENING_LENGTH]
+        phrase = max(_phrases(opening), key=len, default=())
+        if not phrase or _asks_for_a_title(request.system_prompt, opening):
             return
-        words, prompt = _words(first["content"][:500]), hash(request.voice)
-        opening = hash(words[:_COMPARED_WORDS])
-        self._starts.add(hash(words[:_TELLING_WORDS]))
-        if self._prompts.setdefault(opening, prompt) != prompt:
-            self._prompts[opening] = None
+        if self._voices.setdefault(hash(phrase), hash(request.voice)) != hash(request.voice):
+            self._voices[hash(phrase)] = None
+        if len(phrase) < _TELLING_WORDS and (minute := _minute_of(request)):
+            self._recent.add(hash((phrase, minute)))
 
     def is_a_title_call(self, request: Request) -> bool:
         """For a request that is part of no conversation. The user is told of a doubtful one."""
         if len(request.turns) != 1 or not _has_short_answer(request):
             return False
-        is_title = _is_for_a_title(request)
-        if self._quotes_another(request, 1 if is_title else _TELLING_WORDS):
-            self._notes[_TITLES if is_title else _MAY_SERVE] += 1
-            return is_title
-        return False
+        asks = _asks_for_a_title(request.system_prompt, request.question)
+        quotes = any(self._is_anothers(phrase, request) for phrase in _phrases(request.question))
+        self._notes[_TITLES if asks and quotes else _MAY_SERVE] += asks or quotes
+        return asks and quotes
 
-    def _quotes_another(self, request: Request, fewest_words: int) -> bool:
-        words = _words(request.question)
-        own = hash(words[:_COMPARED_WORDS])
-        if len(words) >= fewest_words and self._prompts.get(own, 0) is None:
-            return True  # the same words went to another system prompt
-        quotes = (
-            hash(words[start : start + length])
-            for start in range(len(words))
-            if fewest_words < _TELLING_WORDS
-            or hash(words[start : start + _TELLING_WORDS]) in self._starts
-            for length in range(fewest_words, min(_COMPARED_WORDS, len(words) - start) + 1)
-        )
-        return any(quote != own and quote in self._prompts for quote in quotes)
+    def _is_anothers(self, phrase: tuple[str, ...], request: Request) -> bool:
+        if hash(phrase) not in self._voices:
+            return False
+        opening = request.question[:_OPENING_LENGTH]
+        is_own = phrase == max(_phrases(opening), key=len, default=())
+        if is_own and not _asks_for_a_title(request.system_prompt, opening):
+            return len(phrase) >= _TELLING_WORDS and self._voices[hash(phrase)] is None
+        minute = _minute_of(request)
+        is_recent = any(hash((phrase, each)) in self._recent for each in (minute - 1, minute))
+        return is_recent or len(phrase) >= _TELLING_WORDS
 
 
-def _is_for_a_title(request: Request) -> bool:
-    texts = request.system_prompt, request.question
-    return _has_short_answer(request) and any(map(_ASKS_FOR_A_TITLE.search, texts))
+def _asks_for_a_title(*texts: str) -> bool:
+    # The pattern is slow, and nearly all texts have neither word.
+    likely = (text for text in map(str.lower, texts) if "title" in text or "name th" in text)
+    return any(map(_ASKS_FOR_A_TITLE.search, likely))
 
 
 def _has_short_answer(request: Request) -> bool:
@@ -83,5 +84,11 @@ def _has_short_answer(request: Request) -> bool:
     return 0 < len(answer) <= _LONGEST_TITLE or looks_structured(answer)
 
 
-def _words(text: str) -> tuple[str, ...]:
-    return tuple(filter(None, _WORD.findall(text)))
+def _phrases(text: str) -> list[tuple[str, ...]]:
+    """The first words after each mark with which a template may set off a quotation."""
+    return [tuple(piece.split()[:_COMPARED_WORDS]) for piece in _BREAK.split(text) if piece.strip()]
+
+
+def _minute_of(request: Request) -> int:
+    start = request.conversation.started_at
+    return int(start.timestamp() // 60) if start else 0
