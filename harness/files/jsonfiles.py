@@ -20,6 +20,7 @@ _NOT_SPACE = re.compile(r"\S")
 # One OTLP object may hold a day's spans, so it is given a span at a time.
 _OTLP = re.compile(r'\{\s*"resourceSpans"')
 _OTLP_LISTS = ("resourceSpans", "scopeSpans", "spans")
+_HELD_PIECES = 1000
 _UNSTORABLE = re.compile(r"\\u(?:0000|[dD][89a-fA-F])")
 
 
@@ -121,18 +122,26 @@ class _Stream:
             yield self.value()
             return
         fields: dict[str, Any] = {}
-        is_split = False
+        held: list[tuple[str, Any]] = []
+        """The latest pieces, as a field that belongs to them may follow their list."""
+        count, is_split = 0, False
         for _ in self.items("}"):
             name = self.value()[1]
             if not isinstance(name, str) or not self.take(":"):
                 raise InputError(f"{self.place}: not valid JSON: expected a name and `:`")
             if name == lists[0] and self.take("["):
                 is_split = True
-                for _ in self.items("]"):
-                    for place, piece in self.pieces(lists[1:]):
-                        yield place, fields | {name: [piece]}
+                inner = (piece for _ in self.items("]") for piece in self.pieces(lists[1:]))
+                for count, piece in enumerate(inner, 1):
+                    held.append(piece)
+                    if count % _HELD_PIECES == 0:
+                        yield from ((at, fields | {name: [each]}) for at, each in held)
+                        held = []
+            elif name == "resource" and count > len(held):
+                raise InputError(f"{self.place}: `resource` must come before so many spans")
             else:
                 fields[name] = self.value()[1]
+        yield from ((at, fields | {lists[0]: [each]}) for at, each in held)
         if not is_split:
             yield self.place, fields
 

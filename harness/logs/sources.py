@@ -17,6 +17,7 @@ from harness.logs.formats.plain import records_in
 _ARCHIVES = {kind.archive_suffix: kind for kind in FORMATS if kind.archive_suffix}
 _SUFFIXES = (*JSON_LINES, ".json", *DELIMITED, *PARQUET, *WORKBOOKS, *_ARCHIVES)
 _HUB_ID = re.compile(r"(?P<name>\w[\w.-]*/[\w.-]+)(?:@(?P<subset>[\w.-]+))?(?::(?P<split>\w+))?")
+_JSON_SUFFIX = re.compile(r"(?i)\.json.*")
 _OTHER_NAME = f"a log's name must end in one of {', '.join(_SUFFIXES)}"
 
 
@@ -38,7 +39,7 @@ def records_by_file(
                 for place, record in archive.read_archive(file, on_unreadable):
                     yield place, Converted(record) if isinstance(record, dict) else record
             else:
-                yield from unpacked(table.records(on_unreadable), file.name.partition(".json")[0])
+                yield from unpacked(table.records(on_unreadable), _JSON_SUFFIX.sub("", file.name))
         except InputError as problem:
             if file == path:
                 raise

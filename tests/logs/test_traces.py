@@ -293,3 +293,16 @@ def test_a_langsmith_batch_has_the_start_and_the_end_of_each_run_apart(read):
         return [{"post": runs, "patch": ends}]
 
     assert read(session_spans(), writer=batch) == [conversation()]
+
+
+def test_a_resource_may_follow_its_spans(tmp_path):
+    def log(copies):
+        [resource] = tracing.otlp(session_spans() * copies)[0]["resourceSpans"]
+        described = {"attributes": tracing.typed({"variant": "new"})}
+        last = {"scopeSpans": resource["scopeSpans"], "resource": described}
+        return write(tmp_path / "t.json", [{"resourceSpans": [last]}])
+
+    [found] = read_conversations(log(1), {"arm": "variant"})
+    assert (found.arm, found.messages) == ("new", conversation())
+    with pytest.raises(harness.InputError, match="`resource` must come before"):
+        list(read_conversations(log(120)))

@@ -11,6 +11,7 @@ from harness.files.jsonfiles import OnUnreadable
 from harness.files.opening import MAX_RECORD
 from harness.logs.formats.base import LogFormat, Placed, Record, numbered
 from harness.logs.payloads import value_at
+from harness.logs.traces.span import name_of
 
 _NEWEST_VERSION = 3
 _ATTACHMENT = "attachment://"
@@ -85,12 +86,13 @@ def _record_of(sample: Any, header: Any) -> Any:
     scorers = sample["scores"] if isinstance(sample.get("scores"), dict) else {}
     scores = {f"score_{name}": value_at(score, "value") for name, score in scorers.items()}
     task = value_at(header, "eval", "task")
+    case = f"{task}/{name_of(sample.get('id'))}"
     return scores | {
-        "id": sample.get("uuid") or f"{task}/{sample.get('id')}/{sample.get('epoch')}",
+        "id": sample.get("uuid") or f"{case}/{name_of(sample.get('epoch'))}",
         "messages": resolved(sample.get("messages") or opening),
         "arm": value_at(header, "eval", "model"),
-        "case_id": f"{task}/{sample.get('id')}",
-        "trial": epoch - 1 if isinstance(epoch := sample.get("epoch"), int) else None,
+        "case_id": case,
+        "trial": epoch - 1 if isinstance(epoch := sample.get("epoch"), int | float) else None,
         "completed": _passed(next(iter(scores.values()), None)),
         "error": value_at(sample, "error", "message"),
         "task": task,

@@ -19,13 +19,14 @@ class JaegerTrace(LogFormat):
     def read(self, place: str, value: Record, file_name: str | None) -> Iterator[Placed]:
         for logged in value["spans"]:
             tags = _attributes(logged.get("tags"))
+            start = int(logged["startTime"])
             span = Span(
                 trace=str(value["traceID"]),
                 id=str(logged["spanID"]),
                 parent=value_at(logged, "references", 0, "spanID"),
                 name=str(logged.get("operationName")),
-                start=logged["startTime"] / 1e6,
-                end=(logged["startTime"] + logged["duration"]) / 1e6,
+                start=start / 1e6,
+                end=(start + int(logged["duration"])) / 1e6,
                 error=tags.get("otel.status_description", "error") if tags.get("error") else None,
             )
             logs = [_attributes(each.get("fields")) for each in logged.get("logs") or ()]
