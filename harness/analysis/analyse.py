@@ -64,7 +64,7 @@ def analyse(
     arms = describe_arms(compared, grid)
     invalid = invalid_reasons(compared, arms, policy)
     reruns = Reruns(noise, compared.results, final=policy.turns == "final") if noise else None
-    context = AnalysisContext(compared, grid, policy, gate, reruns, valid=not invalid)
+    context = AnalysisContext(compared, grid, policy, gate, reruns, not invalid, not no_baseline)
     unpaired = unpaired_arms(context)
     contrasts = [c for c in all_contrasts(context) if (c.baseline, c.candidate) not in unpaired]
     sessions = session_contrasts(context)
@@ -78,7 +78,7 @@ def analyse(
     if gate:
         if invalid:
             obstacles = invalid
-        elif no_baseline or not compared.pairs:
+        elif gate.needs_a_baseline and (no_baseline or not compared.pairs):
             obstacles = [no_baseline or NO_BASELINE]
         else:
             obstacles = list(gate_obstacles(context, gate, contrasts, instrument))

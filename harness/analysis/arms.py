@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from harness.analysis.compared_arms import ComparedArms
+from harness.analysis.expenses import priced_usage, turn_expenses
 from harness.analysis.grid import COMPLETION, EMPTY_TURN, PLAYED, Grid, Rows
 from harness.analysis.result import (
     Accounting,
@@ -17,6 +18,7 @@ from harness.analysis.result import (
     Exclusion,
     Mean,
     Share,
+    Spread,
     Tokens,
     TurnSummary,
 )
@@ -32,7 +34,8 @@ _TOKEN_COUNTS = ("prompt_tokens", "cached_tokens", "completion_tokens")
 
 def describe_arms(compared: ComparedArms, grid: Grid) -> dict[str, ArmReport]:
     results = compared.results
-    outcomes_of, turns_of, usage_of = map(_by_arm, (results.outcomes, results.turns, results.usage))
+    tables = results.outcomes, turn_expenses(compared), priced_usage(compared)
+    outcomes_of, turns_of, usage_of = map(_by_arm, tables)
     reports = {}
     for arm, info in results.manifest.arms.items():
         sessions, turns, usage = outcomes_of[arm], turns_of[arm], usage_of[arm]
@@ -52,7 +55,7 @@ def describe_arms(compared: ComparedArms, grid: Grid) -> dict[str, ArmReport]:
             efficiency=_efficiency(sessions, turns),
             cut_off=Share.of(cut_off, turns.height),
             empty_turns=Share.of(empty, turns.height),
-            tokens=_tokens_by_role(usage, manifest.config, origin.arm),
+            tokens=_tokens_by_role(usage),
             accounting=_accounting(sessions),
         )
     return reports
@@ -138,7 +141,15 @@ def _efficiency(sessions: pl.DataFrame, turns: pl.DataFrame) -> Efficiency:
     bad, calls, chars = turns.select(
         pl.sum("bad_tool_calls", "tool_calls"), pl.mean("reply_chars")
     ).row(0)
+    figures |= {name: _spread(turns[name]) for name in ("latency", "cost", "tokens")}
     return Efficiency(**figures, bad_tool_calls=Share.of(bad, calls), reply_chars=chars)
+
+
+def _spread(column: pl.Series) -> Spread | None:
+    if not len(known := column.drop_nulls().to_numpy()):
+        return None
+    median, p95 = np.quantile(known, [0.5, 0.95])
+    return Spread(median=median, p95=p95, n=len(known))
 
 
 def _accounting(sessions: pl.DataFrame) -> Accounting:
@@ -163,32 +174,18 @@ def _counts(column: pl.Series) -> dict[str, int]:
     return dict(sorted(column.value_counts().iter_rows(), key=lambda row: (-row[1], row[0])))
 
 
-def _tokens_by_role(usage: pl.DataFrame, config: Mapping[str, Any], arm: str) -> dict[str, Tokens]:
-    """Sum one arm's usage by role, at the prices in the manifest's `config`."""
+def _tokens_by_role(usage: pl.DataFrame) -> dict[str, Tokens]:
     totals = usage.group_by("role", maintain_order=True).agg(
         pl.col(_TOKEN_COUNTS).cast(pl.Int64).sum(),
         calls=pl.len(),
         cut_off=pl.col("finish_reason").eq("length").sum(),
+        cost=pl.when(pl.count("cost") > 0).then(pl.sum("cost")),
     )
     by_role = {}
     for row in totals.iter_rows(named=True):
         role = row.pop("role")
-        spec = config.get("arms", {}).get(arm) if role == "arm" else config.get(role)
-        row["cut_off"] = Share.of(row["cut_off"], row["calls"])
-        price = spec.get("price") if spec else None
-        by_role[role] = Tokens(**row, cost=_cost(row, price) if price else None)
+        by_role[role] = Tokens(**row | {"cut_off": Share.of(row["cut_off"], row["calls"])})
     return by_role
-
-
-def _cost(used: Mapping[str, int], price: Mapping[str, float]) -> float:
-    fresh = price.get("input", 0)
-    cached = fresh if price.get("cached_input") is None else price["cached_input"]
-    per_million = (
-        (used["prompt_tokens"] - used["cached_tokens"]) * fresh
-        + used["cached_tokens"] * cached
-        + used["completion_tokens"] * price.get("output", 0)
-    )
-    return per_million / 1e6
 
 
 def total_by_role(arms: Iterable[Mapping[str, Tokens]]) -> dict[str, Tokens]:

@@ -1,15 +1,17 @@
 """What all the comparisons of one report share, and the rule that turns a delta into a verdict."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from harness.analysis.compared_arms import ComparedArms
+from harness.analysis.expenses import Expense
 from harness.analysis.grid import Grid
 from harness.analysis.noise import Reruns
 from harness.analysis.pairs import Paired
 from harness.analysis.result import Verdict
 from harness.analysis.weighting import doubt_overall
-from harness.core.config.policy import AnalysisSpec, GateSpec
+from harness.core.config.policy import EXPENSES, AnalysisSpec, GateSpec
 from harness.core.instrument import Metric
 from harness.stats.distributions import exceeds, is_significant
 from harness.stats.estimates import Estimate
@@ -23,6 +25,20 @@ class AnalysisContext:
     gate: GateSpec | None
     reruns: Reruns | None
     valid: bool
+    has_baseline: bool = True
+    """False where a pinned run was wanted and could not be had."""
+
+    @property
+    def gated_arms(self) -> list[str]:
+        """Those that answer to a gate's limits: the candidates, or with no baseline every arm."""
+        candidates = [candidate for _, candidate in self.compared.pairs]
+        return candidates if candidates and self.has_baseline else self.grid.arms
+
+    @cached_property
+    def expenses(self) -> dict[str, Expense]:
+        """Those that the gate names. A metric of the same name takes the place of one."""
+        named = set(self.gate.metrics if self.gate else ()) - {m.name for m in self.grid.metrics}
+        return {n: Expense.of(n, self.compared, self.grid) for n in EXPENSES if n in named}
 
     def turns_to_compare(self, every_turn: Paired) -> Paired:
         """The turns that the policy compares arms on."""

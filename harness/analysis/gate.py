@@ -8,6 +8,7 @@ from harness.analysis.context import AnalysisContext
 from harness.analysis.ending_checks import check_endings
 from harness.analysis.guardrails import check_guardrails
 from harness.analysis.human_labels import contradiction
+from harness.analysis.limits import check_limits
 from harness.analysis.result import (
     GAINS,
     LOSSES,
@@ -24,13 +25,18 @@ from harness.analysis.slices import named_slices
 from harness.core.config.policy import GateSpec
 from harness.core.errors import ExitCode
 from harness.core.hashing import content_hash
-from harness.core.wording import plural
+from harness.core.wording import count_of, plural
 
 _EXIT_CODES = {
     "pass": ExitCode.DONE,
     "fail": ExitCode.GATE_FAILED,
     "cannot_tell": ExitCode.CANNOT_TELL,
     "invalid": ExitCode.NO_MEASUREMENT,
+}
+_WHY_UNMEASURED = {
+    "latency": "a call that was replayed, reused or stored by an older release has none",
+    "cost": "it takes a `price` and reported tokens, or an agent that reports its cost",
+    "tokens": "its server or agent reported no usage",
 }
 
 
@@ -49,6 +55,7 @@ def decide(
             if contrast.against_baseline and contrast.metric == spec.primary:
                 checks.append(_check_primary(context, contrast))
         checks += check_guardrails(context, spec, contrasts)
+        checks += check_limits(context, spec)
         checks += check_endings(context, sessions)
         outcome = outcome_of(checks)
     policy = [each.model_dump(exclude_defaults=True) for each in (spec, context.policy)]
@@ -75,11 +82,14 @@ def gate_obstacles(
     instrument: InstrumentReport,
 ) -> Iterator[str]:
     """Why this gate cannot be applied to a measurement that is otherwise valid."""
+    yield from _unmeasured_expenses(context, spec)
+    yield from _unusable_limits(context, spec)
     measured = {(each.baseline, each.candidate, each.metric) for each in contrasts}
-    for baseline, candidate in context.compared.pairs:
-        for metric in spec.metrics:
-            if (baseline, candidate, metric) not in measured:
-                yield f"The gate names {metric}, on which {candidate} has no pair with {baseline}."
+    for old, new in context.compared.pairs:
+        for name in dict.fromkeys(filter(None, (spec.primary, *spec.margins))):
+            expense = context.expenses.get(name)
+            if not (expense.pair((old, new)) if expense else (old, new, name) in measured):
+                yield f"The gate names {name}, on which {new} has no pair with {old}."
     for name in spec.slices:
         if not named_slices(context.grid.slices, name):
             yield f"The gate names the slice {name}, which holds no case."
@@ -89,6 +99,32 @@ def gate_obstacles(
     # A rule may be a question for the judge, so only engagement is sure not to rest on it.
     if spec.min_kappa is not None and "judge" in instrument.parts and scorers - {"classifier"}:
         yield from _too_little_agreement(context, spec, spec.min_kappa, instrument)
+
+
+def _unmeasured_expenses(context: AnalysisContext, spec: GateSpec) -> Iterator[str]:
+    """A guardrail must not pass for having seen nothing."""
+    for name, expense in context.expenses.items():
+        for arm in context.grid.arms if name in spec.margins else context.gated_arms:
+            lacking, turns = expense.unmeasured(arm)
+            if lacking > context.policy.max_excluded * turns:
+                lack = f"{count_of(lacking, turns)} turns of {arm} lack"
+                yield f"The gate names {name}, which {lack}: {_WHY_UNMEASURED[name]}."
+    imported = any(run.manifest.origin.kind == "import" for run in context.compared.runs)
+    if imported and "corrections" in context.expenses:
+        yield "The gate names corrections, which imported logs do not mark."
+
+
+def _unusable_limits(context: AnalysisContext, spec: GateSpec) -> Iterator[str]:
+    grid = context.grid
+    metrics = {metric.name: metric for metric in grid.metrics}
+    for name, side, value in (each for each in spec.limits if each.metric not in context.expenses):
+        metric = metrics.get(name)
+        for arm in context.gated_arms:
+            if not (metric and grid.rows(arm, name)[0]):
+                yield f"The gate names {name}, on which {arm} has no score."
+        if metric and not metric.low <= value <= metric.high:
+            scale = f"{metric.low:g} to {metric.high:g}"
+            yield f"The gate has `{side}: {value:g}` for {name}, whose scale is {scale}."
 
 
 def _too_little_agreement(

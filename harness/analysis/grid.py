@@ -8,6 +8,7 @@ needs, so one very long conversation costs only its own length.
 count as independent: a case, or all the cases of one group.
 """
 
+import copy
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -76,6 +77,13 @@ class Grid:
 
     def metric(self, name: str) -> Metric:
         return {metric.name: metric for metric in self.metrics}[name]
+
+    def with_values(self, name: str, values: Floats) -> "Grid":
+        """A copy with one more quantity, which every turn that was played ought to have."""
+        grid = copy.copy(self)
+        lacking = np.isnan(values) & (self.turn_number < self.length[:, self.turn_session])
+        grid.values, grid.unread = self.values | {name: values}, self.unread | {name: lacking}
+        return grid
 
     def widening(self, arms: Iterable[str]) -> float:
         """The factor by which early stopping widens an interval: that of the first arm to stop."""

@@ -90,7 +90,7 @@ def check_guardrails(
         found = _finding(guardrail, p_below, len(guardrails))
         if found.outcome != "fail":
             found = _with_each_constraint(guardrail, found, len(guardrails))
-        if found.outcome == "pass" and not guardrail.slice:
+        if found.outcome == "pass" and not guardrail.slice and metric.name not in context.expenses:
             contrast = overall[baseline, candidate, metric.name]
             if doubt := contradiction(contrast, -guardrail.margin, scale):
                 found = _Finding(doubt[0], f"{found.words} by the judge, but {doubt[1]}")
@@ -110,7 +110,8 @@ def _guardrails(context: AnalysisContext, spec: GateSpec) -> Iterator[_Guardrail
     slices = declared_slices(context)
     for arms in context.compared.pairs:
         for metric, margin in spec.margins.items():
-            whole = pair(context.grid, *arms, metric)
+            expense = context.expenses.get(metric)
+            whole = expense.pair(arms) if expense else pair(context.grid, *arms, metric)
             yield _Guardrail(context, margin, whole, None)
             for name, chosen in slices.items():
                 yield _Guardrail(context, margin, whole.only_cases(chosen), name, chosen)
@@ -127,7 +128,7 @@ def _finding(guardrail: _Guardrail, p_below: float, families: int) -> _Finding:
             else _Finding("cannot_tell", too_few)
         )
     size = scale.delta_in_words(paired.estimate.mean, paired.estimate.interval())
-    beyond = f"more than {scale.margin(margin)} below {paired.arms[0]}"
+    beyond = scale.beyond(margin, paired.arms[0])
     for turn, p in scan_turns(guardrail.turns, families, -margin).items():
         if is_significant(p) and (drop := guardrail.turns[turn].estimate.mean) < -margin:
             there = f"{scale.size(drop, signed=True)} there; overall {size}"
@@ -173,7 +174,7 @@ def _of_one_constraint(guardrail: _Guardrail, name: str, families: int) -> _Find
     paired, bound = guardrail.paired, -guardrail.margin
     old, new = turns_broken(paired)
     counts = f'it breaks "{name}" in {new} turns, against {old.count:,} for {paired.arms[0]}'
-    beyond = f"more than {Scale.of(paired.metric).margin(guardrail.margin)} below {paired.arms[0]}"
+    beyond = Scale.of(paired.metric).beyond(guardrail.margin, paired.arms[0])
     if is_significant(guardrail.p_below * families):
         return _Finding("fail", f"is {beyond} on one constraint: {counts}")
     for turn, p in scan_turns(guardrail.turns, families, bound).items():

@@ -58,6 +58,8 @@ def _as_scored(report: Report) -> str:
     if report.unpaired_contrasts and not contrasts:
         return unpaired_finding(report)
     if not contrasts:
+        if report.gate:
+            return f"The gate passes: {report.gate.reasons[0]}"
         if len(report.arms) > 1:
             sessions = sum(arm.accounting.planned for arm in report.arms.values())
             held = f"The run holds {plural(sessions, 'session')} of {len(report.arms):,} arms"

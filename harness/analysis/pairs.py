@@ -25,7 +25,15 @@ from harness.stats.estimates import Estimate, mean_of, rate_difference, with_all
 from harness.stats.rates import sign_flip_p
 from harness.stats.sequential import widened, widened_p
 
-__all__ = ["ArmPair", "Paired", "pair", "pair_constraint", "pair_sessions", "stability_intervals"]
+__all__ = [
+    "ArmPair",
+    "Paired",
+    "pair",
+    "pair_constraint",
+    "pair_lined_up",
+    "pair_sessions",
+    "stability_intervals",
+]
 
 
 @dataclass(frozen=True, eq=False)
@@ -360,7 +368,7 @@ class _FinalTurns(_Part):
 def pair(grid: Grid, baseline: str, candidate: str, metric: str, *, final: bool = False) -> Paired:
     """Pair two arms' values of a metric. With `final`, only on the last turn that both reached."""
     arms, definition = (baseline, candidate), grid.metric(metric)
-    paired = _from_lined_up(grid, arms, definition, line_up(grid, arms, definition))
+    paired = pair_lined_up(grid, arms, definition, line_up(grid, arms, definition))
     return paired.final_turns() if final else paired
 
 
@@ -373,10 +381,10 @@ def pair_constraint(grid: Grid, arms: ArmPair, adherence: Metric, broken: Flags)
     kept = ~broken[[grid.arms.index(arm) for arm in arms]]
     forfeited = lined_up.forfeited.any(axis=0)
     values = np.where(np.isnan(lined_up.values) | forfeited, np.nan, kept)
-    return _from_lined_up(grid, arms, adherence, lined_up._replace(values=values))
+    return pair_lined_up(grid, arms, adherence, lined_up._replace(values=values))
 
 
-def _from_lined_up(grid: Grid, arms: ArmPair, metric: Metric, lined_up: LinedUp) -> Paired:
+def pair_lined_up(grid: Grid, arms: ArmPair, metric: Metric, lined_up: LinedUp) -> Paired:
     per_session = metric.name not in grid.values  # completion
     return replace(
         _where_both(grid, arms, metric, lined_up.values, per_session),

@@ -65,6 +65,13 @@ class TurnSummary(Frozen):
     """A metric with no value at this turn is absent."""
 
 
+class Spread(Frozen):
+    median: float
+    p95: float
+    n: int
+    """The turns that have a value."""
+
+
 class Efficiency(Frozen):
     turns_per_session: float | None
     median_turns_to_completion: float | None
@@ -73,6 +80,10 @@ class Efficiency(Frozen):
     bad_tool_calls: Share
     reply_chars: float | None
     """The mean length of a reply."""
+    latency: Spread | None = None
+    """Of a turn, in seconds. Like the next two, it is the arm's alone."""
+    cost: Spread | None = None
+    tokens: Spread | None = None
 
 
 class Tokens(Frozen):
@@ -86,7 +97,7 @@ class Tokens(Frozen):
     cut_off: Share
     """Calls that ended at the token limit."""
     cost: float | None = None
-    """Where the config gives the role a price."""
+    """Where the role has a price, or an agent reported it."""
 
 
 class Exclusion(Frozen):
@@ -452,7 +463,8 @@ class GateCheck(Frozen):
     name: str
     """Such as `quality within 0.2 on language=de`. With the candidate, it is unique in its gate."""
     kind: Literal["primary", "guardrail", "slice", "own_failures", "gave_up", "empty_replies"]
-    baseline: str
+    baseline: str | None
+    """None for an `at_least` or `at_most`."""
     candidate: str
     metric: str | None = None
     outcome: Outcome

@@ -9,6 +9,10 @@ from harness.core.instrument import Metric
 from harness.core.wording import MISSING, interval, number, share
 
 
+class ExpenseMetric(Metric):
+    """Lower is better, so its values are negated. Its scale shows them as they were."""
+
+
 @dataclass(frozen=True)
 class Scale:
     """How one metric's values read: a rate in percent, and its differences in points."""
@@ -22,10 +26,15 @@ class Scale:
     def of(cls, metric: Metric) -> "Scale":
         if metric.kind == "rate":
             return RATE
+        if isinstance(metric, ExpenseMetric):
+            return EXPENSE_SCALES[metric.name]
         return cls(1, 3 if metric.kind == "engagement" else 2)
 
     def bounds(self, bounds: Interval | None) -> Interval | None:
-        return (bounds[0] * self.factor, bounds[1] * self.factor) if bounds else None
+        if bounds is None:
+            return None
+        low, high = sorted(bound * self.factor for bound in bounds)
+        return low, high
 
     def value(self, value: float, bounds: Interval | None = None) -> str:
         point = number(value * self.factor, self.digits) + self.suffix
@@ -56,17 +65,30 @@ class Scale:
     def delta_in_words(self, delta: float, bounds: Interval | None) -> str:
         """`-22.5 pts, 95% interval -37.5 to -11.8`"""
         point = self.size(delta, signed=True)
-        if bounds is None:
+        if not (shown := self.bounds(bounds)):
             return point
-        low, high = (number(bound * self.factor, self.digits, signed=True) for bound in bounds)
+        low, high = (number(bound, self.digits, signed=True) for bound in shown)
         return f"{point}, 95% interval {low} to {high}"
 
     def margin(self, value: float) -> str:
         """A size that a person chose, with no more digits than they gave."""
-        return f"{value * self.factor:g}{self.delta_suffix}"
+        return f"{value * abs(self.factor):g}{self.delta_suffix}"
+
+    def beyond(self, margin: float, baseline: str) -> str:
+        """`more than 5 pts below old`"""
+        return (
+            f"more than {self.margin(margin)} {'below' if self.factor > 0 else 'above'} {baseline}"
+        )
 
 
 RATE = Scale(100, 1, "%", " pts")
+EXPENSE_SCALES = {
+    "latency": Scale(-1, 2, " s", " s"),
+    "cost": Scale(-1, 5),
+    "tokens": Scale(-1, 0),
+    "reply_chars": Scale(-1, 0),
+    "corrections": Scale(-1, 2),
+}
 
 
 def scales(report: Report) -> dict[str, Scale]:

@@ -8,7 +8,7 @@ from harness.analysis.compared_arms import ComparedArms
 from harness.analysis.result import ArmReport
 from harness.analysis.slices import named_slices
 from harness.analysis.unmet_rules import unmet_rules
-from harness.core.config.policy import AnalysisSpec, GateSpec
+from harness.core.config.policy import EXPENSES, AnalysisSpec, GateSpec
 from harness.core.errors import InputError
 from harness.core.session import SIMULATOR_FAULTS
 from harness.store.results import SESSION_KEY, Results
@@ -82,12 +82,15 @@ def check_policy(
 
     `metrics` includes `completion` if a case has a goal, and `tags` are those of each case.
     """
-    named = {"analysis.min_effect": list(policy.min_effect), "gate": gate.metrics if gate else []}
+    named = {"analysis.min_effect": list(policy.min_effect), "gate": []}
+    if gate:
+        named["gate"] = [n for n in gate.metrics if n not in EXPENSES or n == gate.primary]
     for place, names in named.items():
         if unknown := [name for name in names if name not in metrics]:
             known = ", ".join(metrics) or "none"
             raise InputError(
                 f"{place}: no metric is called {unknown[0]!r}; the metrics are: {known}"
+                + (f". A guardrail may also name {', '.join(EXPENSES)}" if place == "gate" else "")
             )
     if gate and gate.slices:
         slices = {item for each in tags for item in each.items()}

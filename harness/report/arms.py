@@ -1,10 +1,11 @@
 """The tables that describe each arm by itself, and the run that measured them."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from harness.analysis.result import ArmReport, Report
-from harness.analysis.scales import rate, scales
+from harness.analysis.scales import EXPENSE_SCALES, rate, scales
 from harness.core import jsonio
 from harness.core.instrument import Part
 from harness.core.wording import MISSING, count_of, estimate, number, percent, plural, share
@@ -82,6 +83,21 @@ def efficiency(report: Report) -> Listing:
         "Characters a reply": lambda arm: number(arm.efficiency.reply_chars, 0),
     }
     return _by_arm(report, "Efficiency", columns)
+
+
+def expenses(report: Report) -> Listing:
+    def figures(name: str, arm: ArmReport) -> str:
+        if not (spread := getattr(arm.efficiency, name)):
+            return MISSING
+        median, p95 = (EXPENSE_SCALES[name].value(-each) for each in (spread.median, spread.p95))
+        turns = arm.empty_turns.n
+        return f"{median}, {p95}" + (f" ({count_of(spread.n, turns)})" if spread.n < turns else "")
+
+    columns: dict[str, Callable[[ArmReport], Cell]] = {
+        name.title(): partial(figures, name) for name in ("latency", "cost", "tokens")
+    }
+    listing = _by_arm(report, "One turn: median, 95th percentile", columns)
+    return listing if len(listing.headers) > 1 else listing._replace(rows=[])
 
 
 def exclusions(report: Report, limit: int = _MOST_LISTED) -> Listing:

@@ -43,6 +43,7 @@ def render_markdown(report: Report) -> str:
             _table(comparisons.turn_accounts(report)),
             _table(arms.exclusions(report, _MOST_LISTED)),
             _table(arms.end_reasons(report)),
+            _table(arms.expenses(report)),
             _table(arms.tokens(report)),
         ),
         _folded("Instrument", _table(arms.instrument(report)), _list(facts)),

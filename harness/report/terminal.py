@@ -48,6 +48,7 @@ def render_comparison(report: Report, folder: Path | None) -> RenderableType:
             comparisons.turn_accounts(report),
             arms.exclusions(report, _MOST_LISTED),
             arms.end_reasons(report),
+            arms.expenses(report),
             arms.tokens(report),
         ),
         *bullets([*arms.left_out(report, _MOST_LISTED), *notes]),

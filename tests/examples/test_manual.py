@@ -5,6 +5,10 @@ from pathlib import Path
 
 import pytest
 import yaml
+from aiohttp import web
+
+import harness
+from tests.support.server import Server
 
 DOCS = Path(__file__).parents[2] / "docs"
 TEXT = (DOCS / "agents.md").read_text() + (DOCS / "tools.md").read_text()
@@ -34,6 +38,27 @@ def test_a_class_reports_its_own_tool_calls(shop):
     assert arm.session_end_reason == {"script_ended": 1}
     assert arm.efficiency.median_tool_calls_per_session == 4
     assert arm.efficiency.user_corrections_per_session == 1
+
+
+def test_an_agent_takes_params_and_reports_usage(shop):
+    arm = harness.load_config(shop.folder / "arms.yaml").arms["brief"]
+    shop.configure(arms={"mine": arm.model_dump()}, cassettes=None)
+    assert shop.run().arms["mine"].efficiency.cost.median == pytest.approx(1896e-6)
+
+
+def test_a_deployed_agent_is_asked_again_after_an_outage(shop):
+    answers = iter([web.Response(status=503)])
+
+    class Deployed(Server):
+        async def _chat(self, request):
+            text = f"You said: {(await request.json())['messages'][-1]['content']}"
+            return next(answers, web.json_response({"reply": text}))
+
+    with Deployed() as api:
+        arm = {"agent": "deployed:reply", "params": {"url": f"{api.url}/chat/completions"}}
+        shop.configure(arms={"mine": arm}, cassettes=None).run()
+    assert shop.session()["end_reason"] == "script_ended"
+    assert shop.session()["messages"][1]["content"] == "You said: I'd like some tea."
 
 
 def test_a_script_hands_over_and_a_model_cassette_replays_it(shop, server):

@@ -1,11 +1,14 @@
 """How scores become verdicts, and verdicts a decision."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from harness.core.frozen import Frozen
 from harness.core.rules import as_list
+
+EXPENSES = ("latency", "cost", "tokens", "reply_chars", "corrections")
+"""What a guardrail may name beside a run's metrics. Lower is better."""
 
 
 class AnalysisSpec(Frozen):
@@ -26,8 +29,25 @@ class AnalysisSpec(Frozen):
 
 class Guardrail(Frozen):
     metric: str
-    margin: float = Field(ge=0)
-    """The loss that is tolerated, on the metric's own scale."""
+    margin: float | None = Field(None, ge=0)
+    """The loss against the baseline that is tolerated, on the metric's own scale."""
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @model_validator(mode="after")
+    def _asks_something(self) -> Self:
+        if self.margin is None and self.at_least is None and self.at_most is None:
+            raise ValueError("a guardrail needs a `margin`, `at_least` or `at_most`")
+        return self
+
+
+class Limit(NamedTuple):
+    """A bound on an arm's own mean."""
+
+    metric: str
+    side: str
+    """`at_least` or `at_most`."""
+    value: float
 
 
 def _slice_names(value: Any) -> list[Any]:
@@ -61,14 +81,33 @@ class GateSpec(Frozen):
         if not self.guardrails and (self.slices or not self.primary):
             needs = "`slices` need" if self.slices else "a gate needs a `primary` metric or"
             raise ValueError(f"{needs} `guardrails`")
-        if len(self.margins) < len(self.guardrails):
+        asked = [
+            (each.metric, key)
+            for each in self.guardrails
+            for key in each.model_dump(exclude_none=True, exclude={"metric"})
+        ]
+        if len(set(asked)) < len(asked):
             raise ValueError("two guardrails name the same metric")
         return self
 
     @property
     def margins(self) -> dict[str, float]:
-        return {guardrail.metric: guardrail.margin for guardrail in self.guardrails}
+        return {each.metric: each.margin for each in self.guardrails if each.margin is not None}
+
+    @property
+    def limits(self) -> list[Limit]:
+        return [
+            Limit(each.metric, side, value)
+            for each in self.guardrails
+            for side, value in (("at_least", each.at_least), ("at_most", each.at_most))
+            if value is not None
+        ]
+
+    @property
+    def needs_a_baseline(self) -> bool:
+        return bool(self.primary or self.margins)
 
     @property
     def metrics(self) -> list[str]:
-        return list(dict.fromkeys(filter(None, (self.primary, *self.margins))))
+        named = (self.primary, *(each.metric for each in self.guardrails))
+        return list(dict.fromkeys(filter(None, named)))

@@ -5,10 +5,11 @@ while they compute. Requests reach a batch between two of its steps.
 """
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
@@ -124,8 +125,11 @@ class _RoleModel:
             job = await self.runner.call(
                 lambda model: model.job(self.spec, self._settings(model), request, seed)
             )
+            began = time.monotonic()
             await self.runner.finish(job)
-            return await self.runner.call(lambda model: model.reply(job, request))
+            latency = round(time.monotonic() - began, 6)
+            reply = await self.runner.call(lambda model: model.reply(job, request))
+            return replace(reply, latency=latency)
 
     async def count_tokens(self, messages: Sequence[Message]) -> int | None:
         return len(await self.runner.call(lambda model: model.encode(self.spec, Request(messages))))

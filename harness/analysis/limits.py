@@ -1,0 +1,189 @@
+"""Guardrails that need no baseline: an arm's own mean is `at_least` or `at_most` some value.
+
+A limit fails if the mean is shown to be beyond it. It passes if that is ruled out: by the interval,
+for a failure too rare for the sample to hold, and with all that is unknown at its worst. A session
+in which the arm failed is at its worst throughout.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from harness.analysis.accounting import line_up
+from harness.analysis.context import AnalysisContext
+from harness.analysis.grid import COMPLETION, Grid, Rows
+from harness.analysis.result import GateCheck, Outcome
+from harness.analysis.scales import ExpenseMetric, Scale
+from harness.analysis.slices import declared_slices
+from harness.core.config.policy import GateSpec, Limit
+from harness.core.frozen import Interval
+from harness.core.instrument import Metric
+from harness.core.wording import plural
+from harness.stats.distributions import ALPHA, Flags, Floats, exceeds, normal_critical
+from harness.stats.estimates import FEWEST_UNITS, mean_of
+from harness.stats.rates import clustered_wilson
+
+
+class _Sessions(NamedTuple):
+    """One arm on one metric, with an item for each session of the grid."""
+
+    total: Floats
+    counted: Floats
+    """The values in the total."""
+    unread: Floats
+    """The turns that were played and have no value."""
+    failed: Flags
+    cut_short: Flags
+
+    @classmethod
+    def of(cls, grid: Grid, arm: str, name: str, values: Floats, final: bool) -> "_Sessions":
+        place = grid.arms.index(arm)
+        endings = line_up(grid, (arm, arm), COMPLETION)
+        has_value = ~np.isnan(values[place])
+        columns = [np.nan_to_num(values[place]), has_value, np.zeros_like(has_value)]
+        if name in grid.values:  # one for each turn
+            columns[2] = grid.unread[name][place]
+            is_last = grid.turn_number == grid.length[place, grid.turn_session] - 1
+            kept, size = is_last if final else 1, len(grid.session_case)
+            columns = [np.bincount(grid.turn_session, each * kept, size) for each in columns]
+        total, counted, unread = (each.astype(float) for each in columns)
+        failed = endings.forfeited[0] & (has_value if name == COMPLETION.name else True)
+        return cls(total, counted, unread, failed, endings.unknown[0])
+
+    def means(self, worst: float, *, with_unknown: bool) -> tuple[Floats, Floats]:
+        """Each session's mean, and the turns that it stands for, which are none if it has none."""
+        unread = self.unread * with_unknown
+        lost = self.failed | (self.cut_short & with_unknown)
+        turns = np.maximum(self.counted + unread, lost)
+        means = (self.total + worst * unread) / np.maximum(turns, 1)
+        return np.where(lost, worst, means), turns
+
+
+@dataclass(frozen=True)
+class _Check:
+    """One limit for one arm, on the whole suite or on a slice."""
+
+    context: AnalysisContext
+    limit: Limit
+    metric: Metric
+    arm: str
+    sessions: _Sessions
+    chosen: Flags
+    """By session, whether it is in the slice."""
+    where: str
+
+    @property
+    def bound(self) -> float:
+        """The limit as the values have it, which for an expense is negated."""
+        return -self.limit.value if isinstance(self.metric, ExpenseMetric) else self.limit.value
+
+    @property
+    def good_side(self) -> int:
+        return (
+            1 if (self.limit.side == "at_least") != isinstance(self.metric, ExpenseMetric) else -1
+        )
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """The worst value and the best, as this limit sees them."""
+        low, high = min(self.metric.low, self.bound), self.metric.high
+        return (low, high) if self.good_side > 0 else (high, low)
+
+    def room(self, value: float) -> float:
+        return self.good_side * (value - self.bound)
+
+    def estimate(self, *, with_unknown: bool) -> tuple[float, Interval, int] | None:
+        """The mean, its interval and the units. None if there are too few for a test."""
+        means, turns = self.sessions.means(self.ends[0], with_unknown=with_unknown)
+        index = np.flatnonzero((turns > 0) & self.chosen)
+        rows, means, turns = Rows(self.context.grid, index, True), means[index], turns[index]
+        if len(rows.units.keys) < (FEWEST_UNITS if self.where else 2):
+            return None
+        if self.metric.kind == "rate":
+            held, trials = rows.unit_sums(means * turns), rows.unit_sums(turns)
+            mean = float(held.sum() / trials.sum())
+            bounds = clustered_wilson(held, trials.astype(np.int64))
+        else:
+            found = mean_of(rows.unit_means(means))
+            mean, bounds = found.mean, found.interval() or self.ends
+        widening = self.context.grid.widening([self.arm])
+        low, high = (mean + (bound - mean) * widening for bound in bounds)
+        return mean, (low, high), len(rows.units.keys)
+
+    def finding(self, families: int) -> tuple[Outcome, str]:
+        seen, filled = self.estimate(with_unknown=False), self.estimate(with_unknown=True)
+        if seen is None or filled is None:
+            return "cannot_tell", "has too few cases to be tested"
+        (mean, bounds, _), scale = seen, Scale.of(self.metric)
+        size = f"is {scale.value(mean, bounds)}"
+        # A failure allows for all the limits that are looked at.
+        reach = (max(map(self.room, bounds)) - self.room(mean)) / normal_critical()
+        if exceeds(0, self.room(mean) + reach * normal_critical(ALPHA / families)):
+            return "fail", f"{size}, which is not {self.in_words}"
+        maybe = f"{size}, and may not be {self.in_words}"
+        if not self._is_ruled_out(*seen):
+            return "cannot_tell", f"{maybe}: more cases would tell"
+        if not self._is_ruled_out(*filled):
+            return "cannot_tell", f"{maybe}: unknown turns could make it {scale.value(*filled[:2])}"
+        # Nothing that an arm has spent need be beyond the limit, so no value stands for a failure.
+        failures = int((self.sessions.failed & self.chosen).sum())
+        allowed = max(self.context.policy.max_excluded * self.chosen.sum(), 1)
+        if isinstance(self.metric, ExpenseMetric) and failures > allowed:
+            return "cannot_tell", f"{maybe}: it failed in {plural(failures, 'session')}"
+        return "pass", f"{size}, which is {self.in_words}"
+
+    def _is_ruled_out(self, mean: float, bounds: Interval, units: int) -> bool:
+        worst, best = self.ends
+        if self.bound == best:  # no interval lies beyond that, so it asks for no miss at all
+            return not exceeds(0, self.room(mean))
+        least = min(map(self.room, bounds))
+        rare_failure = 3 * abs(worst - mean) / units
+        if isinstance(self.metric, ExpenseMetric):  # an interval alone misses a long tail
+            least -= rare_failure
+        elif self.metric.kind != "rate":
+            least = min(least, self.room(mean) - rare_failure)
+        return not exceeds(0, least)
+
+    @property
+    def in_words(self) -> str:
+        scale = Scale.of(self.metric)
+        value = f"{self.limit.value * abs(scale.factor):g}{scale.suffix}"
+        return f"{self.limit.side.replace('_', ' ')} {value}"
+
+
+def check_limits(context: AnalysisContext, spec: GateSpec) -> Iterator[GateCheck]:
+    checks = list(_checks(context, spec))
+    for check in checks:
+        outcome, words = check.finding(len(checks))
+        name = check.metric.name
+        yield GateCheck(
+            name=f"{name} {check.in_words}{check.where}",
+            kind="slice" if check.where else "guardrail",
+            baseline=None,
+            candidate=check.arm,
+            metric=name,
+            outcome=outcome,
+            reason=f"{name} of {check.arm}{check.where} {words}.",
+        )
+
+
+def _checks(context: AnalysisContext, spec: GateSpec) -> Iterator[_Check]:
+    parts = {"": np.ones(len(context.grid.case_ids), bool)}
+    parts |= {f" on {name}": cases for name, cases in declared_slices(context).items()}
+    for limit in spec.limits:
+        metric: Metric
+        if limit.metric in context.expenses:
+            metric, grid, by_session = context.expenses[limit.metric]
+        else:
+            grid = context.grid
+            metric, by_session = grid.metric(limit.metric), None
+        values = grid.values.get(metric.name, grid.completed if by_session is None else by_session)
+        for arm in context.gated_arms:
+            sessions = _Sessions.of(grid, arm, metric.name, values, context.policy.turns == "final")
+            if limit.metric in context.expenses:  # a dearer arm has no say in this one's limit
+                most = np.nanmin(values[grid.arms.index(arm)], initial=0)
+                metric = metric.model_copy(update={"low": float(most)})
+            for where, cases in parts.items():
+                yield _Check(context, limit, metric, arm, sessions, cases[grid.session_case], where)
