@@ -40,9 +40,12 @@ class AgentCase:
 def load_agent(spec: AgentArm, folder: Path) -> Callable[..., Any]:
     """The arm's function or class. For a framework's agent, it is a class that drives it."""
     agent = usercode.load(spec.agent, folder)
-    if session_class := session_class_for(agent):
-        return session_class.bound_to(agent, spec)
     if not callable(agent):
+        try:
+            if session_class := session_class_for(agent):
+                return session_class.bound_to(agent, spec)
+        except (ImportError, ValueError) as error:  # an old release, or a graph that cannot compile
+            raise InputError(f"cannot run {spec.agent}: {usercode.describe(error)}") from None
         raise InputError(
             f"the agent {spec.agent} is not a function or a class, nor a LangGraph graph or an "
             "agent of the OpenAI Agents SDK, Pydantic AI or Google ADK"

@@ -55,6 +55,18 @@ def test_params_that_would_be_ignored_or_leak_are_refused(project, params, probl
         run(project, "def reply(messages): return 'Hi'", params=params)
 
 
+def test_a_users_own_package_may_have_the_name_of_a_framework(project):
+    project.write("agents/__init__.py", "")
+    project.write("agents/base.py", "class Agent:\n    def __call__(self, messages): return 'Hi'")
+    project.write("bot.py", "from agents.base import Agent\nreply = Agent()")
+    project.configure([CASE], arms={"a": {"agent": "bot:reply"}}, user=None, judge=None)
+
+    process = project.start()  # where the real `agents` is not imported already
+    process.communicate()
+
+    assert replies(project) == ["Hi", "Hi"]
+
+
 _HI = {"role": "assistant", "content": "Hi"}
 _OPENAI = {"prompt_tokens": 100, "completion_tokens": 10}
 _OPENAI["prompt_tokens_details"] = {"cached_tokens": 40}
