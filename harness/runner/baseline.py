@@ -35,10 +35,11 @@ def baseline_outlook(
     store, instrument = config.path(config.store), plan.instrument(parts)
     if not config.analysis.wants_a_pin(len(config.arms)):
         return unused_pin(config, list(config.arms), instrument, cases, unknown)
-    outcome = "the gate will be invalid" if config.gate else "nothing will be compared"
+    gate_needs_it = config.gate and config.gate.needs_a_baseline
+    outcome = "the gate will be invalid" if gate_needs_it else "nothing will be compared"
     try:
         if (pin := choose_pin(store, instrument, cases)) is None:
-            return f"No run is pinned in {store}, so {outcome}." if config.gate else None
+            return f"No run is pinned in {store}, so {outcome}." if gate_needs_it else None
         if differing := _differences(pin, instrument, cases, config, unknown):
             return (
                 f"The pinned run {pin.run} has another {' and '.join(differing)}, so {outcome}. "
