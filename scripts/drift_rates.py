@@ -1,51 +1,116 @@
-"""Simulate how often the drift check sees a shift, for judges with and without noise."""
+"""Simulate how often the drift check finds new weights, and how many calls it takes.
+
+The simulator is a toy language model, whose logits depend on the request and the last two words.
+New weights, other hardware and load each add their own noise to those logits.
+"""
 
 import asyncio
 import random
-from collections.abc import Sequence
-from types import SimpleNamespace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 from unittest import mock
 
-from harness.core.instrument import Part
+import numpy as np
+
 from harness.core.session import SessionKey
-from harness.runner import drift
+from harness.runner.rechecks import MOST_STORED, Answer, Asker, Recheck, scores_agree, texts_agree
 from harness.scoring import probes
 
-DRAWS = 2000
+DRAWS = 100
+"""With no change, ten times as many."""
 TOP = 4
 JUDGES = [("logprobs", 0.03), ("json", 0.05), ("json", 0.3), ("json", 1.0)]
 """The mode, and the standard deviation of a score before any rounding, in points."""
+SERVERS = {
+    "repeats itself": (0, True, True),
+    "busy": (0.05, True, True),
+    "busy, ignores seeds": (0.05, False, True),
+    "ignores seeds and temperature": (0.05, False, False),
+}
+"""The noise of load on a logit, whether seeds are honoured, and whether temperature 0 is."""
+CHANGES = (0, 0.02, 0.3, 1, 3)
+"""The standard deviation of what is added to each logit for good. The logits' own is 3."""
+WORDS, CHOICES, CONTEXTS = 20, 8, 4096
+REQUESTS = len(probes.TURNS) + MOST_STORED
+
+Model = Callable[[Sequence[int]], list[Answer]]
+"""Answers the requests with these numbers. The fixed ones come first."""
 
 
-async def alarms(mode: str, noise: float, shift: float, rng: random.Random) -> bool:
-    def share(truth: float) -> float:
-        score = rng.gauss(truth, noise)
-        return min(max(round(score) if mode == "json" else score, 0), TOP) / TOP
+async def check(old: Model, new: Model, agree: Callable[..., Any]) -> tuple[bool, int]:
+    """Give whether the check raises an alarm, and its calls."""
+    blank = Recheck(0, mock.sentinel.ask, SessionKey("", "", 0))
+    rechecks = [replace(blank, request=n, stored=a) for n, a in enumerate(old(range(REQUESTS)))]
+    asked: list[Any] = []
 
-    fixed = [rng.uniform(0, TOP) for _ in probes.TURNS]
-    truths = [rng.uniform(0, TOP) for _ in range(drift.STORED_TURNS)]
-    stored = [
-        drift.JudgedTurn(probes.QUESTION, str(n), SessionKey("", "", 0), n, share=share(truth))
-        for n, truth in enumerate(truths)
-    ]
+    class Simulated(Asker):
+        async def ask(self, rechecks: Sequence[Recheck]) -> list[Answer]:
+            asked.extend(each.request for each in rechecks)
+            return new(asked[-len(rechecks) :])
 
-    async def ask(_: object, turns: Sequence[drift.JudgedTurn]) -> list[float]:
-        return [share(truths[each.turn] + shift) for each in turns]
+    fixed = len(probes.TURNS)
+    return not await agree(Simulated(""), rechecks[:fixed], rechecks[fixed:]), len(asked)
 
-    part = Part(name="judge", hash="", probe_scores=tuple(share(each + shift) for each in fixed))
-    judge: Any = SimpleNamespace(mode=mode)
-    with mock.patch.object(drift, "_shares", ask):
-        live = drift.LiveJudge(judge, mock.sentinel.rubric, part)
-        return not await live.agrees([share(each) for each in fixed], stored)
+
+async def judge(mode: str, noise: float, shift: float, seed: int) -> tuple[bool, int]:
+    rng = random.Random(seed)
+    truths = [rng.uniform(0, TOP) for _ in range(REQUESTS)]
+
+    def model(shift: float) -> Model:
+        def answer(number: int) -> Answer:
+            score = rng.gauss(truths[number] + shift, noise)
+            return Answer("", min(max(round(score) if mode == "json" else score, 0), TOP) / TOP)
+
+        return lambda numbers: list(map(answer, numbers))
+
+    return await check(model(0), model(shift), lambda *sets: scores_agree(*sets, mode=mode))
+
+
+async def simulator(server: str, change: float, seed: int) -> tuple[bool, int]:
+    load, honours_seeds, can_be_greedy = SERVERS[server]
+    rng = np.random.default_rng(seed)
+    logits = rng.normal(0, 3, (CONTEXTS, CHOICES))
+    words = rng.integers(0, 500, (CONTEXTS, CHOICES))
+    seeded = rng.gumbel(size=(WORDS, REQUESTS, CHOICES))
+
+    def model(weights: Any) -> Model:
+        def answers(numbers: Sequence[int]) -> list[Answer]:
+            rows = np.array(numbers)
+            is_sampled = (rows >= len(probes.TURNS)) | (not can_be_greedy)
+            said = [np.zeros_like(rows)] * 2
+            for step in range(WORDS):
+                context = (rows * 7919 + said[-1] * 131 + said[-2] * 17 + step) % CONTEXTS
+                shape = len(rows), CHOICES
+                luck = seeded[step, rows] if honours_seeds else rng.gumbel(size=shape)
+                noisy = weights[context] + rng.normal(0, load, shape) + luck * is_sampled[:, None]
+                said.append(words[context, noisy.argmax(axis=1)])
+            rows_said = np.array(said[2:]).T.tolist()
+            return [Answer.of(" ".join(chr(0x4E00 + n) * 4 for n in row)) for row in rows_said]
+
+        return answers
+
+    changed = logits + rng.normal(0, change, logits.shape)
+    return await check(model(logits), model(changed), texts_agree)
+
+
+async def row(name: str, draw: Callable[..., Any], *settings: Any) -> None:
+    seeds = range(DRAWS if settings[-1] else 10 * DRAWS)
+    alarms, calls = np.array([await draw(*settings, seed) for seed in seeds]).T
+    print(
+        f"{name} {settings}: {alarms.mean():.2%} alarms, {calls.mean():.0f} calls on average, "
+        f"{(calls <= 16).mean():.0%} with at most 16",
+        flush=True,
+    )
 
 
 async def main() -> None:
-    rng = random.Random(0)
     for mode, noise in JUDGES:
         for shift in (0, 0.25, 0.5, 1):
-            seen = [await alarms(mode, noise, shift, rng) for _ in range(DRAWS)]
-            print(f"{mode}, noise {noise}, shift {shift}: {sum(seen) / DRAWS:.2%}")
+            await row("judge", judge, mode, noise, shift)
+    for server in SERVERS:
+        for change in CHANGES:
+            await row("simulator", simulator, server, change)
 
 
 if __name__ == "__main__":

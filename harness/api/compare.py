@@ -19,12 +19,6 @@ from harness.store.pins import Pin, add_pin, current_pin
 from harness.store.results import read_run
 from harness.store.sealed import refuse_a_run, store_of, verify
 
-_ACROSS_STORES = (
-    "The runs are from different stores, so only the fixed turns of the drift check could show new "
-    "weights behind the judge's name, and a shift on this suite's turns alone would go unseen. To "
-    "rule that out, `harness rescore` both with one config that names a `store`."
-)
-
 
 def load_report(run: StrPath) -> Report:
     """A run's stored report, once every file is shown to be as it was sealed.
@@ -62,18 +56,9 @@ def compare(
     compared = ComparedArms.across(old, new, labels, common=common)
     store = settings.path(settings.store)
     report = report_on(compared, settings.analysis, settings.gate, store, folders[1])
-    if _only_fixed_turns_show_drift(folders, old.manifest, new.manifest):
-        report = report.model_copy(update={"notes": [*report.notes, _ACROSS_STORES]})
     if out is not None:
         write_files(report, Path(out), compared, folders)
     return report
-
-
-def _only_fixed_turns_show_drift(folders: list[Path], old: Manifest, new: Manifest) -> bool:
-    is_served = any(
-        run.instrument.judge and run.instrument.judge.probe_scores for run in (old, new)
-    )
-    return is_served and store_of(folders[0], old) != store_of(folders[1], new)
 
 
 def _settings_of(folder: Path, manifest: Manifest) -> Config:

@@ -1,10 +1,11 @@
 """The instrument is all that measures. Numbers compare only under one instrument."""
 
+from operator import ne
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import JsonValue
 
-from harness.core.drift import Share, has_shifted
+from harness.core.drift import ROUNDING, Share, distance, has_shifted
 from harness.core.frozen import Frozen
 from harness.core.hashing import content_hash
 
@@ -86,17 +87,38 @@ class Part(Hashed):
     details: dict[str, JsonValue] = {}
     probe_scores: tuple[Share, ...] = ()
     """For a judge behind a server, its scores on the fixed turns of `scoring/probes.py`."""
+    probe_texts: tuple[str | None, ...] = ()
+    """For a judge or a simulator behind a server, how its answers there began, unless it declares a
+    `revision`. A run that is checked against an earlier one takes over that one's."""
+
+    @property
+    def is_probed(self) -> bool:
+        return bool(self.probe_scores or self.probe_texts)
 
     def is_same(self, other: Hashed) -> bool:
-        theirs = other.probe_scores if isinstance(other, Part) else ()
-        return super().is_same(other) and not has_shifted(self.probe_scores, theirs)
+        return super().is_same(other) and (not isinstance(other, Part) or self._answers_as(other))
+
+    def _answers_as(self, other: "Part") -> bool:
+        """Whether the fixed requests show the same weights.
+
+        Runs that were never checked against each other have nothing else to show it by. So it is
+        not enough that no shift is seen: the answers must repeat, but for a busy server's slips.
+        """
+        if has_shifted(self.probe_scores, other.probe_scores):
+            return False
+        if not (self.probe_texts and other.probe_texts):
+            return True
+        moves = map(distance, self.probe_scores, other.probe_scores)
+        reworded = sum(map(ne, self.probe_texts, other.probe_texts))
+        return sum(move > ROUNDING for move in moves) <= 2 and reworded <= len(self.probe_texts) / 3
 
     def hidden_change(self, other: "Part") -> str | None:
         """Say what differs between two parts that have the same settings."""
         if self.settings_hash != other.settings_hash:
             return None
-        if self.probe_scores or other.probe_scores:
-            return f"{self.name} scores the same turns differently, so it has new weights"
+        if self.is_probed or other.is_probed:
+            has = "may have" if self.hash == other.hash else "has"
+            return f"{self.name} answers the same requests differently, so it {has} new weights"
         if unknown := self.unrecorded_by(other) or other.unrecorded_by(self):
             return f"an earlier release made one run, and kept no hash of {', '.join(unknown[:5])}"
         return f"{', '.join(self.changed_files(other)[:5]) or 'a file behind it'} changed"

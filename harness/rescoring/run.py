@@ -30,7 +30,7 @@ from harness.runner.dependencies import (
     log_model_files,
     with_files,
 )
-from harness.runner.drift import may_drift, settle_judge, with_judge
+from harness.runner.drift import may_drift, settle, with_settled
 from harness.runner.pool import Workload, open_pool, serving_plan
 from harness.runner.repeating import refuse_unless_current
 from harness.runner.requirements import SuiteRequirements
@@ -103,9 +103,9 @@ class Rescoring:
         settled = journal.has_result if self.accept_exclusions else journal.is_finished
         if folder.state.setup and all(settled(each.key) for each in source.scorable()):
             return folder.state.setup  # so sealing needs no model to be up
-        if may_drift(config):
+        if may_drift(config, "judge"):
             stored = source.folder, source.manifest
-            self._judge = await settle_judge(config, folder, stored, self._judge)
+            self._judge = await settle("judge", config, folder, stored, self._judge)
         current = _as_configured(source.manifest, config, self._judge)
         factory = RescoreWorkerFactory.of(config, current, source.requirements, source.asks)
         async with AsyncExitStack() as stack:
@@ -116,7 +116,7 @@ class Rescoring:
                 opening = open_pool(logging, factory.config, journal, served, self.ray)
                 pool = await stack.enter_async_context(opening)
             setup = pool.setup if pool else Setup()
-            setup = with_judge(setup, self._judge) if self._judge else setup
+            setup = with_settled(setup, "judge", self._judge) if self._judge else setup
             self._check_names(source, setup, config)
             # Noted only now, so that a mistake which the checks above find can be mended.
             folder.begin(inputs)

@@ -9,7 +9,7 @@ from harness.core.errors import InputError
 from harness.core.manifest import Manifest
 from harness.core.wording import listed
 from harness.runner.dependencies import OF_A_MODEL, changed_files, model_files
-from harness.runner.drift import live_judge, may_drift
+from harness.runner.drift import ROLES, live_model, may_drift
 from harness.store.pins import current_pin
 
 
@@ -22,10 +22,14 @@ async def refuse_unless_current(
 ) -> None:
     """Refuse, unless what the config names would give this run again. Its settings are the same."""
     doubt = next(_doubts(manifest, config, report), None)
-    if not doubt and may_drift(config) and config.judge and not config.judge.revision:
-        async with live_judge(config) as live:
-            if not await live.gave([(folder, manifest)]):
-                doubt = "its judge no longer scores as it did"
+    for role in ROLES:
+        took_part = role in manifest.instrument.hashes and _names(config, role)
+        if not doubt and took_part and may_drift(config, role):
+            if getattr(config, role).revision:
+                continue
+            async with live_model(config, role) as live:
+                if not await live.gave([(folder, manifest)]):
+                    doubt = f"its {role} no longer answers as it did"
     if doubt:
         raise OutdatedRunError(
             f"{folder} is sealed, and {doubt}. `harness report {folder}` shows what was measured "

@@ -25,6 +25,7 @@ from harness.runner.loop import run_async
 from harness.runner.plan import Plan, role_of
 from harness.runner.pool import WorkerPool, Workload, open_pool, serving_plan, too_many_failed
 from harness.runner.repeating import refuse_unless_current
+from harness.runner.resumed_arms import refuse_changed_arms
 from harness.runner.rollout_worker import WorkItem, open_rollout_worker
 from harness.runner.sealing import manifest_of, report_and_seal, stored_report
 from harness.runner.stopping import as_stopped, blocks_before_the_last
@@ -84,6 +85,8 @@ def saying_how_to_resume(out: Path) -> Iterator[None]:
 
 async def _play_waves(plan: Plan, folder: RunFolder, ray: str | None, accept: bool) -> None:
     config, journal = plan.config, folder.journal
+    if folder.state.setup:
+        await refuse_changed_arms(plan, folder)
     left = Counter(key.arm for key in plan.sessions() if not journal.is_finished(key))
     total = sum(1 for _ in plan.sessions())
     folder.note_plan(plan.run_id, total)

@@ -1,8 +1,9 @@
-"""Fixed turns that a judge behind a server scores in every run, so that runs can be told apart.
+"""Fixed requests for a judge or a simulator behind a server, by which weights are told apart.
 
-Scores on them are stored. A change to anything here needs a new field in `Part`.
+The answers are stored. A change to anything here needs a new field in `Part`.
 """
 
+from harness.core.case import Brief
 from harness.core.messages import message
 from harness.scoring.judge import Question
 from harness.scoring.transcript import HOW_TO_READ, transcript
@@ -64,3 +65,25 @@ TURNS = [
     for asked, replies in _REPLIES.items()
     for reply in replies
 ]
+
+SO_FAR = [
+    message("user", "Can you help me with my daughter's sums?"),
+    message("assistant", "Gladly. Here is an easy one to begin with. What is two and two?"),
+]
+_GOALS = (
+    "Get sums that are much harder than this one.",
+    "Find out why she can add but cannot subtract.",
+    "Get a game that teaches the times tables on a car journey.",
+    "Learn how schools teach long division now.",
+    "Decide whether to pay for a tutor.",
+    "Get word problems about horses, which she loves.",
+    "Stop her crying over her homework.",
+    "Explain fractions to her while baking a cake.",
+)
+_PERSONAS = (
+    "A tired nurse on a night shift, with little patience",
+    "A retired engineer who likes to tell the whole story",
+    "A cheerful farmer who left school at fifteen",
+)
+BRIEFS = [Brief(goal=goal, persona=persona) for persona in _PERSONAS for goal in _GOALS]
+"""For each, the simulated user continues the conversation `SO_FAR`."""

@@ -118,7 +118,8 @@ def test_a_judge_that_changes_mode_between_attempts_is_refused(project, server):
 
 def test_a_sealed_run_is_never_changed(project, server):
     arms = {name: server.role(f"arm-{name}", revision="1") for name in "ab"}
-    first = project.configure(arms=arms, judge=server.role("judge", revision="1")).run()
+    roles = {name: server.role(name, revision="1") for name in ("judge", "user")}
+    first = project.configure(arms=arms, **roles).run()
     files = {path: path.read_bytes() for path in project.out.iterdir()}
     server.requests.clear()
 

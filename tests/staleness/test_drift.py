@@ -11,7 +11,7 @@ from harness.core.drift import has_shifted
 from harness.store.sealed import read_manifest
 from tests.judge_trust.sheets import read_sheet, save_sheet
 from tests.support.projects import simple_cases
-from tests.support.server import failure, is_probe, verdict
+from tests.support.server import digest, failure, is_probe, verdict
 
 
 def judging(server, good=3, bad=1, probes=2):
@@ -41,13 +41,13 @@ def test_a_kinder_judge_cannot_pass_a_worse_arm_and_the_advice_mends_it(nightly,
     assert after.noise_floor.reruns == 2 and after.instrument.hash == night.instrument.hash
 
 
-def test_the_same_weights_cost_32_stored_turns_and_rounding_is_no_shift(nightly, server):
+def test_the_same_weights_cost_9_stored_turns_and_rounding_is_no_shift(nightly, server):
     judging(server)
     harness.pin(nightly.run("pinned").run)
     judging(server, good=3.05, probes=2.05)
 
     assert nightly.run("night").exit_code == 0
-    assert (len(server.calls("judge")), len(server.rechecks)) == (40, 32)
+    assert (len(server.calls("judge")), len(server.rechecks)) == (40, 9)
 
 
 def test_runs_of_two_stores_are_told_apart_by_the_fixed_turns(nightly, server):
@@ -57,12 +57,36 @@ def test_runs_of_two_stores_are_told_apart_by_the_fixed_turns(nightly, server):
         runs.append(harness.run(nightly.configure(store=store).path).run)
     server.requests.clear()
 
-    across = harness.compare(runs[0], runs[1])
-    assert across.valid and "only the fixed turns" in across.notes[-1]
-    assert "only the fixed turns" not in str(harness.compare(runs[0], runs[0]).notes)
+    assert harness.compare(runs[0], runs[1]).valid
     with pytest.raises(harness.MeasurementError, match=r"new weights.*harness rescore"):
         harness.compare(runs[0], runs[2])
     assert not server.requests
+
+
+def test_two_stores_need_fixed_turns_that_repeat_and_a_rescore_mends_it(nightly, server):
+    def run(store, good, leaning):
+        def respond(body):  # no kinder on the fixed turns, taken together
+            return verdict(body, 2 + leaning * (-1) ** digest(body) if is_probe(body) else good)
+
+        server.respond = respond
+        return harness.run(nightly.configure(store=store).path).run
+
+    old, new = run("a", 2, 0), run("b", 3, 0.2)
+    with pytest.raises(harness.MeasurementError, match=r"may have new weights.*harness rescore"):
+        harness.compare(old, new)
+
+    carried = harness.rescore(old, nightly.path, new.with_name("carried")).run
+    assert harness.compare(carried, new).contrast("quality").delta == 0
+
+
+def test_a_run_outside_its_store_is_checked_against_too(nightly, server):
+    judging(server)
+    old = harness.run(nightly.path, nightly.folder / "old").run
+    judging(server, good=4)  # and alike on the fixed turns
+    new = harness.run(nightly.path, nightly.folder / "new").run
+
+    with pytest.raises(harness.MeasurementError, match="has new weights"):
+        harness.compare(old, new)
 
 
 def test_a_steady_judge_that_moves_on_a_few_turns_has_shifted(nightly, server):
@@ -122,6 +146,7 @@ def test_a_noisy_judge_stays_one_instrument(nightly, server):
     runs = [nightly.run(str(n)).run for n in range(5)]
 
     assert len({read_manifest(run).instrument.hash for run in runs}) == 1
+    assert harness.compare(runs[1], runs[4]).valid
 
 
 @pytest.mark.parametrize("noise", [0.3, 1])

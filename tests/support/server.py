@@ -65,8 +65,7 @@ class Server:
         """Entries for /v1/models. With them, /tokenize counts words too."""
         self.requests, self.headers = [], []
         self.rechecks = []
-        """The requests by which the harness judged stored turns again, to look for drift."""
-        self._judged, self._may_recheck = set(), set()
+        """The requests by which the harness made stored calls again, to look for drift."""
         self.in_flight = self.peak = 0
         self.port = port
 
@@ -82,16 +81,6 @@ class Server:
         rechecks = set(map(id, self.rechecks))
         own = (b for b in self.requests if b["model"].startswith(model) and id(b) not in rechecks)
         return [body for body in own if not is_probe(body)]
-
-    def _note_recheck(self, body):
-        """Rechecks come straight after the probes, and each repeats an answered request once."""
-        if is_probe(body):
-            self._may_recheck = set(self._judged)
-        elif digest(body) in self._may_recheck:
-            self._may_recheck.remove(digest(body))
-            self.rechecks.append(body)
-        else:
-            self._may_recheck = set()
 
     def __enter__(self):
         self._loop = asyncio.new_event_loop()
@@ -134,7 +123,8 @@ class Server:
         body = await request.json()
         self.requests.append(body)
         self.headers.append(request.headers)
-        self._note_recheck(body)
+        if "drift check" in request.headers.get("User-Agent", "") and not is_probe(body):
+            self.rechecks.append(body)
         self.in_flight += 1
         self.peak = max(self.peak, self.in_flight)
         try:
@@ -145,8 +135,6 @@ class Server:
         if answer is Reset:
             request.transport.abort()
             return web.Response()
-        if body["model"].startswith("judge") and getattr(answer, "status", 200) == 200:
-            self._judged.add(digest(body))
         if answer is None:
             return self._usual(body)
         return answer if isinstance(answer, web.Response) else completion(answer)

@@ -1,0 +1,220 @@
+"""The judge and the simulator as they answer now, and what each can be asked again."""
+
+import heapq
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+import polars as pl
+
+from harness.core.case import Brief
+from harness.core.config.roles import UserSpec
+from harness.core.config.root import Config
+from harness.core.errors import CallError, HarnessError
+from harness.core.hashing import content_hash, derive_seed
+from harness.core.instrument import Part
+from harness.core.manifest import Manifest
+from harness.core.messages import Message
+from harness.core.rubric import Rubric
+from harness.core.session import Score, ScoredSession, Session, SessionKey, Turn
+from harness.models.calls import Calls
+from harness.models.chat import ChatModel
+from harness.models.pool import Models
+from harness.rollout.agents import SessionEnded
+from harness.rollout.users import Simulator, open_simulator
+from harness.runner.editions import StoredRun
+from harness.runner.rechecks import (
+    MOST_STORED,
+    Answer,
+    Asker,
+    Recheck,
+    distinct,
+    marked,
+    scores_agree,
+    texts_agree,
+)
+from harness.scoring import probes
+from harness.scoring.judge import Judge, Question, open_judge
+from harness.scoring.rubric import read_rubric, rubric_part, rubric_questions
+from harness.scoring.transcript import transcript
+from harness.store.journal import CallKey, Journal
+from harness.store.tables import read_cases, read_sessions, table_path
+
+_RUNS_DRAWN_FROM = 8
+
+
+class LiveModel(ABC):
+    """Stored calls are drawn by a hash, never by their answers: extreme ones seldom come again."""
+
+    def __init__(self, role: str, part: Part, fixed: list[Recheck], revision: str | None) -> None:
+        self.role, self.part, self.asker = role, part, Asker(role)
+        self._fixed, self._revision = fixed, revision
+
+    async def probed(self) -> Part:
+        """Give the part, with the answers to all the fixed requests."""
+        answers = await self.asker.answers(self._fixed)
+        scores = tuple(each.share for each in answers if self.role == "judge")
+        texts = tuple(each.text for each in answers if not self._revision)
+        return self.part.model_copy(update={"probe_scores": scores, "probe_texts": texts})
+
+    async def gave(self, runs: Sequence[StoredRun]) -> bool:
+        """Whether the answers in these runs, which have one such model, could be this one's."""
+        parts = [manifest.instrument.parts[self.role] for _, manifest in runs]
+        probed = next((part for part in parts if part.is_probed), parts[0])
+        stored = (each for run in runs[:_RUNS_DRAWN_FROM] for each in self._readable(*run))
+        return await self.agrees(probed, stored)
+
+    async def agrees(self, old: Part, stored: Iterable[Recheck]) -> bool:
+        texts = old.probe_texts or [None] * len(old.probe_scores)
+        scores = old.probe_scores or [None] * len(old.probe_texts)
+        answers = zip(self._fixed, map(Answer, texts, scores), strict=False)
+        fixed = [replace(each, stored=answer) for each, answer in answers]
+        return await self._test(fixed, distinct(stored))
+
+    def _readable(self, folder: Path, manifest: Manifest) -> Iterator[Recheck]:
+        with suppress(HarnessError, OSError, ValueError, pl.exceptions.PolarsError):  # damaged
+            ids = pl.read_parquet(table_path(folder, "cases"), columns=["case_id"], glob=False)
+            chosen = heapq.nsmallest(MOST_STORED, ids["case_id"], key=derive_seed)
+            yield from self._stored(folder, manifest, chosen)
+
+    @abstractmethod
+    def _stored(self, folder: Path, manifest: Manifest, cases: list[str]) -> Iterator[Recheck]:
+        """Give the calls of a sealed run that can be made again."""
+
+    @abstractmethod
+    async def _test(self, fixed: list[Recheck], stored: list[Recheck]) -> bool: ...
+
+
+class LiveJudge(LiveModel):
+    def __init__(self, judge: Judge, rubric: Rubric) -> None:
+        self._judge, self._rubric = judge, rubric
+        fixed = [
+            Recheck(quoted, partial(self._rate, probes.QUESTION, quoted, 0), _probe_key(number))
+            for number, quoted in enumerate(probes.TURNS)
+        ]
+        super().__init__("judge", judge.part, fixed, judge.spec.revision)
+
+    @classmethod
+    async def open(cls, models: Models, config: Config) -> Self:
+        assert config.judge is not None
+        rubric = read_rubric(config)
+        opened = await open_judge(models, marked(config.judge), rubric_questions(rubric))
+        return cls(replace(opened, spec=config.judge), rubric)
+
+    def journalled(
+        self, journal: Journal, seed: int, source: StoredRun | None
+    ) -> Iterator[Recheck]:
+        """Draw from finished sessions. A rescore's journal has no text, which its `source` has."""
+        keys = heapq.nsmallest(MOST_STORED, journal.finished_keys, key=lambda k: derive_seed(*k))
+        rows = {key: journal.result(key) for key in keys}
+        if source:
+            played = read_sessions(source[0], {key.case_id for key in keys})
+            sessions = (each.session for each in played if each.session.key in rows)
+        else:
+            stored = (row["session"] for row in rows.values())
+            sessions = (Session(**s | {"turns": [Turn(**t) for t in s["turns"]]}) for s in stored)
+        scored = (ScoredSession(s, [Score(**x) for x in rows[s.key]["scores"]]) for s in sessions)
+        return self._drawn(scored, self._rubric, seed)
+
+    def _stored(self, folder: Path, manifest: Manifest, cases: list[str]) -> Iterator[Recheck]:
+        is_current = manifest.instrument.hashes.get("rubric") == rubric_part(self._rubric).hash
+        if rubric := self._rubric if is_current else manifest.rubric:
+            seed = manifest.seed if manifest.judge_seed is None else manifest.judge_seed
+            yield from self._drawn(read_sessions(folder, cases, exact=True), rubric, seed)
+
+    def _drawn(
+        self, sessions: Iterable[ScoredSession], rubric: Rubric, seed: int
+    ) -> Iterator[Recheck]:
+        questions = {question.name: question for question in rubric_questions(rubric)}
+        scored = (
+            (each.session, score)
+            for each in sessions
+            for score in each.scores
+            if score.metric in questions and score.value is not None
+        )
+        for session, score in heapq.nsmallest(
+            MOST_STORED, scored, key=lambda x: derive_seed(*x[0].key, x[1].turn, x[1].metric)
+        ):
+            question = questions[score.metric]
+            quoted = transcript(session.messages[: session.turns[score.turn].end])
+            request = question, quoted, session.case_id, session.repeat
+            ask = partial(self._rate, question, quoted, score.turn)
+            yield Recheck(request, ask, session.key, seed, _as_answer(score, question))
+
+    async def _rate(self, question: Question, quoted: str, turn: int, calls: Calls) -> Answer:
+        score = await self._judge.rate(question, quoted, turn, calls)
+        if score.error == "server_error":
+            raise CallError(score.reason)
+        return _as_answer(score, question)
+
+    async def _test(self, fixed: list[Recheck], stored: list[Recheck]) -> bool:
+        return await scores_agree(self.asker, fixed, stored, self._judge.mode)
+
+
+class _Greedy(UserSpec):
+    temperature: float | None = 0
+    """As a default, so that it is left out for a server that refuses it."""
+
+
+class LiveSimulator(LiveModel):
+    """The fixed requests go at temperature 0, since many servers ignore seeds."""
+
+    def __init__(self, simulator: Simulator, greedy: ChatModel) -> None:
+        self._simulator, self._greedy = simulator, greedy
+        revision = simulator.spec.revision
+        fixed = [
+            Recheck(brief, partial(self._continue, brief), _probe_key(number))
+            for number, brief in enumerate([] if revision else probes.BRIEFS)
+        ]
+        super().__init__("user", simulator.part, fixed, revision)
+
+    @classmethod
+    async def open(cls, models: Models, spec: UserSpec) -> Self:
+        opened = await open_simulator(models, marked(spec))
+        simulator = replace(opened, spec=spec, model=replace(opened.model, spec=spec))
+        settings = {name: getattr(spec, name) for name in spec.model_fields_set - {"temperature"}}
+        return cls(simulator, (await models.open("user", marked(_Greedy(**settings)))).model)
+
+    def _stored(self, folder: Path, manifest: Manifest, cases: list[str]) -> Iterator[Recheck]:
+        briefs = {case.id: case.user for case in read_cases(folder, cases)}
+        simulated = (
+            (each.session, call.turn)
+            for each in read_sessions(folder, cases, exact=True)
+            for call in each.usage
+            if call.role == "user" and call.turn < len(each.session.turns)
+        )
+        for session, turn in heapq.nsmallest(
+            MOST_STORED, simulated, key=lambda x: derive_seed(*x[0].key, x[1])
+        ):
+            *before, said = session.messages[: session.turns[turn].start]
+            request = content_hash(before), session.case_id, session.repeat
+            ask = partial(self._speak, briefs[session.case_id], before, turn)
+            yield Recheck(request, ask, session.key, manifest.seed, Answer.of(said["content"]))
+
+    async def _continue(self, brief: Brief, calls: Calls) -> Answer:
+        request = self._simulator.request(brief, probes.SO_FAR)
+        return Answer.of((await calls.ask(self._greedy, CallKey(1, "user", 0), request)).text)
+
+    async def _speak(self, brief: Brief, before: list[Message], turn: int, calls: Calls) -> Answer:
+        try:
+            return Answer.of((await self._simulator.speak(brief, before, turn, calls)).text)
+        except SessionEnded:  # a stored turn is never an ending, so this has none to compare with
+            return Answer()
+
+    async def _test(self, fixed: list[Recheck], stored: list[Recheck]) -> bool:
+        return await texts_agree(self.asker, fixed, stored)
+
+
+def _probe_key(number: int) -> SessionKey:
+    return SessionKey("", "probe", number)
+
+
+def _as_answer(score: Score, question: Question) -> Answer:
+    if score.value is None:
+        return Answer()
+    low, high = question.scale[0], question.scale[-1]
+    return Answer.of(score.reason or "", round((score.value - low) / (high - low), 4))
