@@ -56,9 +56,11 @@ class _Sessions(NamedTuple):
         """Each session's mean, and the turns that it stands for, which are none if it has none."""
         unread = self.unread * with_unknown
         lost = self.failed | (self.cut_short & with_unknown)
-        turns = np.maximum(self.counted + unread, lost)
+        turns = self.counted + unread
         means = (self.total + worst * unread) / np.maximum(turns, 1)
-        return np.where(lost, worst, means), turns
+        # A session that was lost early weighs as much as a whole one.
+        usual = np.ceil(turns[~lost].sum() / max(np.count_nonzero(turns[~lost]), 1))
+        return np.where(lost, worst, means), np.maximum(turns, lost * max(usual, 1))
 
 
 @dataclass(frozen=True)

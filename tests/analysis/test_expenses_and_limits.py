@@ -194,6 +194,17 @@ def test_a_limit_holds_only_if_it_would_with_exclusions_at_their_worst():
     assert check.outcome == OPEN and "unknown turns could make it 80.0%" in check.reason
 
 
+def test_an_early_crash_costs_a_rate_a_whole_session():
+    crashes = np.arange(100) < 50
+    held = np.where(crashes[:, None], np.nan, np.ones((100, 10)))
+    reasons = {"a": np.where(crashes, "arm_error", "")}
+    results = make_results({"a": {"adherence": held}}, end_reasons=reasons)
+
+    check = check_on(results, metric="adherence", at_least=0.7)
+
+    assert check.outcome == "fail" and "is 50.0%" in check.reason
+
+
 def test_a_limit_holds_on_each_declared_slice():
     tags = [{"language": "de" if case >= 90 else "en"} for case in range(100)]
 
