@@ -29,7 +29,6 @@ Bounds = Sequence[float] | None
 Spec = dict[str, Any]
 
 _COLORS = 10
-_HALF_TICK = 14  # a longer name loses its middle on an axis, and is whole under the pointer
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,8 @@ class _Series:
     """An interval for each point: along y, or along x where y holds names."""
     notes: Sequence[str] = ()
     """More to say about each point when the pointer is on it."""
+    links: Sequence[str] = ()
+    """Where a click on each point leads."""
     color: int | Tone | None = None
     """A place in the palette or a tone. By default, names take places in the order they come."""
 
@@ -132,11 +133,8 @@ def _value(value: Value) -> Value:
 def _axis(title: str, values: list[Value], bounds: Bounds) -> Spec:
     axis: Spec = {"title": {"text": _text(title)}, "range": bounds}
     if any(isinstance(value, str) for value in values):
-        names = list(dict.fromkeys(values))
-        long = [name for name in names if isinstance(name, str) and len(name) > 2 * _HALF_TICK]
-        aliases = {_text(name): _text(f"{name[:_HALF_TICK]}…{name[-_HALF_TICK:]}") for name in long}
-        order = [_value(name) for name in names]
-        return axis | {"type": "category", "categoryarray": order, "labelalias": aliases}
+        order = [_value(name) for name in dict.fromkeys(values)]
+        return axis | {"type": "category", "categoryarray": order}
     if any(isinstance(value, datetime) for value in values):
         return axis | {"type": "date"}
     # A short axis of turns or counts would otherwise get ticks at halves.
@@ -168,6 +166,8 @@ def _traces(series: _Series, color: str) -> Iterator[Spec]:
         "marker": {"color": color},
         "hovertext": [_hover(series, index, horizontal) for index in range(len(series.x))],
     }
+    if series.links:
+        trace["customdata"] = series.links
     if isinstance(series, LineSeries):
         yield from _bands(series, color)
         line = {"color": color, "dash": "dash" if series.dashed else "solid"}

@@ -1,6 +1,7 @@
 """The files for people that go beside `report.json`."""
 
 from pathlib import Path
+from typing import Any
 
 from harness.analysis.result import Report
 from harness.report import arms, comparisons, figures, summary
@@ -21,13 +22,20 @@ def write_pages(report: Report, folder: Path, runs: Runs) -> None:
         folder / "report.html",
         "report.html",
         title=report.suite.name,
-        script="cases.js",
-        report=report,
-        forecast=forecast_view(report.forecast) if report.forecast else None,
+        assets=["report/static/transcript.js", "report/static/cases.js"],
         cases=cases,
         coverage=coverage,
-        arms=arms,
-        comparisons=comparisons,
-        figures=figures,
-        summary=summary,
+        **report_context(report),
     )
+
+
+def report_context(report: Report) -> dict[str, Any]:
+    """What the template report.html needs, but for its cases."""
+    return {
+        "report": report,
+        "forecast": forecast_view(report.forecast) if report.forecast else None,
+        "arms": arms,
+        "comparisons": comparisons,
+        "figures": figures,
+        "summary": summary,
+    }

@@ -20,6 +20,7 @@ Each `<section>` with an id and an `<h2>` gets a link at the top of the page.
 import base64
 import hashlib
 import zlib
+from collections.abc import Sequence
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -48,23 +49,50 @@ _FORMATS = (
 )
 
 
-def write_page(path: Path, template: str, /, title: str, script: str = "", **context: Any) -> None:
-    """Render a template into one HTML file. `script` names a further file in `static/` to run."""
+class Link(str):
+    """Text that is a link in a page's table or tabs, and plain text anywhere else."""
+
+    href: str
+
+    def __new__(cls, text: str, href: str) -> "Link":
+        link = super().__new__(cls, text)
+        link.href = href
+        return link
+
+
+def write_page(path: Path, template: str, /, title: str, **context: Any) -> None:
+    """Render a template into one HTML file."""
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        file.writelines(render_page(template, title, **context))
+
+
+def render_page(
+    template: str,
+    /,
+    title: str,
+    assets: Sequence[str] = (),
+    tabs: Sequence[Link] = (),
+    **context: Any,
+) -> list[str]:
+    """Render a page, in parts. `assets` are further styles and scripts, by their package paths.
+
+    The scripts run as one module. Only a page with `tabs`, which is served, may make requests.
+    """
     environment = _environment()
     body = environment.get_template(template).render(title=title, **context)
-    scripts = [_static(name) for name in ("page.js", script) if name]
+    style = _joined(["report/static/page.css", *assets], ".css")
+    scripts = [_joined(["report/static/page.js"], ".js"), _joined(assets, ".js")]
     allowed = [_source_hash(source.encode()) for source in scripts]
     library = ""
     if 'data-figure="' in body:
         library, library_hash = _chart_library()
         allowed.append(library_hash)
     frame = environment.get_template("base.html").render(
-        title=title, style=_static("page.css"), scripts=scripts, allowed=Markup(" ".join(allowed))
+        title=title, tabs=tabs, style=style, scripts=scripts, allowed=Markup(" ".join(allowed))
     )
     # The two large parts stay out of the template, which would scan and copy them.
     head, middle, tail = frame.split("<!-- part -->")
-    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        file.writelines([redact(head), redact(body), middle, library, tail])
+    return [redact(head), redact(body), middle, library, tail]
 
 
 @cache
@@ -76,7 +104,7 @@ def _environment() -> Environment:
         finalize=lambda value: value if isinstance(value, Markup) else text.plain(value),
         trim_blocks=True,
         lstrip_blocks=True,
-        optimized=False,  # each template is rendered once
+        optimized=False,  # most templates are rendered once
     )
     environment.globals |= {function.__name__: function for function in _FORMATS}
     environment.filters["commands"] = _with_commands
@@ -87,8 +115,9 @@ def _with_commands(sentence: object) -> Markup:
     return Markup(text.COMMAND.sub(r"<code>\1</code>", str(escape(text.plain(sentence)))))
 
 
-def _static(name: str) -> Markup:
-    return Markup((_HERE / "static" / name).read_text(encoding="utf-8"))
+def _joined(names: Sequence[str], suffix: str) -> Markup:
+    paths = [_HERE.parent / name for name in names if name.endswith(suffix)]
+    return Markup("\n".join(path.read_text(encoding="utf-8") for path in paths))
 
 
 def _source_hash(source: bytes) -> str:

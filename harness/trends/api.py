@@ -5,6 +5,8 @@ instruments, the break shows their offset.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -12,14 +14,14 @@ from typing import NamedTuple
 from harness.agreement.bridge import read_bridges, scorer_of
 from harness.agreement.result import Bridge
 from harness.analysis.grid import COMPLETION
-from harness.analysis.result import Delta, Mean, Report
+from harness.analysis.result import ArmReport, Delta, Mean, Report
 from harness.analysis.stored import read_report
 from harness.core.errors import HarnessError, InputError
 from harness.core.instrument import Instrument, Metric
 from harness.core.manifest import Manifest
 from harness.files.opening import StrPath
 from harness.store.pins import read_pins
-from harness.store.sealed import read_manifest, refuse_a_run, sealed_runs
+from harness.store.sealed import UNFINISHED, is_sealed, read_manifest, refuse_a_run, sealed_runs
 from harness.trends.rendering import write_trend_page
 from harness.trends.result import InstrumentOffset, Trend, TrendPoint, TrendSegment, TrendSeries
 
@@ -33,7 +35,7 @@ def trend(store: StrPath = "runs", *, out: StrPath | None = None) -> Trend:
     """Chart each arm's scores over the store's runs, into `out` or into the store."""
     folder = Path(store)
     refuse_a_run(folder, "name the store that holds it")
-    result = _trend_of(folder)
+    result = trend_of(folder)
     if not (result.series or result.left_out):
         raise InputError(f"{folder} holds no sealed run: name the config's `store`")
     page = folder / "trend.html" if out is None else Path(out)
@@ -48,12 +50,30 @@ class _Reading(NamedTuple):
     instrument: Instrument
     point: TrendPoint
     origin: str
+    scored_at: datetime
 
 
-def _trend_of(store: Path) -> Trend:
+def unfinished_runs(store: Path) -> dict[Path, datetime]:
+    """The runs that are under way or were left, each with the time that it was last written to."""
+    found = {}
+    for state in sorted(store.rglob(UNFINISHED)):
+        folder = state.parent
+        # A hidden folder holds the work of a curation, which makes no run.
+        if not is_sealed(folder) and not folder.name.startswith("."):
+            with suppress(FileNotFoundError):  # it was sealed just now
+                files = [state, *folder.glob("journal/*")]
+                found[folder] = datetime.fromtimestamp(max(f.stat().st_mtime for f in files), UTC)
+    return found
+
+
+def trend_of(store: Path) -> Trend:
+    """Put every run of a store either on a line or among those left out."""
     pinned = {(pin.run_id, pin.arm) for pin in read_pins(store)}
     readings: list[_Reading] = []
-    left_out = {}
+    left_out = {
+        str(folder): f"it is unfinished, and was last written to at {at:%Y-%m-%d %H:%M}"
+        for folder, at in unfinished_runs(store).items()
+    }
     for folder in sealed_runs(store):
         try:
             manifest = read_manifest(folder)
@@ -61,10 +81,12 @@ def _trend_of(store: Path) -> Trend:
                 left_out[str(folder)] = why
             elif manifest.sample:
                 left_out[str(folder)] = "it scores a sample of another run's cases"
-            elif (report := read_report(folder, manifest)).valid:
-                readings += _readings(folder, manifest, report, pinned)
-            else:
+            elif not (report := read_report(folder, manifest)).valid:
                 left_out[str(folder)] = "it has no valid measurement"
+            elif found := list(_readings(folder, manifest, report, pinned)):
+                readings += found
+            else:
+                left_out[str(folder)] = "it has no scores"
         except HarnessError as error:
             left_out[str(folder)] = str(error)
     lines: dict[tuple[str, str, str], list[_Reading]] = {}
@@ -81,18 +103,25 @@ def _trend_of(store: Path) -> Trend:
         )
         for (suite, arm, _), line in lines.items()
     ]
+    charted = {point.run for each in series for part in each.segments for point in part.points}
+    for folder in sorted({each.point.run for each in readings} - charted):
+        left_out[str(folder)] = "another run has the same sessions under the same instrument"
     return Trend(store=store, series=series, left_out=left_out)
 
 
 def _readings(
     folder: Path, manifest: Manifest, report: Report, pinned: set[tuple[str, str]]
 ) -> Iterator[_Reading]:
+    floors = report.noise_floor.metrics if report.noise_floor else {}
+    bands = {
+        name: (mean.mean - floors[name], mean.mean + floors[name])
+        for name, mean in _means(report.arms[report.baseline]).items()
+        if name in floors
+    }
     for arm in report.arms.values():
         if arm.run_id != manifest.id:
             continue  # the pinned baseline has a point of its own
-        means = dict(arm.metrics)
-        if done := arm.end_to_end:
-            means[COMPLETION.name] = Mean(mean=done.rate, ci95=done.wilson95, n=done.n)
+        means = _means(arm)
         for metric in report.metrics:
             if mean := means.get(metric.name):
                 point = TrendPoint(
@@ -107,10 +136,23 @@ def _readings(
                     n=mean.n,
                     pinned=(manifest.id, arm.name_in_run) in pinned,
                     gate=report.gate.outcome if report.gate else None,
+                    noise_band=bands.get(metric.name),
                 )
                 yield _Reading(
-                    arm.name_in_run, metric, manifest.instrument, point, manifest.origin.id
+                    arm.name_in_run,
+                    metric,
+                    manifest.instrument,
+                    point,
+                    manifest.origin.id,
+                    manifest.created_at,
                 )
+
+
+def _means(arm: ArmReport) -> dict[str, Mean]:
+    means = dict(arm.metrics)
+    if done := arm.end_to_end:
+        means[COMPLETION.name] = Mean(mean=done.rate, ci95=done.wilson95, n=done.n)
+    return means
 
 
 def _segments(line: list[_Reading], bridges: list[Bridge]) -> Iterator[TrendSegment]:
@@ -118,14 +160,16 @@ def _segments(line: list[_Reading], bridges: list[Bridge]) -> Iterator[TrendSegm
     previous = stretches[0][0].instrument
     for readings in stretches:
         arm, metric, instrument, *_ = readings[0]
+        played = [each for each in readings if not each.point.rescored]
         yield TrendSegment(
             instrument=instrument.hash,
             changed=previous.differences(instrument),
+            since=min(each.scored_at for each in played or readings),
             seam=_offset_between(bridges, previous, instrument, metric, arm),
             points=[each.point for each in readings],
         )
         # An instrument that was only tried on old sessions is not what the next one follows.
-        if not all(each.point.rescored for each in readings):
+        if played:
             previous = instrument
 
 

@@ -1,9 +1,12 @@
 """A store's runs over time, in the terminal and as a page. No line joins two instruments."""
 
+import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
+from typing import Any
+from urllib.parse import quote
 
 from markupsafe import Markup
 from rich.console import RenderableType
@@ -11,7 +14,7 @@ from rich.console import RenderableType
 from harness.analysis.scales import Scale
 from harness.core.wording import MISSING, plural
 from harness.report.charts import LineSeries, Mark, Points, Reference, chart
-from harness.report.page import write_page
+from harness.report.page import Link, write_page
 from harness.report.summary import verdict
 from harness.report.terminal import bullets, spaced
 from harness.report.text import Cell, Listing, line, sparkline, table
@@ -19,6 +22,9 @@ from harness.trends.result import Trend, TrendPoint, TrendSegment, TrendSeries
 
 _RECENT_RUNS = 20
 _MOST_BANDS = 4
+
+Address = Callable[[Path], str]
+"""Gives the address of a run's page, or nothing if it has none."""
 
 
 def render_trend(trend: Trend) -> RenderableType:
@@ -34,12 +40,29 @@ def render_trend(trend: Trend) -> RenderableType:
 
 
 def write_trend_page(trend: Trend, path: Path) -> None:
+    def address(run: Path) -> str:
+        page = run / "report.html"
+        return quote(Path(os.path.relpath(page, path.parent)).as_posix()) if page.exists() else ""
+
+    write_page(path, "trends/trend.html", title="Trend", **trend_context(trend, address))
+
+
+def trend_context(trend: Trend, address: Address) -> dict[str, Any]:
+    """What the template trend.html needs."""
     suites = [
-        {"name": suite, "charts": _charts(series), "breaks": _breaks(series), "runs": _runs(series)}
+        {
+            "name": suite,
+            "charts": _charts(series, address),
+            "breaks": _breaks(series),
+            "runs": _runs(series, address),
+        }
         for suite, series in _by_suite(trend).items()
     ]
-    context = {"headline": _headline(trend), "suites": suites, "left_out": _left_out(trend)}
-    write_page(path, "trends/trend.html", title="Trend", script="", **context)
+    left_out = [
+        [Link(name.removeprefix(f"{trend.store}{os.sep}"), address(Path(name))), why]
+        for name, why in trend.left_out.items()
+    ]
+    return {"headline": _headline(trend), "suites": suites, "left_out": left_out}
 
 
 def _by_suite(trend: Trend) -> dict[str, list[TrendSeries]]:
@@ -55,10 +78,11 @@ def _points(series: TrendSeries) -> list[TrendPoint]:
 
 def _headline(trend: Trend) -> str:
     runs = {point.run_id: point.created_at for each in trend.series for point in _points(each)}
+    more = f" {plural(len(trend.left_out), 'other')} left out." if trend.left_out else ""
     if not runs:
         return f"{trend.store} has no run to chart."
     first, last = min(runs.values()), max(runs.values())
-    return f"{plural(len(runs), 'run')} from {first:%Y-%m-%d} to {last:%Y-%m-%d}."
+    return f"{plural(len(runs), 'run')} from {first:%Y-%m-%d} to {last:%Y-%m-%d}.{more}"
 
 
 def _left_out(trend: Trend) -> list[str]:
@@ -69,7 +93,7 @@ def _breaks(series: list[TrendSeries]) -> list[str]:
     changes: dict[tuple[datetime, str], dict[str, None]] = defaultdict(dict)
     for each in series:
         for segment in (segment for segment in each.segments if segment.changed):
-            when = segment.points[0].created_at, ", ".join(segment.changed)
+            when = segment.since, ", ".join(segment.changed)
             changes[when] |= dict.fromkeys(_offset_sentences(each, segment))
     breaks = []
     for (at, parts), sentences in sorted(changes.items()):
@@ -113,7 +137,7 @@ def _recent(series: TrendSeries) -> list[Cell]:
     return [len(points), curve, Scale.of(series.metric).value(last.mean, last.ci95), last.n]
 
 
-def _charts(series: list[TrendSeries]) -> list[Markup]:
+def _charts(series: list[TrendSeries], address: Address) -> list[Markup]:
     arms = list(dict.fromkeys(each.arm for each in series))
     marks: dict[str, list[Mark]] = defaultdict(list)
     for each in series:
@@ -127,17 +151,28 @@ def _charts(series: list[TrendSeries]) -> list[Markup]:
                     y=[point.mean * scale.factor for point in points],
                     bounds=[scale.bounds(p.ci95) for p in points if len(arms) <= _MOST_BANDS],
                     notes=[f"{point.run.name}, n = {point.n:,}" for point in points],
+                    links=[address(point.run) for point in points],
                     color=arms.index(each.arm),
                 )
             )
-            change = Reference(x=points[0].created_at, label=_break_label(each, segment))
+            if (floor := _noise_floor(points, scale)).x and floor not in drawn:
+                drawn.insert(0, floor)
+            change = Reference(x=segment.since, label=_break_label(each, segment))
             if segment.changed and change not in drawn:
                 drawn.append(change)
         if pinned := [point for point in _points(each) if point.pinned]:
             times, means = [p.created_at for p in pinned], [p.mean * scale.factor for p in pinned]
-            drawn.append(Points("pinned baseline", times, means, color="strong"))
+            links = [address(point.run) for point in pinned]
+            drawn.append(Points("pinned baseline", times, means, links=links, color="strong"))
     units = {each.metric.name: Scale.of(each.metric).suffix for each in series}
     return [chart(*drawn, title=name, y=units[name] or "Mean") for name, drawn in marks.items()]
+
+
+def _noise_floor(points: list[TrendPoint], scale: Scale) -> LineSeries:
+    bands = {p.created_at: band for p in points if (band := scale.bounds(p.noise_band))}
+    middles = [sum(band) / 2 for band in bands.values()]
+    name = "baseline and noise floor"
+    return LineSeries(name, list(bands), middles, list(bands.values()), color="unsure", dashed=True)
 
 
 def _run_name(point: TrendPoint) -> str:
@@ -145,7 +180,7 @@ def _run_name(point: TrendPoint) -> str:
     return f"{name} (rescored)" if point.rescored else name
 
 
-def _runs(series: list[TrendSeries]) -> Listing:
+def _runs(series: list[TrendSeries], address: Address) -> Listing:
     """A row for each arm of each run, from the newest."""
     metrics = list(dict.fromkeys(each.metric.name for each in series))
     rows: dict[tuple[str, str], list[Cell]] = {}
@@ -154,7 +189,7 @@ def _runs(series: list[TrendSeries]) -> Listing:
             for point in segment.points:
                 about: list[Cell] = [
                     f"{point.created_at:%Y-%m-%d %H:%M}",
-                    _run_name(point),
+                    Link(_run_name(point), address(point.run)),
                     (point.commit or "")[:8],
                     segment.instrument[:8],
                     verdict(point.gate) if point.gate else "",

@@ -23,6 +23,8 @@ class TrendPoint(Frozen):
     pinned: bool
     gate: str | None
     """The gate's outcome."""
+    noise_band: Interval | None = None
+    """The mean of the run's baseline, less and plus the noise floor in the run's report."""
 
 
 class InstrumentOffset(Frozen):
@@ -42,6 +44,8 @@ class TrendSegment(Frozen):
     instrument: str
     changed: list[str]
     """The parts of the instrument that differ from the previous segment's."""
+    since: datetime
+    """When its first run was played or, if all were only scored again, when that was first done."""
     seam: InstrumentOffset | None = None
     """The offset from the previous segment, where the store has a bridge."""
     points: list[TrendPoint]

@@ -50,10 +50,14 @@ def test_markup_stays_text_on_a_narrow_dark_page(marked_up, markup, browser):
         page.click(".aside summary")
         assert page.inner_text(".message.call .text") == f"find({text})"
         assert page.inner_text(".message.tool .text") == text
-        assert page.inner_text(".message.assistant").endswith("more characters]")
+        reply = page.locator(".message.assistant .text").first
+        folded_height = reply.bounding_box()["height"]
+        page.locator(".more").first.click()
+        assert reply.inner_text() == text + "x" * 7000
+        assert reply.bounding_box()["height"] > 2 * folded_height
         assert "1: 25%, 2: 75%" in page.get_attribute(".distribution", "title")
         assert any(
-            label.startswith(text[:14]) for label in page.locator("svg text").all_text_contents()
+            label.startswith(text[:7]) for label in page.locator("svg text").all_text_contents()
         )
         assert not overflows(page)
 

@@ -16,6 +16,13 @@ async function loadChartLibrary() {
   document.head.append(script);
 }
 
+// A long name loses its middle on an axis, and is whole under the pointer.
+function shortened(name, longest) {
+  const characters = name.match(/&\w+;|[^]/gu) ?? [];
+  const half = Math.floor(longest / 2);
+  return characters.length > longest ? [...characters.slice(0, half), "…", ...characters.slice(-half)].join("") : name;
+}
+
 function draw(plot) {
   if (!plot.clientWidth) return;
   const style = getComputedStyle(plot);
@@ -34,6 +41,8 @@ function draw(plot) {
     Object.assign(axis, { automargin: true, fixedrange: true, zeroline: false, ticklabelstandoff: 6 });
     axis.gridcolor = color("--line");
     axis.title.standoff = 8;
+    const longest = Math.min(28, plot.clientWidth / 20);
+    axis.labelalias = Object.fromEntries((axis.categoryarray ?? []).map((name) => [name, shortened(`${name}`, longest)]));
   }
   layout.xaxis.showgrid = layout.yaxis.type === "category";
   const rows = layout.yaxis.categoryarray?.length;
@@ -51,6 +60,7 @@ function draw(plot) {
     bargap: 0.4,
   });
   Plotly.react(plot, data, layout, { displayModeBar: false });
+  if (!plot.dataset.drawnAt) plot.on("plotly_click", ({ points: [point] }) => point.customdata && location.assign(point.customdata));
   plot.dataset.drawnAt = plot.clientWidth;
 }
 
