@@ -34,3 +34,4 @@ from .training.api import evaluate_engagement as evaluate_engagement
 from .training.api import label_engagement as label_engagement
 from .training.api import train_engagement as train_engagement
 from .trends.api import trend as trend
+from .viewer.api import view as view

@@ -9,7 +9,7 @@ import polars as pl
 from harness.agreement.bridge import bridge_between, keep_bridge
 from harness.agreement.labelling import (
     ComparedSessions,
-    draw_turns,
+    judged_sessions,
     labels_in_logs,
     labels_in_sheets,
     sheet_rows,
@@ -58,12 +58,9 @@ def judge_sample(
     if path.exists():
         raise InputError(f"{path} exists, and may hold labels: name a new --out")
     refuse_a_run(path.parent)
-    sessions = _judged(run, baseline)
+    sessions = judged_sessions(run, baseline)
     manifest = sessions.compared.results.manifest
-    final = manifest.analysis.turns == "final"
-    grid = Grid(sessions.compared.results)
-    pairs = sessions.compared.pairs
-    keys = draw_turns(grid, pairs, sessions.criteria[0].name, cases, turns, seed, final=final)
+    keys = sessions.draw(cases, turns, seed)
     found = find_rubric(Path(run), manifest, rubric)
     notes = []
     if found is None:
@@ -88,13 +85,15 @@ def judge_agreement(
 ) -> Agreement:
     """Set the judge's scores against people's labels, and keep the result in the store.
 
-    `labels` are filled-in sheets. Without any, they are the `field` of imported replies, by
-    default `rating`.
+    `labels` are filled-in sheets, by default those that the viewer saved. Without any, they are
+    the `field` of imported replies, by default `rating`.
     """
     paths = [Path(each) for each in ([labels] if isinstance(labels, str | PathLike) else labels)]
     if paths and field:
         raise InputError("name sheets or a --field, not both")
-    sessions = _judged(run, baseline)
+    sessions = judged_sessions(run, baseline)
+    if not (paths or field):
+        paths = sessions.saved_sheets
     compared = sessions.compared
     criteria = _criteria(sessions, metric)
     manifest = compared.results.manifest
@@ -154,18 +153,6 @@ def _store(own: Path, given: StrPath | None) -> Path:
     store = own if given is None else Path(given)
     refuse_a_run(store)
     return store
-
-
-def _judged(run: StrPath, baseline: StrPath | None) -> ComparedSessions:
-    results = read_run(Path(run))
-    if baseline is None:
-        sessions = ComparedSessions(ComparedArms.of(results), [Path(run)])
-    else:
-        compared = ComparedArms.across(read_run(Path(baseline)), results, common=True)
-        sessions = ComparedSessions(compared, [Path(baseline), Path(run)])
-    if not sessions.criteria:
-        raise InputError(f"no judge has scored {run}: score it first with `harness rescore`")
-    return sessions
 
 
 def _criteria(sessions: ComparedSessions, name: str | None) -> list[Metric]:

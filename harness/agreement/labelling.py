@@ -27,11 +27,14 @@ from harness.core.redaction import redact
 from harness.core.session import ScoredSession
 from harness.core.wording import listed
 from harness.files import values
+from harness.files.opening import StrPath
 from harness.files.tables import Row, read_table
 from harness.files.values import guarded
 from harness.scoring.transcript import transcript
 from harness.stats.distributions import Floats, Ints
 from harness.store.files import replacing
+from harness.store.results import read_run
+from harness.store.sealed import store_of
 from harness.store.tables import read_sessions, table_path
 
 _LABEL_TYPES = KEY_TYPES | {"metric": pl.String, "rater": pl.String, "label": pl.Int64}
@@ -85,6 +88,27 @@ class ComparedSessions:
     def criteria(self) -> list[Metric]:
         return [each for each in self.compared.results.manifest.metrics if each.scorer == "judge"]
 
+    @property
+    def sheet_folder(self) -> Path:
+        """Where the store keeps the viewer's sheets, which serve under any judge."""
+        manifest = self.compared.results.manifest
+        origins = [each.manifest.origin.id for each in self.compared.runs]
+        name = content_hash(
+            (origins, manifest.instrument.suite.hash, manifest.instrument.hashes["rubric"])
+        )
+        return store_of(self.folders[-1], manifest) / "sheets" / name
+
+    @property
+    def saved_sheets(self) -> list[Path]:
+        return sorted(self.sheet_folder.glob("*.csv"))
+
+    def draw(self, cases: int, turns: int, seed: int) -> list[TurnKey]:
+        results, metric = self.compared.results, self.criteria[0].name
+        final = results.manifest.analysis.turns == "final"
+        return draw_turns(
+            Grid(results), self.compared.pairs, metric, cases, turns, seed, final=final
+        )
+
     def turn_id(self, key: TurnKey) -> str:
         """Make an id that gives nothing away, needs no key file, and survives a rescore."""
         run, arm = self.compared.origins[key.arm]
@@ -111,6 +135,18 @@ class ComparedSessions:
                 "reason": next(reasons, None),
             }
         return quotes
+
+
+def judged_sessions(run: StrPath, baseline: StrPath | None) -> ComparedSessions:
+    results = read_run(Path(run))
+    if baseline is None:
+        sessions = ComparedSessions(ComparedArms.of(results), [Path(run)])
+    else:
+        compared = ComparedArms.across(read_run(Path(baseline)), results, common=True)
+        sessions = ComparedSessions(compared, [Path(baseline), Path(run)])
+    if not sessions.criteria:
+        raise InputError(f"no judge has scored {run}: score it first with `harness rescore`")
+    return sessions
 
 
 def _shortened(text: str) -> str:
@@ -183,7 +219,7 @@ def labels_in_sheets(sessions: ComparedSessions, paths: Sequence[Path]) -> pl.Da
     turns = map(TurnKey._make, sessions.compared.results.turns.select(TURN_KEY).iter_rows())
     known = {sessions.turn_id(key): key for key in turns}
     seen: dict[tuple[TurnKey, str, str], tuple[int, str]] = {}
-    for turn_id, metric, rater, label, place in _read_labels(paths, scales):
+    for turn_id, metric, rater, label, place in read_labels(paths, scales):
         if turn_id not in known:
             raise InputError(
                 f"{place}: no turn of {sessions.folders[-1]} has this id: "
@@ -256,7 +292,7 @@ def _fitted(text: str) -> str:
     return "(the start is left out)\n" + units[-2 * _LONGEST_CELL :].decode("utf-16-le", "ignore")
 
 
-def _read_labels(paths: Sequence[Path], scales: Mapping[str, range]) -> Iterator[Label]:
+def read_labels(paths: Sequence[Path], scales: Mapping[str, range]) -> Iterator[Label]:
     """Read labels. A rater is a file, a name under `rater`, or a column like `quality Ana`."""
     stems = [path.stem for path in paths]
     for path in paths:

@@ -14,7 +14,7 @@ Names stay text.
 import html
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import groupby
 from typing import Any
 
@@ -136,6 +136,9 @@ def _axis(title: str, values: list[Value], bounds: Bounds) -> Spec:
         order = [_value(name) for name in dict.fromkeys(values)]
         return axis | {"type": "category", "categoryarray": order}
     if any(isinstance(value, datetime) for value in values):
+        times = {value for value in values if isinstance(value, datetime)}
+        if len(times) == 1:  # which would get ticks a millisecond apart
+            axis["range"] = [min(times) + timedelta(days=days) for days in (-2, 2)]
         return axis | {"type": "date"}
     # A short axis of turns or counts would otherwise get ticks at halves.
     if not any(abs(end) > 10 for end in bounds or ()) and all(

@@ -11,6 +11,7 @@ from harness.core.messages import message
 from harness.core.session import EndReason, Score, ScoredSession, Session, Turn
 from harness.report.files import write_pages
 from harness.store.results import Results
+from harness.store.run_folder import RunFolder
 from harness.store.suite import Suite
 from harness.store.tables import write_tables
 from tests.support.browser import chromium
@@ -102,4 +103,6 @@ def marked_up(tmp_path_factory, markup):
     gate = GateSpec(guardrails=GATE.guardrails)
     report = analyse(Results.read(folder, manifest), gate=gate, run=folder)
     write_pages(report, folder, {arm: (folder, arm) for arm in arms})
+    (folder / "report.json").write_text(report.model_dump_json())
+    RunFolder(folder).seal(manifest)
     return report

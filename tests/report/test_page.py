@@ -5,6 +5,7 @@ import sys
 import numpy as np
 
 import harness
+from harness.core.messages import message
 from harness.report.text import plain
 from tests.support.browser import open_page, overflows
 from tests.support.runs import make_results, write_run
@@ -34,6 +35,10 @@ def test_a_regression_can_be_followed_from_the_verdict_to_its_transcript(regress
         assert "Reply 0 of new" in new.inner_text()
         assert old.bounding_box()["y"] == new.bounding_box()["y"]
 
+        page.get_by_role("button", name="Question c9").click()
+        page.reload()
+        assert page.inner_text(".case h3") == "c9"
+
         page.get_by_role("searchbox").fill("QUESTION c12")
         assert page.locator(".case-list b").all_inner_texts() == ["c12"]
         assert "Question" in page.locator(".case mark").all_inner_texts()
@@ -62,6 +67,58 @@ def test_markup_stays_text_on_a_narrow_dark_page(marked_up, markup, browser):
         assert not overflows(page)
 
 
+def test_markup_stays_text_in_the_viewer(marked_up, markup, browser):
+    text = plain(markup)
+    with (
+        harness.view(marked_up.run, case=f"{markup}2") as viewer,
+        open_page(viewer.url, browser=browser, width=390) as page,
+    ):
+        assert page.inner_text(".case h3") == f"{text}2"
+        assert page.locator("#arms label").all_inner_texts() == ["old", text]
+        assert page.inner_text(".case-list small") == text
+        assert page.locator("img").count() == 0
+        assert not overflows(page)
+        page.select_option("[name=tag]", index=1)
+        page.wait_for_selector("body[aria-busy=false]")
+        assert page.inner_text("[role=status]") == "4 of 4 cases"
+
+
+def test_results_stand_under_their_calls_and_text_keeps_its_direction(project, browser):
+    def call(name):
+        return {"id": name, "type": "function", "function": {"name": name, "arguments": "{}"}}
+
+    reply = "שלום (Rome)!\n```\nif x:\n  y\n```\n| a | b |\n| 1 | 2 |\nDone."
+    messages = [
+        message("user", "Hello."),
+        message("assistant", "") | {"tool_calls": [call("slow"), call("quick")]},
+        *(message("tool", f"from {name}") | {"tool_call_id": name} for name in ("quick", "slow")),
+        message("assistant", reply),
+    ]
+    project.write("log.jsonl", json.dumps({"id": "one", "messages": messages}))
+    harness.import_logs(project.folder / "log.jsonl", project.out)
+    with open_page(project.out / "report.html", browser=browser) as page:
+        asides = page.locator(".aside .text").all_text_contents()
+        assert asides == ["slow({})", "from slow", "quick({})", "from quick"]
+        text = page.locator(".assistant .text")
+        assert text.text_content() == reply
+        assert [block[:3] for block in text.locator("pre").all_inner_texts()] == ["```", "| a"]
+        first_letter = """(text) => {
+            const range = new Range();
+            range.setStart(text.firstChild, 0), range.setEnd(text.firstChild, 1);
+            return text.getBoundingClientRect().right - range.getBoundingClientRect().right;
+        }"""
+        assert text.evaluate(first_letter) < 2
+
+
+def test_long_names_leave_the_figures_in_view_on_a_phone(publish, browser):
+    names = [f"organisation/a_fine_tuned_model_with_a_long_name_step_{n}" for n in range(5)]
+    arms = dict.fromkeys(names, np.full((4, 1), 3))
+    report = publish(make_results(arms, completed=dict.fromkeys(names, True)))
+    with open_page(report.run / "report.html", browser=browser, width=390) as page:
+        figure = page.locator("td.figure").first.bounding_box()
+        assert figure["x"] + figure["width"] < 390
+
+
 def test_turns_that_are_the_same_in_each_arm_fold_away(publish, browser):
     arms = {"old": [[3, 3, 3]] * 2, "new": [[3, 3, 1]] * 2}
     report = publish(make_results(arms, reply_chars=dict.fromkeys(arms, 7)))
@@ -86,7 +143,7 @@ def test_many_arms_show_each_case_for_the_arms_that_it_moved_in(many_arms):
         names = [arm["name"] for arm in case["arms"]]
         assert names[0] == "model-0"
         assert 2 <= len(names) <= 3
-        assert not case["moves"] or case["moves"][0][0].split(":")[0] in names
+        assert {text.split(":")[0] for text, _ in case["moves"]} <= set(names)
 
 
 def test_one_arm_leads_with_its_lowest_case(publish):

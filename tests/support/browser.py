@@ -3,7 +3,8 @@
     with open_page(tmp_path / "card.html") as page:
         assert "ROC-AUC" in page.inner_text("main")
 
-The test is skipped without Chromium, and fails on any console error or request.
+The test is skipped without Chromium, and fails on any console error or request. A page of the
+viewer is named by its address, and may make requests to the viewer alone.
 """
 
 import shutil
@@ -11,6 +12,7 @@ from contextlib import contextmanager
 
 import pytest
 
+_PATIENCE = 300  # seconds, so that a busy machine fails no test
 _NAMES = ("chromium", "chromium-browser", "google-chrome")
 _FLAGS = [
     "--disable-gpu",
@@ -43,18 +45,21 @@ def open_page(path, *, browser=None, width=1280, height=900, dark=False):
         ):
             yield page
         return
-    address, problems = path.resolve().as_uri(), []
+    is_served, problems = isinstance(path, str), []
+    address = path if is_served else path.resolve().as_uri()
+    own = address.rpartition("/")[0] + "/" if is_served else address
     with browser.new_context(
-        offline=True,
+        offline=not is_served,
         viewport={"width": width, "height": height},
         color_scheme="dark" if dark else "light",
     ) as context:
+        context.set_default_timeout(1000 * _PATIENCE)
         page = context.new_page()
         page.on("console", lambda m: m.type == "error" and problems.append(m.text))
         page.on("pageerror", lambda error: problems.append(str(error)))
-        page.on("request", lambda r: r.url == address or problems.append(f"requested {r.url}"))
+        page.on("request", lambda r: r.url.startswith(own) or problems.append(f"requested {r.url}"))
         page.goto(address)
-        while not (problems or page.evaluate(_CHARTS_DRAWN)) and _seconds_open(page) < 60:
+        while not (problems or page.evaluate(_CHARTS_DRAWN)) and _seconds_open(page) < _PATIENCE:
             page.wait_for_timeout(50)
         assert not problems
         assert page.evaluate(_CHARTS_DRAWN)

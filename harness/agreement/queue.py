@@ -1,0 +1,89 @@
+"""The turns that people label one at a time, and the sheet that each rater's labels are saved in.
+
+The turns are those of `judge sample`. They come case by case in a random order, so a rater who
+stops early has still labelled a random sample, in every arm.
+"""
+
+import csv
+from pathlib import Path
+
+from harness.agreement.labelling import (
+    RATER,
+    TURN_ID,
+    judged_sessions,
+    read_labels,
+    scale_of,
+)
+from harness.agreement.rubrics import find_rubric
+from harness.core.errors import InputError
+from harness.core.hashing import content_hash
+from harness.core.messages import Message
+from harness.core.rubric import Criterion
+from harness.files.values import guarded
+from harness.store.files import replacing
+from harness.store.locks import locked
+
+Item = tuple[str, str]
+"""A turn's id and a criterion's name."""
+
+_CASES = 100
+
+
+class LabelQueue:
+    def __init__(self, run: Path, baseline: Path | None) -> None:
+        self.run, self.baseline = run, baseline
+        self._sessions = sessions = judged_sessions(run, baseline)
+        manifest = sessions.compared.results.manifest
+        rubric = find_rubric(run, manifest)
+        self.guidance = rubric.guidance if rubric else ""
+        described = {each.name: each for each in rubric.criteria} if rubric else {}
+        self.criteria = {
+            metric.name: described.get(metric.name)
+            or Criterion(
+                name=metric.name,
+                question="The run's rubric was not found, so only its scale is known.",
+                anchors=dict.fromkeys(scale_of(metric), ""),
+            )
+            for metric in sessions.criteria
+        }
+        self._turns = {sessions.turn_id(key): key for key in sessions.draw(_CASES, 1, seed=0)}
+        order = sorted(
+            self._turns,
+            key=lambda turn: (content_hash((manifest.origin.id, self._turns[turn].case_id)), turn),
+        )
+        self.items = [(turn, name) for turn in order for name in self.criteria]
+
+    @property
+    def sheets(self) -> list[Path]:
+        return self._sessions.saved_sheets
+
+    def messages(self, item: Item) -> list[list[Message]]:
+        """The conversation so far and the turn to rate. As on a sheet, no system prompt shows."""
+        [(key, stored)] = self._sessions.sessions_of([self._turns[item[0]]])
+        messages, turn = stored.session.messages, stored.session.turns[key.turn]
+        parts = messages[: turn.start], messages[turn.start : turn.end]
+        return [[each for each in part if each["role"] != "system"] for part in parts]
+
+    def labels_of(self, rater: str) -> dict[Item, int]:
+        path = self._sheet(rater)
+        scales = {name: each.scale for name, each in self.criteria.items()}
+        labels = read_labels([path], scales) if path.exists() else ()
+        return {(each.turn_id, each.metric): each.label for each in labels}
+
+    def save(self, rater: str, item: Item, label: int) -> None:
+        """Put a label in the rater's sheet, in place of any that they gave before."""
+        if not rater or item not in self.items or label not in self.criteria[item[1]].scale:
+            raise InputError("a label needs a rater, a turn of the sample and a score on the scale")
+        path = self._sheet(rater)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with locked(path.with_suffix(".lock")), replacing(path) as draft:
+            given = self.labels_of(rater) | {item: label}
+            with draft.open("w", encoding="utf-8-sig", newline="") as file:
+                writer = csv.writer(file)
+                writer.writerow([TURN_ID, RATER, *map(guarded, self.criteria)])
+                for turn in dict.fromkeys(turn for turn, _ in given):
+                    labels = (given.get((turn, name)) for name in self.criteria)
+                    writer.writerow([turn, guarded(rater), *labels])
+
+    def _sheet(self, rater: str) -> Path:
+        return self._sessions.sheet_folder / f"{content_hash(rater.casefold())}.csv"

@@ -1,0 +1,1 @@
+"""The local web app, which shows a store straight from its files."""
