@@ -65,7 +65,6 @@ def view(path: StrPath = "runs", *, case: str | None = None, port: int = 0) -> V
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
         loop.close()
-        catalog.close()
 
     asyncio.run_coroutine_threadsafe(begin(), loop).result()
     viewer = Viewer(url=f"http://127.0.0.1:{listener.getsockname()[1]}/{key}/{start}")

@@ -3,7 +3,7 @@
 Requests are answered one at a time, which bounds memory and needs no lock.
 """
 
-import getpass
+import os
 import secrets
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -18,6 +18,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from harness.agreement.api import judge_agreement
 from harness.agreement.queue import LabelQueue
+from harness.agreement.result import Agreement
 from harness.analysis.stored import with_later_labels
 from harness.core.errors import HarnessError, InputError
 from harness.report.files import report_context
@@ -57,7 +58,7 @@ def application(catalog: RunCatalog, key: str) -> web.Application:
         ("GET", ""): pages.store,
         ("GET", "run"): pages.run,
         ("GET", "cases"): pages.cases,
-        ("GET", "progress"): pages.progress,
+        ("GET", "progress"): pages.message,
         ("GET", "label"): pages.label,
         ("POST", "label"): pages.save_label,
         ("POST", "count"): pages.count_labels,
@@ -89,6 +90,7 @@ class _Pages:
         self._pinned_arm = lru_cache(1)(self._find_pinned_arm)
 
     def message(self, query: Query, problem: str = "") -> str:
+        """The progress of unfinished runs, and what kept another page from being made."""
         return self._page("viewer/message.html", query, problem=problem, **self._progress(query))
 
     def store(self, query: Query) -> str:
@@ -99,9 +101,6 @@ class _Pages:
         )
         return self._page("viewer/store.html", query, **trend, **self._progress(query))
 
-    def progress(self, query: Query) -> str:
-        return self.message(query)
-
     def run(self, query: Query) -> str:
         if not is_sealed(self._catalog.folder(query.get("run", ""))):
             return self.cases(query)
@@ -111,17 +110,14 @@ class _Pages:
         return self._page("report.html", query, cases=None, **report_context(report))
 
     def cases(self, query: Query) -> str:
-        name = query.get("run", "")
-        self._catalog.folder(name)
-        try:
-            run = self._catalog.open(name, refresh="same_sessions" not in query)
-        except InputError as error:  # a run that has only just begun
-            return self.message(query, str(error))
+        run = self._catalog.open(query.get("run", ""), refresh="same_sessions" not in query)
         other, arms = self._shown_arms(run, query)
         listed = self._case_list(run, arms)
         metric = query["metric"] if query.get("metric") in listed.metrics else listed.first_metric
         given = {key: value for key, value in query.items() if value} | {"metric": metric}
-        wanted = _parsed(CaseFilter, given | {"tag": tag for tag in _named(listed.tags, query, "tag")})
+        wanted = _parsed(
+            CaseFilter, given | {"tag": tag for tag in _named(listed.tags, query, "tag")}
+        )
         words = words_of(query.get("q", ""))
         rows = listed.matching(wanted, self._search(run, words) if words else None)
 
@@ -149,7 +145,7 @@ class _Pages:
             query,
             run=run,
             other=other,
-            runs=[each for each in self._catalog.folders if each != name],
+            runs=[each for each in self._catalog.folders if each != run.name],
             listed=listed,
             wanted=wanted,
             choices=choices,
@@ -165,8 +161,9 @@ class _Pages:
             **self._progress(query),
         )
 
-    def label(self, query: Query, **more: Any) -> str:
-        queue, rater = self._queue_for(query), query.get("rater", "").strip() or getpass.getuser()
+    def label(self, query: Query, agreement: Agreement | None = None) -> str:
+        queue = self._queue_for(query)
+        rater = query.get("rater", "").strip() or os.environ.get("USER") or "rater"
         given = queue.labels_of(rater)
         # Nobody may skip ahead, since the labelled turns must stay a random sample.
         first_open = next(
@@ -174,23 +171,16 @@ class _Pages:
         )
         at = max(0, min(_parsed(int, query.get("at") or first_open), first_open))
         item = queue.items[at] if at < len(queue.items) else None
-        parts = map(messages_data, queue.messages(item)) if item else None
+        parts = list(map(messages_data, queue.messages(item))) if item else None
 
         def link(page: str, **changes: Any) -> str:
             kept = {"run": query["run"], "other": query.get("other"), "rater": rater}
             return address(page, **kept | changes)
 
-        context = {
-            "queue": queue,
-            "rater": rater,
-            "given": given,
-            "at": at,
-            "item": item,
-            "link": link,
-        }
-        data = script_data({"toRate": parts and list(parts)})
+        place = {"queue": queue, "rater": rater, "given": given, "at": at, "item": item}
+        data = script_data({"toRate": parts})
         return self._page(
-            "viewer/label.html", query, data=data, **context, **{"agreement": None} | more
+            "viewer/label.html", query, data=data, link=link, agreement=agreement, **place
         )
 
     def save_label(self, query: Query) -> str:
@@ -202,8 +192,7 @@ class _Pages:
         queue = self._queue_for(query)
         if not queue.sheets:
             raise InputError("no label has been given yet")
-        agreement = judge_agreement(queue.run, queue.sheets, baseline=queue.baseline)
-        return self.label(query, agreement=agreement)
+        return self.label(query, judge_agreement(queue.run, queue.sheets, baseline=queue.baseline))
 
     def _queue_for(self, query: Query) -> LabelQueue:
         run = self._catalog.open(query.get("run", ""))

@@ -123,18 +123,14 @@ class RunCatalog:
         except HarnessError:
             return 0, None
 
-    def close(self) -> None:
-        self._open.cache_clear()
-        for journal in self._journals.values():
-            journal.__exit__()
-
     def _journal(self, folder: Path) -> Journal:
-        if not (folder / "journal").is_dir():  # opening it would make it
+        """The journal as it is now. Its first segment tells it from an earlier run's."""
+        if (first := min(folder.glob("journal/*.jsonl"), default=None)) is None:
             raise InputError(f"{folder} has no finished session yet")
-        if folder not in self._journals:
-            self._journals[folder] = Journal(folder / "journal")
-        self._journals[folder].refresh()
-        return self._journals[folder]
+        if first not in self._journals:
+            self._journals[first] = Journal(first.parent)
+        self._journals[first].refresh()
+        return self._journals[first]
 
     def _read(self, name: str, _version: int) -> OpenRun:
         folder = self.folders[name]
@@ -144,7 +140,8 @@ class RunCatalog:
             return OpenRun(name, folder, replace(results, usage=results.usage.clear()))
         copy = TemporaryDirectory(prefix="harness-view-")
         tables = Path(copy.name)
-        manifest = _copy_sessions(folder, self._journal(folder), tables)
+        with Journal(self._journal(folder).folder) as journal:  # whose files are closed again
+            manifest = _copy_sessions(folder, journal, tables)
         return OpenRun(name, tables, Results.read(tables, manifest), copy)
 
 

@@ -9,6 +9,7 @@ from tests.docs.pages import commands
 from tests.support.projects import simple_cases
 
 NEED_A_MODEL = {("engagement", "train"), ("engagement", "evaluate")}
+NEVER_END = {("view",)}  # tests/viewer looks at what it imports
 LIGHT = [
     "--help",
     "init starter",
@@ -52,7 +53,7 @@ for command in json.loads(sys.argv[1]):
 
 def test_no_command_is_forgotten():
     listed = {name for name in commands() for line in LIGHT if line.startswith(" ".join(name))}
-    assert listed == set(commands()) - NEED_A_MODEL
+    assert listed == set(commands()) - NEED_A_MODEL - NEVER_END
 
 
 def test_commands_that_need_no_model_import_none(project, server, monkeypatch):

@@ -32,7 +32,10 @@ def test_labels_count_as_those_of_a_sheet_also_when_the_rater_stops_early(run, t
         answer = get(viewer, "label", run="run", rater="first")
         for label in rng.integers(5, size=24):
             assert "-arm" not in answer.html
-            assert {key for part in answer.data["toRate"] for each in part for key in each} == {"kind", "text"}
+            assert {key for part in answer.data["toRate"] for each in part for key in each} == {
+                "kind",
+                "text",
+            }
             given[parse_qs(urlsplit(choices(answer)[label]).query)["turn"][0]] = label
             answer = post(viewer, choices(answer)[label])
         post(viewer, "count?run=run")

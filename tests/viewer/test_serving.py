@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import psutil
 import pytest
 
 import harness
@@ -68,10 +69,12 @@ def test_the_command_serves_a_case_until_it_is_stopped(store):
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         try:
             answer = Answer(json.loads(process.stdout.readline())["url"])
+            libraries = [each.path for each in psutil.Process(process.pid).memory_maps()]
         finally:
             process.send_signal(signal.SIGTERM)
     assert (answer.data["case"]["id"], answer.columns) == ("c3", ["release/bot", "bot"])
     assert process.returncode == 0
+    assert not [path for path in libraries if "libtorch" in path]
 
 
 @pytest.mark.parametrize("release", ["v1", "v1_store"])
