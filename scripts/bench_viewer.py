@@ -85,6 +85,7 @@ def measure(run: Path, cases: int, arms: list[str]) -> None:
     steps = {
         "The first list, which verifies the run": [{}],
         "A case, two arms": [{"case": each} for each in ids],
+        "Another pair of arms": [{"arm": [arms[0], each]} for each in arms[1:6]],
         "A case, all arms": [{"case": each, "arm": arms} for each in ids],
         "A filter and a sort": [{"tag": f"topic=t{n}", "sort": "lowest score"} for n in range(5)],
         "A search for a rare word": [{"q": f"{arms[1]}-{each}-2"} for each in ids[:5]],

@@ -29,6 +29,7 @@ from harness.stats.distributions import Floats
 from harness.store.results import SESSION_KEY
 from harness.store.tables import read_cases
 from harness.viewer.runs import OpenRun
+from harness.viewer.search import TAGS
 
 _NO_CHANGE = 1e-9
 _CHANGE = pl.col("change")
@@ -89,16 +90,13 @@ class CaseList:
     def sessions(self) -> pl.DataFrame:
         """For each case and repeat, in the suite's order, the session of the last arm shown."""
         own = [arm for run, arm in self.arms if run is self.run]
-        tags = pl.col("tags").list.eval(
-            pl.format("{}={}", *map(pl.element().struct.field, ("key", "value")))
-        )
         sessions = (
             self.run.results.outcomes.filter(pl.col("arm").is_in(own))
             .sort(pl.col("arm").cast(pl.Enum(own)))
             .unique(["case_id", "repeat"], keep="last")
             .sort("repeat")
         )
-        cases = self.run.results.cases.select("case_id", tags)
+        cases = self.run.results.cases.select("case_id", TAGS)
         return cases.join(sessions, "case_id", maintain_order="left_right")
 
     @cached_property

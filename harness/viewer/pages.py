@@ -115,9 +115,9 @@ class _Pages:
         listed = self._case_list(run, arms)
         metric = query["metric"] if query.get("metric") in listed.metrics else listed.first_metric
         given = {key: value for key, value in query.items() if value} | {"metric": metric}
-        wanted = _parsed(
-            CaseFilter, given | {"tag": tag for tag in _named(listed.tags, query, "tag")}
-        )
+        if tags := _named(listed.tags, query, "tag"):
+            given["tag"] = tags[0]
+        wanted = _parsed(CaseFilter, given)
         words = words_of(query.get("q", ""))
         rows = listed.matching(wanted, self._search(run, words) if words else None)
 

@@ -11,23 +11,24 @@ from harness.store.results import SESSION_KEY
 
 _MOST_WORDS = 16
 _FIELD = pl.element().struct.field
+TAGS = pl.col("tags").list.eval(_FIELD("key") + "=" + _FIELD("value"))
 _MESSAGES = pl.col("messages").list
 _CALLS = _MESSAGES.eval(_FIELD("tool_calls").explode().struct.field("function")).list
 _TEXTS = {
     "sessions": [
-        _MESSAGES.eval(_FIELD("content")),
-        _CALLS.eval(_FIELD("name")),
-        _CALLS.eval(_FIELD("arguments")),
-        pl.concat_list("error", "end_reason"),
+        _MESSAGES.eval(_FIELD("content")).list.join("\n"),
+        _CALLS.eval(_FIELD("name") + "(" + _FIELD("arguments")).list.join("\n"),
+        pl.col("error"),
+        pl.col("end_reason"),
     ],
-    "turns": [pl.concat_list("reasoning")],
-    "scores": [pl.concat_list("reason")],
+    "turns": [pl.col("reasoning")],
+    "scores": [pl.col("reason")],
     "cases": [
-        pl.col("tags").list.eval(_FIELD("key") + "=" + _FIELD("value")),
-        pl.concat_list("case_id", pl.col("case").str.json_path_match("$.user.goal")),
+        pl.col("case_id"),
+        TAGS.list.join("\n"),
+        pl.col("case").str.json_path_match("$.user.goal"),
     ],
 }
-"""By table, the lists of texts that each row has."""
 
 
 def words_of(search: str) -> tuple[str, ...]:
@@ -48,16 +49,15 @@ def sessions_with(folder: Path, sessions: pl.DataFrame, words: Sequence[str]) ->
 
 def _words_in(folder: Path, table: str, key: list[str], words: Sequence[str]) -> pl.DataFrame:
     """For each key that has any of the words, a number with a bit set for each that it has."""
+    text = pl.concat_str(_TEXTS[table], separator="\n", ignore_nulls=True)
     bits = [
-        pl.any_horizontal(
-            each.list.eval(pl.element().str.contains(f"(?i){pl.escape_regex(word)}")).list.any()
-            for each in _TEXTS[table]
-        )
-        .fill_null(False)
-        .cast(pl.Int64)
-        * 2**place
+        pl.col("text").str.contains(f"(?i){pl.escape_regex(word)}").cast(pl.Int64) * 2**place
         for place, word in enumerate(words)
     ]
-    rows = scan_table(folder, table).select(*key, words=pl.sum_horizontal(bits))
+    rows = (
+        scan_table(folder, table)
+        .select(*key, text=text)
+        .select(*key, words=pl.sum_horizontal(bits))
+    )
     found = rows.filter(pl.col("words") > 0).group_by(key).agg(pl.col("words").bitwise_or())
     return found.collect(engine="streaming")  # so that memory does not grow with the run

@@ -12,6 +12,8 @@ function drawData() {
   words = data.words ?? [];
   typed = "";
   if (data.case) drawCase(find(".case"), data.case);
+  const [shown, firstHit] = [find("#shown"), find(".case mark")];
+  if (firstHit) shown.scrollTop = firstHit.offsetTop - shown.offsetTop - shown.clientHeight / 2;
   if (data.toRate) {
     const [before, reply] = data.toRate.map(transcript);
     find(".case").append(...before, element("div", "to-rate", element("h4", "", "The turn to rate"), reply));
