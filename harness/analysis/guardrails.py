@@ -132,7 +132,7 @@ def _finding(guardrail: _Guardrail, p_below: float, families: int) -> _Finding:
     for turn, p in scan_turns(guardrail.turns, families, -margin).items():
         if is_significant(p) and (drop := guardrail.turns[turn].estimate.mean) < -margin:
             there = f"{scale.size(drop, signed=True)} there; overall {size}"
-            return _Finding("fail", f"is {beyond}, first shown at turn {turn} ({there})")
+            return _Finding("fail", f"is {beyond} at turn {turn} ({there})")
     if is_significant(p_below):
         return _Finding("fail", f"is {beyond} ({size})")
 
