@@ -25,6 +25,7 @@ from .online.api import online_fit as online_fit
 from .online.api import online_predict as online_predict
 from .rescoring.api import rescore as rescore
 from .rescoring.api import rescore_many as rescore_many
+from .rollout.environments import current_environment as current_environment
 from .rollout.tools import tool as tool
 from .rollout.user_agents import AgentCase as AgentCase
 from .scoring.turn_view import TurnView as TurnView

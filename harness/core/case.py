@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
+from harness.core.copy_on_read import private_copy
 from harness.core.frozen import Frozen
 from harness.core.hashing import content_hash
 from harness.core.messages import Message, message
@@ -46,7 +47,8 @@ Goal = Annotated[tuple[Rule, ...], BeforeValidator(as_list)]
 
 class Case(Frozen):
     id: str = Field(min_length=1)
-    messages: list[Message]
+    messages: list[Message] = []
+    """If no user speaks in them, the simulated user writes the opening."""
     user: Brief = Brief()
     goal: Goal = ()
     """The session is complete when all of these hold. Without any, it has no completion."""
@@ -55,6 +57,8 @@ class Case(Frozen):
     """What the tools' state starts as."""
     metadata: dict[str, JsonValue] = {}
     """For agents, environments and checks. No model sees it."""
+    tools: Annotated[tuple[str, ...] | None, BeforeValidator(as_list)] = None
+    """The names of those that the arm is offered, if not all."""
     tags: dict[str, str] = {}
     group: str | None = None
     """Cases from one conversation or user share a group, and count as one unit."""
@@ -79,9 +83,24 @@ class Case(Frozen):
 
     @model_validator(mode="after")
     def _ends_on_the_user(self) -> Self:
-        if not self.messages or self.messages[-1]["role"] != "user":
+        if self.needs_opening:
+            if self.user.script or not self.user.goal:
+                raise ValueError(
+                    "`messages` must end with a user message: give an `opening`, or "
+                    "a `user` with a `goal` and no script for the simulator to write one"
+                )
+        elif self.messages[-1]["role"] != "user":
             raise ValueError("`messages` must end with a user message, for the arm to answer")
         return self
+
+    @property
+    def needs_opening(self) -> bool:
+        return all(each["role"] != "user" for each in self.messages)
+
+    def private_copy(self) -> Self:
+        """A copy that users' code may change without harm."""
+        rest = self.model_copy(update={"state": {}}).model_copy(deep=True)
+        return rest.model_copy(update={"state": private_copy(self.state)})
 
     @property
     def rules(self) -> list[Rule]:

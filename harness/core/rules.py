@@ -11,6 +11,10 @@ _SUBJECTS = ("called", "never_called", "state", "says", "never_says", "python", 
 _COMPARISONS = frozenset({"equals", "not_equals", "contains", "at_least", "at_most"})
 
 
+def _name_as_rule(value: Any) -> Any:
+    return {"called": value} if isinstance(value, str) else value
+
+
 class Rule(Frozen):
     """One thing that is true or false of a session at the end of a turn."""
 
@@ -18,6 +22,8 @@ class Rule(Frozen):
     never_called: str | None = None
     arguments: dict[str, JsonValue] = {}
     """Counts only the calls that have at least these arguments."""
+    before: Annotated["Rule | None", BeforeValidator(_name_as_rule)] = None
+    """A `called` rule, or its tool's name. `never_called` binds only until that has held."""
 
     state: str | None = None
     """A dotted path into the tools' state, in which `*` stands for every item."""
@@ -44,7 +50,14 @@ class Rule(Frozen):
             raise ValueError(f"`state` goes with one or more of {', '.join(sorted(_COMPARISONS))}")
         if self.arguments and not (self.called or self.never_called):
             raise ValueError("`arguments` goes with `called` or `never_called`")
+        if self.before and not (self.never_called and self.before.called):
+            raise ValueError("an order is written as {never_called: LATER, before: EARLIER}")
         return self
+
+    @property
+    def parts(self) -> list["Rule"]:
+        """The rule, and the one inside it."""
+        return [self, self.before] if self.before else [self]
 
     @property
     def tool(self) -> str | None:

@@ -59,7 +59,8 @@ def declare_variable(name: str) -> None:
 def declare_secrets_of(config: "Config") -> None:
     """Take each role's key and header variables, and the keys in its `base_url`, for secrets."""
     arms = {f"arms_{name}": arm for name, arm in config.arms.items()}
-    for role, spec in {"user": config.user, "judge": config.judge, **arms}.items():
+    roles = {"user": config.user, "judge": config.judge, "mcp": config.mcp, **arms}
+    for role, spec in roles.items():
         for variable in getattr(spec, "secret_variables", ()):
             declare_variable(variable)
         _declare_addresses(role, getattr(spec, "base_url", ()))

@@ -14,9 +14,10 @@ from harness.core.errors import InputError, MeasurementError
 from harness.core.hashing import content_hash
 from harness.rescoring.kept import store_for
 from harness.rescoring.run import Rescoring
+from harness.rollout.tool_sources import tools_part
 from harness.runner.baseline import how_to_replace
 from harness.runner.dependencies import changed_files
-from harness.runner.plan import make_plan, tools_part
+from harness.runner.plan import make_plan
 from harness.runner.repeating import OutdatedRunError
 from harness.runner.requirements import SuiteRequirements
 from harness.runner.scorers import scoring_inputs
@@ -84,7 +85,7 @@ def _refuse_unless_scoring_is_enough(pin: Pin, config: Config) -> None:
     pinned = read_manifest(pin.run)
     old, limit = pinned.instrument, config.limit or pinned.config.get("limit")
     plan = make_plan(config.model_copy(update={"limit": limit}))
-    new = plan.instrument({"tools": tools_part(config)})
+    new = plan.instrument({"tools": tools_part(config, plan.requirements.mcp_tools)})
     differing = [
         name
         for name in ("depth", "tools", "tool_cassette")

@@ -10,10 +10,12 @@ from harness.core.config.roles import Arm
 from harness.core.messages import Message, ToolCall, message, tool_calls_in
 from harness.core.session import EndReason, Turn
 from harness.core.state import State
+from harness.files.running.call import for_agents
 from harness.models.written_calls import holds_a_call
 from harness.rollout.agents import Agent, SessionEnded
 from harness.rollout.history import prompt
-from harness.rollout.tools import ToolResult, ToolSet
+from harness.rollout.returned import AgentStep
+from harness.rollout.session_tools import SessionTools, ToolResult
 from harness.store.journal import CallKey
 
 
@@ -24,7 +26,9 @@ class ArmPlayer:
     case: Case
     arm: Arm
     agent: Agent
-    tools: ToolSet
+    tools: SessionTools
+    environment: Any
+    """The object that the config's `environment` made, if there is one."""
     state: State = field(init=False)
     """The tools' state after the last finished turn."""
 
@@ -36,11 +40,12 @@ class ArmPlayer:
         latency: float | None = 0.0
         for index in range(self.arm.max_steps):
             history = prompt(messages, self.arm.system_prompt)
-            step = await self.agent.step(history, CallKey(number, "arm", index))
+            step = await self._step(history, CallKey(number, "arm", index))
             messages += step.messages
             thoughts.append(step.reasoning)
             latency = None if latency is None or step.latency is None else latency + step.latency
             if "tool_calls" not in messages[-1]:
+                await self.tools.observe(messages)
                 self.state = self.tools.state.snapshot
                 state, state_changes = self.tools.state.end_turn()
                 return Turn(
@@ -58,6 +63,13 @@ class ArmPlayer:
             results |= await self._run_tools(messages, number, index)
         problem = f"still calling tools after {self.arm.max_steps} steps"
         raise SessionEnded(EndReason.TOOL_LOOP, problem)
+
+    async def _step(self, history: list[Message], key: CallKey) -> AgentStep:
+        before = for_agents.set(self.environment)
+        try:
+            return await self.agent.step(history, key)
+        finally:
+            for_agents.reset(before)
 
     async def _run_tools(
         self, messages: list[Message], number: int, step: int

@@ -56,6 +56,14 @@ class SessionState:
                 self._copy = None
         return changes
 
+    def replace_keys(self, old_keys: Iterable[str], new: State) -> None:
+        """Put in what an environment shows of itself, in place of what it showed before."""
+        state = self.for_tools
+        for key in set(old_keys) - new.keys():
+            state.pop(key, None)
+        state.update(new)
+        self.settle()
+
     def replay(self, changes: list[Change]) -> None:
         """Make the changes that a call made before the run was resumed."""
         self.snapshot, self._copy = patched(self.snapshot, changes), None

@@ -1,54 +1,73 @@
-"""Tools: users' Python functions, with state that is private to each session."""
+"""Tools: users' Python functions, described by their type hints or by a JSON Schema.
 
-import asyncio
+A module, an environment and an MCP server all offer tools in the way that `tools_of` reads.
+"""
+
+import copy
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from types import UnionType
-from typing import (
-    Annotated,
-    Any,
-    NamedTuple,
-    Protocol,
-    Union,
-    get_args,
-    get_origin,
-    get_type_hints,
-    overload,
-)
+from types import MethodType, UnionType
+from typing import Annotated, Any, Self, Union, get_args, get_origin, get_type_hints, overload
 
 import pydantic
 from pydantic.fields import FieldInfo
-from pydantic_core import to_json, to_jsonable_python
+from pydantic_core import to_json
 
 from harness.core import jsonio
-from harness.core.errors import CallError, InputError
-from harness.core.messages import ToolCall, arguments_of
+from harness.core.config.tools import ToolsSpec
+from harness.core.errors import InputError
 from harness.files import usercode
-from harness.rollout.agents import StateLost
-from harness.rollout.session_state import SessionState
-from harness.store.cassette import Cassette
-from harness.store.journal import CallKey, SessionJournal
 
-Normalise = Callable[[dict[str, Any]], dict[str, Any]]
+Arguments = dict[str, Any]
+Normalise = Callable[[Arguments], Arguments]
 
 
-@dataclass(frozen=True)
+class BadArgumentsError(Exception):
+    """A call does not fit its tool. The message is for the arm."""
+
+
+@dataclass
 class Tool:
     function: Callable[..., Any]
-    external: bool
-    normalise: Normalise | None
-    strict: bool
-    timeout: float
+    external: bool = False
+    normalise: Normalise | None = None
+    strict: bool = False
+    timeout: float = 300
+    is_live: bool = False
+    """Whether it acts on an environment, whose state only running the call again brings back."""
+    only_reads: bool = False
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
 
-    @property
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """Let a method that is a tool still be called as a method."""
+        return self if instance is None else MethodType(self.function, instance)
+
+    def running(self, function: Callable[..., Any], *, is_live: bool = False) -> Self:
+        """The same tool with another function behind it. Its schema is not built again."""
+        _ = self.declaration, self.stateful
+        other = copy.copy(self)
+        other.function, other.is_live = function, is_live
+        return other
+
+    def parse(self, given: Arguments) -> tuple[Arguments, Arguments]:
+        """Give the function's keyword arguments, and the same as JSON for rules to see."""
+        try:
+            parsed = self.arguments.model_validate(given)
+        except pydantic.ValidationError as invalid:
+            problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in invalid.errors())
+            raise BadArgumentsError("; ".join(problems)) from None
+        except Exception as error:  # from a validator of the user's
+            raise BadArgumentsError(f"{type(error).__name__}: {error}") from None
+        arguments = {field.removeprefix("arg_"): value for field, value in parsed}
+        return arguments, _as_declared(arguments)
+
+    @cached_property
     def name(self) -> str:
         return self.function.__name__
 
@@ -71,7 +90,7 @@ class Tool:
         # Aliases leave an argument free to be called `json`, `copy` or `schema`.
         fields: dict[str, Any] = {}
         for name, parameter in inspect.signature(self.function).parameters.items():
-            if name == "state" and self.stateful:
+            if name == "self" or (name == "state" and self.stateful):
                 continue
             hint = self._hints.get(name, Any)
             if isinstance(parameter.default, FieldInfo):
@@ -89,6 +108,56 @@ class Tool:
         schema = {"parameters": self.arguments.model_json_schema()}
         strictness = {"strict": True} if self.strict else {}
         return {"type": "function", "function": {**described, **schema, **strictness}}
+
+
+class DeclaredTool(Tool):
+    """A tool that a JSON Schema describes, and that `call_tool(name, arguments)` runs."""
+
+    def __init__(self, declared: Any, call_tool: Callable[..., Any], timeout: float) -> None:
+        declared = declared.get("function", declared) if isinstance(declared, dict) else None
+        if not (isinstance(declared, dict) and isinstance(declared.get("name"), str)):
+            raise InputError("tools: each of `declarations` must be a mapping with a `name`")
+        super().__init__(partial(call_tool, declared["name"]), timeout=timeout)
+        self.name, self.stateful = declared["name"], Tool(call_tool).stateful
+        self.only_reads = bool((declared.get("annotations") or {}).get("readOnlyHint"))
+        schemas = map(declared.get, ("parameters", "input_schema", "inputSchema"))
+        self._schema: Any = next(filter(None, schemas), {"type": "object", "properties": {}})
+        self._validator = _validator(self.name, jsonio.dumps(self._schema))
+        described = {"name": self.name, "description": declared.get("description") or ""}
+        strictness = {"strict": True} if declared.get("strict") else {}
+        function = {**described, "parameters": self._schema, **strictness}
+        self.declaration = {"type": "function", "function": function}
+
+    def parse(self, given: Arguments) -> tuple[Arguments, Arguments]:
+        from referencing.exceptions import Unresolvable
+
+        try:
+            problems = [f"{e.json_path}: {e.message}" for e in self._validator.iter_errors(given)]
+        except Unresolvable as error:
+            raise InputError(f"tools: the schema of {self.name} lacks {error.ref}") from None
+        if problems:
+            raise BadArgumentsError("; ".join(problems))
+        defaults = {
+            name: schema["default"]
+            for name, schema in self._schema.get("properties", {}).items()
+            if isinstance(schema, dict) and "default" in schema and name not in given
+        }
+        return {"arguments": copy.deepcopy(given)}, given | defaults
+
+
+@lru_cache(maxsize=1024)  # every session declares the same tools again
+def _validator(name: str, schema_text: bytes) -> Any:
+    import jsonschema
+    from referencing import Registry
+
+    schema = jsonio.loads(schema_text)
+    kind = jsonschema.validators.validator_for(schema)
+    try:
+        kind.check_schema(schema)
+    except jsonschema.SchemaError as error:
+        problem = f"{error.json_path}: {error.message}"
+        raise InputError(f"tools: the parameters of {name} are no JSON Schema: {problem}") from None
+    return kind(schema, registry=Registry())  # an empty one, so that no `$ref` is fetched
 
 
 def _takes_a_dict(hint: Any) -> bool:
@@ -135,125 +204,50 @@ def tool(
     return mark(function) if function else mark
 
 
-def load_tools(module: str, folder: Path) -> dict[str, Tool]:
-    members = vars(usercode.load(module, folder)).values()
-    tools = {member.name: member for member in members if isinstance(member, Tool)}
-    if not tools:
-        raise InputError(f"tools: {module} has no function marked with @harness.tool")
-    for name, each in tools.items():
-        try:
-            _ = each.declaration
-        except (pydantic.PydanticUserError, NameError) as error:
-            cause = str(error).partition(". ")[0]
-            raise InputError(f"tools: the type hints of {name} give no schema: {cause}") from None
-        if each.external and each.stateful:
-            raise InputError(f"tools: {name} takes `state`, so a cassette cannot stand in for it")
+def load_tools(module: ToolsSpec | None, folder: Path) -> dict[str, Tool]:
+    """The tools of the config's module, or none if its `tools` names no module."""
+    if not isinstance(module, str):
+        return {}
+    if not (tools := tools_of(usercode.load(module, folder))):
+        raise InputError(
+            f"tools: {module} has no function marked with @harness.tool, "
+            "nor `declarations` and a `call_tool`"
+        )
     return tools
 
 
-class ToolResult(NamedTuple):
-    content: str
-    bad_call: bool = False
-    """Whether the tool did not run because the call was malformed."""
-    arguments: dict[str, Any] | None = None
-    """What the tool ran with, as JSON, if coercion or defaults made that differ from the call."""
+def tools_of(owner: object, timeout: float = 300) -> dict[str, Tool]:
+    """Those of its functions and methods that are marked, and those in its `declarations`."""
+    of_classes = {k: v for kind in type(owner).__mro__[::-1] for k, v in vars(kind).items()}
+    methods = [_checked(each) for each in of_classes.values() if isinstance(each, Tool)]
+    tools = [each.running(MethodType(each.function, owner)) for each in methods]
+    members = getattr(owner, "__dict__", {}).values()
+    # One tool may be there under two names.
+    tools += {id(each): _checked(each) for each in members if isinstance(each, Tool)}.values()
+    if call_tool := getattr(owner, "call_tool", None):
+        tools += (DeclaredTool(d, call_tool, timeout) for d in getattr(owner, "declarations", ()))
+    return by_name(tools)
 
 
-class ToolSet(Protocol):
-    """The tools of one session."""
-
-    state: SessionState
-
-    async def run(self, calls: Sequence[ToolCall], turn: int, step: int) -> list[ToolResult]:
-        """One result for each call, in call order."""
-
-
-@dataclass
-class FunctionTools:
-    tools: dict[str, Tool]
-    cassette: Cassette | None
-    state: SessionState
-    journal: SessionJournal
-
-    def __post_init__(self) -> None:
-        self._state_lost = False
-        self._state_lock = asyncio.Lock()  # first come, so state changes in call order
-
-    async def run(self, calls: Sequence[ToolCall], turn: int, step: int) -> list[ToolResult]:
-        keys = (CallKey(turn, "tool", f"{step}.{index}") for index in range(len(calls)))
-        tasks = [asyncio.create_task(run) for run in map(self._run_one, calls, keys)]
-        await asyncio.gather(*tasks, return_exceptions=True)  # all end before any failure is raised
-        return [task.result() for task in tasks]
-
-    async def _run_one(self, call: ToolCall, key: CallKey) -> ToolResult:
-        name = call["function"]["name"]
-        given = arguments_of(call)
-        if name not in self.tools:
-            return ToolResult(_error(f"there is no tool named {name!r}"), bad_call=True)
-        if given is None:
-            return ToolResult(_error("the arguments must be a JSON object"), bad_call=True)
-        called = self.tools[name]
-        try:
-            parsed = called.arguments.model_validate(given)
-        except pydantic.ValidationError as invalid:
-            problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in invalid.errors())
-            return ToolResult(_error("; ".join(problems)), bad_call=True)
-        except Exception as error:  # from a validator of the user's
-            return ToolResult(_error(f"{type(error).__name__}: {error}"), bad_call=True)
-        arguments = {field.removeprefix("arg_"): value for field, value in parsed}
-        ran_with = _as_declared(arguments)  # now, since the tool may change them
-        async with self._state_lock if called.stateful else nullcontext():
-            content = await self._journalled(called, arguments, key)
-        return ToolResult(content, arguments=None if repr(ran_with) == repr(given) else ran_with)
-
-    async def _journalled(self, called: Tool, arguments: dict[str, Any], key: CallKey) -> str:
-        if (done := self.journal.earlier.get(key)) is not None:
-            if "state" in done:  # a journal of release 1540720, which has the whole state
-                self.state.replay([{"op": "replace", "path": "", "value": done["state"]}])
-            elif called.stateful:
-                self.state.replay(done["changes"])
-                self._state_lost = done["has_aliases"]
-            return str(done["content"])
-        if called.stateful and self._state_lost:
-            raise StateLost
-        done = {"content": await self._content(called, arguments)}
-        if called.stateful:
-            try:
-                done["changes"] = self.state.settle()
-            except ValueError as error:
-                problem = f"the tool {called.name} left state that is not plain JSON: {error}"
-                raise InputError(problem) from None
-            done["has_aliases"] = self.state.has_aliases
-        self.journal.record(key, done)
-        return str(done["content"])
-
-    async def _content(self, called: Tool, arguments: dict[str, Any]) -> str:
-        if called.stateful:
-            return await _invoke(called, arguments | {"state": self.state.for_tools})
-        if not (called.external and self.cassette):
-            return await _invoke(called, arguments)
-        plain = to_jsonable_python(arguments)
-        try:
-            matched = called.normalise(plain) if called.normalise else plain
-        except Exception as error:
-            return _error(f"{type(error).__name__}: {error}")
-        request = {"tool": called.name, "arguments": matched}
-        return str(await self.cassette.play(request, lambda: _invoke(called, arguments)))
+def by_name(tools: list[Tool]) -> dict[str, Tool]:
+    named: dict[str, Tool] = {}
+    for each in tools:
+        if named.setdefault(each.name, each) is not each:
+            raise InputError(f"tools: two tools are called {each.name}")
+    return named
 
 
-async def _invoke(called: Tool, arguments: dict[str, Any]) -> str:
+def _checked(marked: Tool) -> Tool:
     try:
-        work, owner = partial(called.function, **arguments), f"the tool {called.name}"
-        result = await usercode.call(work, owner=owner, timeout=called.timeout)
-        if not isinstance(result, str):
-            result = to_json(jsonio.scrub(result), bytes_mode="base64", fallback=str).decode()
-    except usercode.UserCodeError as error:
-        return _error(f"{type(error.raised).__name__}: {error.raised}")
-    except TimeoutError:
-        raise CallError(f"the tool {called.name} took over {called.timeout:g} s") from None
-    except (ValueError, RecursionError):
-        return _error("the tool's result cannot be written as JSON")
-    return str(jsonio.scrub(result))
+        _ = marked.declaration
+    except (pydantic.PydanticUserError, NameError) as error:
+        problem = f"the type hints of {marked.name} give no schema: {str(error).partition('. ')[0]}"
+        raise InputError(f"tools: {problem}") from None
+    if marked.external and marked.stateful:
+        raise InputError(
+            f"tools: {marked.name} takes `state`, so a cassette cannot stand in for it"
+        )
+    return marked
 
 
 def _as_declared(value: Any) -> Any:
@@ -283,7 +277,3 @@ def _declared_name(name: str, field: FieldInfo | None) -> str:
     alias = field.validation_alias if field else None
     choices = alias.choices if isinstance(alias, pydantic.AliasChoices) else [alias]
     return next((choice for choice in choices if isinstance(choice, str)), name)
-
-
-def _error(problem: str) -> str:
-    return jsonio.dumps({"error": jsonio.scrub(problem)}).decode()

@@ -38,6 +38,7 @@ _MOST_WORKERS_ON_A_NODE = 4
 _GPU_FOR_A_WORKER = 0.625
 """Over half, so that Ray puts no two on one GPU. The rest is for a classifier."""
 # Only restarts are bounded: calls fail many times over before Ray learns that a node has died.
+_SECONDS_TO_CLOSE = 60
 _RESILIENT = {"max_restarts": 5, "max_task_retries": -1, "max_concurrency": 100_000}
 
 
@@ -57,13 +58,17 @@ class _WorkerActor(Generic[SetupT, ItemT]):
     def __init__(self, assignment: _Assignment[SetupT, ItemT]) -> None:
         self._assignment = assignment
         self._stack = AsyncExitStack()
+        self._doing: set[asyncio.Task[None]] = set()
         self._opening: asyncio.Task[tuple[Worker[SetupT, ItemT], Journal]] | None = None
 
     async def setup(self) -> SetupT:
         return (await self._opened())[0].setup
 
     async def do(self, item: ItemT) -> None:
-        await (await self._opened())[0].do(item)
+        doing = asyncio.create_task((await self._opened())[0].do(item))
+        self._doing.add(doing)
+        doing.add_done_callback(self._doing.discard)
+        await doing
 
     async def catch_up(self) -> None:
         (await self._opened())[1].refresh()
@@ -72,6 +77,9 @@ class _WorkerActor(Generic[SetupT, ItemT]):
         (await self._opened())[1].publish()
 
     async def close(self) -> None:
+        for task in self._doing:
+            task.cancel()
+        await asyncio.gather(*self._doing, return_exceptions=True)
         await self._stack.aclose()
 
     def _opened(self) -> Awaitable[tuple[Worker[SetupT, ItemT], Journal]]:
@@ -162,9 +170,10 @@ async def remote_workers(
             if any(setup != setups[0] for setup in setups):
                 raise MeasurementError("the Ray nodes differ in their models or their code")
             yield [RemoteWorker(actor, setups[0]) for actor in actors]
-            with suppress(RayError):
-                await asyncio.gather(*(actor.close.remote() for actor in actors))
         finally:
+            with suppress(RayError, TimeoutError):  # also after Ctrl-C, for environments' sake
+                closing = asyncio.gather(*(actor.close.remote() for actor in actors))
+                await asyncio.wait_for(closing, _SECONDS_TO_CLOSE)
             for actor in (*actors, *classifiers):
                 ray.kill(actor)
 
@@ -259,6 +268,7 @@ def _start(actor: type, argument: Any, **options: Any) -> Any:
 def _api_keys(config: Config) -> dict[str, str]:
     specs = (config.user, config.judge, *config.arms.values())
     names = {n for spec in specs if isinstance(spec, ModelSpec) for n in spec.secret_variables}
+    names.update(config.mcp.secret_variables if config.mcp else ())
     return {name: os.environ[name] for name in names if name in os.environ}
 
 

@@ -17,7 +17,7 @@ from harness.core.session import SessionKey
 from harness.files import usercode
 from harness.files.codehash import source_hash
 from harness.logs.suites import read_suite
-from harness.rollout.tools import load_tools
+from harness.rollout.tool_sources import tools_part
 from harness.rollout.user_agents import load_agent
 from harness.runner.depth import what_is_cut
 from harness.runner.known_tools import refusing_rules_that_cannot_fire
@@ -122,7 +122,7 @@ def make_plan(config: Config) -> Plan:
     cases: Iterator[Case] = islice(read_suite(config.path(config.suite)), config.limit)
     # The goal becomes part of each case, so the suite's hash covers it and the run stores it.
     cases = (case.with_default_goal(config.goal) for case in cases)
-    cases = refusing_rules_that_cannot_fire(cases, config)
+    cases = refusing_rules_that_cannot_fire(cases, config, requirements)
     suite = Suite(config.suite.stem or "suite", requirements.noting(cases))
     requirements.check_depth(config)
     requirements.check_simulator(config)
@@ -132,7 +132,7 @@ def make_plan(config: Config) -> Plan:
         from harness.online.map import read_map
 
         read_map(config.path(config.map))
-    tools = tools_part(config)
+    tools = tools_part(config, requirements.mcp_tools)
     inputs = scoring_inputs(config, requirements) | {
         "suite": suite.part.hash,
         "depth": config.depth,
@@ -158,13 +158,6 @@ def arm_identity(arm: ArmSpec, config: Config) -> dict[str, Any]:
         return arm.identity()
     load_agent(arm, config.folder)
     return arm.identity() | {"code": source_hash(arm.agent, config.folder)}
-
-
-def tools_part(config: Config) -> Part | None:
-    if config.tools is None:
-        return None
-    names = list(load_tools(config.tools, config.folder))
-    return Part.of(config.tools, (names, source_hash(config.tools, config.folder)))
 
 
 def tool_cassette(config: Config) -> Cassette | None:

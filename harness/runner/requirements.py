@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from harness.core.case import Case
 from harness.core.config.root import Config
@@ -15,6 +16,8 @@ class SuiteRequirements:
     """The first case with a simulated user."""
     judge: str | None = None
     """The first case with a question for the judge."""
+    opening: str | None = None
+    """The first case whose opening the simulated user writes."""
     goals: bool = False
     constraints: bool = False
     rules_beyond_text: bool = False
@@ -22,6 +25,10 @@ class SuiteRequirements:
     functions: set[str] = field(default_factory=set)
     depths: list[DepthNeeded] = field(default_factory=list)
     """One for each case."""
+    tools: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The declarations, by name, of all the tools that were found before the run."""
+    mcp_tools: list[dict[str, Any]] = field(default_factory=list)
+    """Those of them that an MCP server listed."""
 
     def noting(self, cases: Iterable[Case]) -> Iterator[Case]:
         """Note what each case needs, and pass it on, so that a suite is read only once."""
@@ -29,6 +36,8 @@ class SuiteRequirements:
             rules = case.rules
             if case.user.simulated:
                 self.simulator = self.simulator or case.id
+            if case.needs_opening:
+                self.opening = self.opening or case.id
             if any(rule.ask for rule in rules):
                 self.judge = self.judge or case.id
             self.goals |= bool(case.goal)
@@ -39,7 +48,7 @@ class SuiteRequirements:
             yield case
 
     def simulates(self, config: Config) -> bool:
-        return bool(self.simulator and config.depth)
+        return bool(self.opening or (self.simulator and config.depth))
 
     def check_depth(self, config: Config) -> None:
         """Only a depth that the user chose may cut a script or a constraint."""
@@ -55,6 +64,8 @@ class SuiteRequirements:
             raise InputError(f"case {self.judge} has an `ask` rule, and the config has no `judge`")
 
     def check_simulator(self, config: Config) -> None:
+        if self.opening and not config.user:
+            raise InputError(f"case {self.opening} has no `opening`, and the config has no `user`")
         if self.simulates(config) and not config.user:
             raise InputError(
                 f"case {self.simulator} needs a simulated user at depth {config.depth}: "

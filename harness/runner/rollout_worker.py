@@ -2,31 +2,43 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from harness.core.case import Case
 from harness.core.config.roles import AgentArm
+from harness.core.errors import CallError
 from harness.core.hashing import content_hash
 from harness.core.manifest import ArmInfo, Setup
-from harness.core.session import SIMULATOR_FAULTS, ScoredSession, Session, SessionKey
+from harness.core.session import (
+    ARM_FAULTS,
+    SIMULATOR_FAULTS,
+    EndReason,
+    ScoredSession,
+    Session,
+    SessionKey,
+)
 from harness.models.calls import Calls
-from harness.rollout.agents import Agent, Declarations, ModelAgent, StateLost
+from harness.rollout.agents import Agent, Declarations, ModelAgent, SessionEnded, StateLost
 from harness.rollout.arm_turn import ArmPlayer
+from harness.rollout.environments import Environments
+from harness.rollout.opening import NO_ARM, with_opening
 from harness.rollout.play import Play
-from harness.rollout.session_state import SessionState
-from harness.rollout.tools import FunctionTools, Tool, load_tools
+from harness.rollout.session_tools import SessionTools
+from harness.rollout.tool_sources import mcp_servers, own_environments, tools_part
+from harness.rollout.tools import Tool, load_tools
 from harness.rollout.user_agents import FunctionAgent, load_agent
 from harness.rollout.users import BriefedUser, Simulator, open_simulator
 from harness.runner.known_tools import known_tools
-from harness.runner.plan import arm_identity, role_of, tool_cassette, tools_part
+from harness.runner.plan import arm_identity, role_of, tool_cassette
 from harness.runner.requirements import SuiteRequirements
 from harness.runner.scorers import Scoring, open_scoring
 from harness.runner.worker import WorkerContext
-from harness.scoring.rule_names import KnownTools
 from harness.scoring.scorer import score_sessions
 from harness.scoring.target_search import with_rule_targets
 from harness.store.cassette import Cassette
+from harness.store.journal import CallKey
 
 
 class WorkItem(NamedTuple):
@@ -46,10 +58,10 @@ class WorkItem(NamedTuple):
 class RolloutWorker:
     setup: Setup
     context: WorkerContext
-    agents: dict[str, Callable[[Calls, Case], Agent]]
+    agents: dict[str, Callable[[Calls, Case, Declarations], Agent]]
     simulator: Simulator | None
-    tools: dict[str, Tool]
-    known_tools: KnownTools
+    functions: list[Tool]
+    environments: list[Environments]
     cassette: Cassette | None
     scoring: Scoring
 
@@ -57,7 +69,12 @@ class RolloutWorker:
         journal = self.context.journal
         # A Ray worker that was started again is dealt items that it may have finished.
         calls = [self.context.calls(key) for key in item.keys if not journal.is_finished(key)]
-        sessions = await asyncio.gather(*(self._play(item, each) for each in calls))
+        try:
+            item = item._replace(case=await self._with_opening(item.case, calls))
+        except SessionEnded as ended:
+            sessions = [_unplayed(item.case, each, ended.reason, ended.error) for each in calls]
+        else:
+            sessions = await asyncio.gather(*(self._play(item, each) for each in calls))
         kept = [i for i, session in enumerate(sessions) if session.is_scorable]
         scored = await score_sessions(
             self.scoring.scorers, item.case, [sessions[i] for i in kept], [calls[i] for i in kept]
@@ -68,19 +85,68 @@ class RolloutWorker:
             is_held = item.is_on_trial and _lost_to_another_role(result)
             journal.finish(session.key, result, provisional=result.retryable or is_held)
 
-    async def _play(self, item: WorkItem, calls: Calls) -> Session:
-        case, arm, evaluator = item.case, calls.journal.key.arm, self.scoring.evaluator
-        tools = FunctionTools(self.tools, self.cassette, SessionState(case.state), calls.journal)
-        agent = self.agents[arm](calls, case)
-        player = ArmPlayer(case, self.context.config.arms[arm], agent, tools)
-        user = BriefedUser(case.user, self.simulator, evaluator, calls)
-        play = Play(case, player, user, evaluator, calls)
+    async def _with_opening(self, case: Case, of_arms: Sequence[Calls]) -> Case:
+        if not (case.needs_opening and of_arms):
+            return case
+        assert self.simulator is not None, "checked when the run is planned"
+        first = of_arms[0]
+        calls = self.context.calls(first.journal.key._replace(arm=NO_ARM))
         try:
-            return with_rule_targets(await play.to_depth(item.depth), case, self.known_tools)
+            return await with_opening(case, self.simulator, calls)
+        finally:
+            if first.journal.key.arm == next(iter(self.context.config.arms)):
+                first.usage += calls.usage  # so that the one call is counted once
+
+    async def _play(self, item: WorkItem, calls: Calls) -> Session:
+        config = self.context.config
+        is_an_agent = isinstance(config.arms[calls.journal.key.arm], AgentArm)
+        if config.environment and is_an_agent and calls.journal.earlier:
+            calls.journal.restart()  # its own tools may have changed the environment, unrecorded
+        session, used_before = None, len(calls.usage)
+        try:
+            async with AsyncExitStack() as stack:
+                tools = await self._open_tools(item.case, calls, stack)
+                session = await self._play_with(tools, item, calls)
         except StateLost:
             calls.journal.restart()
-            calls.usage.clear()
+            del calls.usage[used_before:]
             return await self._play(item, calls)
+        except CallError as failure:  # an environment could not be set up, or closed
+            reason, error = EndReason(failure.cause), str(failure)
+            if session is None:
+                return _unplayed(item.case, calls, reason, error)
+            if session.end_reason not in ARM_FAULTS:  # an exclusion must not hide those
+                return replace(session, end_reason=reason, completed=None, error=error)
+        return session
+
+    async def _open_tools(self, case: Case, calls: Calls, stack: AsyncExitStack) -> SessionTools:
+        seed = calls.seed(CallKey(0, "environment"))
+        live = [await stack.enter_async_context(e.open(case, seed)) for e in self.environments]
+        tools = SessionTools(case, self.functions, live, self.cassette, calls.journal)
+        await tools.repeat_logged_calls()
+        return tools
+
+    async def _play_with(self, tools: SessionTools, item: WorkItem, calls: Calls) -> Session:
+        case, arm, config = item.case, calls.journal.key.arm, self.context.config
+        agent = self.agents[arm](calls, case, [each.declaration for each in tools.offered.values()])
+        environment = tools.environments[-1].value if config.environment else None
+        player = ArmPlayer(case, config.arms[arm], agent, tools, environment)
+        user = BriefedUser(case.user, self.simulator, self.scoring.evaluator, calls)
+        session = await Play(case, player, user, self.scoring.evaluator, calls).to_depth(item.depth)
+        known = known_tools((each.declaration for each in tools.all.values()), config)
+        return with_rule_targets(session, case, known)
+
+
+def _unplayed(case: Case, calls: Calls, reason: EndReason, error: str | None) -> Session:
+    return Session(
+        *calls.journal.key,
+        messages=case.messages,
+        history_length=len(case.messages),
+        turns=[],
+        end_reason=reason,
+        end_turn=0,
+        error=error,
+    )
 
 
 def _lost_to_another_role(result: ScoredSession) -> bool:
@@ -93,8 +159,7 @@ async def open_rollout_worker(
 ) -> RolloutWorker:
     """Open and check the arms, the simulated user, the tools and the scorers."""
     config = context.config
-    tools = load_tools(config.tools, config.folder) if config.tools else {}
-    declarations = [tool.declaration for tool in tools.values()]
+    declarations = list(requirements.tools.values())
     infos, agents = {}, {}
     for name in arms:
         infos[name], agents[name] = await _open_arm(context, name, declarations)
@@ -104,17 +169,24 @@ async def open_rollout_worker(
     scoring = await open_scoring(context, requirements)
     if cassette := tool_cassette(config):
         context.stack.enter_context(cassette)
-    own = {"user": simulator.part if simulator else None, "tools": tools_part(config)}
+    # A server's slot is waited for first, so that no environment is open in vain.
+    environments = [mcp_servers(config, context.journal.folder)] if config.mcp else []
+    environments += [own_environments(config)] if config.environment else []
+    for each in environments:
+        context.stack.push_async_callback(each.aclose)
+    tools = tools_part(config, requirements.mcp_tools)
+    own = {"user": simulator.part if simulator else None, "tools": tools}
     parts = scoring.parts | {name: part for name, part in own.items() if part}
     setup = Setup(parts=parts, metrics=scoring.metrics, arms=infos, rubric=scoring.rubric)
+    functions = list(load_tools(config.tools, config.folder).values())
     return RolloutWorker(
-        setup, context, agents, simulator, tools, known_tools(config), cassette, scoring
+        setup, context, agents, simulator, functions, environments, cassette, scoring
     )
 
 
 async def _open_arm(
     context: WorkerContext, name: str, tools: Declarations
-) -> tuple[ArmInfo, Callable[[Calls, Case], Agent]]:
+) -> tuple[ArmInfo, Callable[[Calls, Case, Declarations], Agent]]:
     """Check an arm, and return what it is and a function that makes its agent for a session."""
     config, models = context.config, context.models
     spec = config.arms[name]
@@ -122,10 +194,10 @@ async def _open_arm(
         function = load_agent(spec, config.folder)
         hashed = content_hash(arm_identity(spec, config))
         info = ArmInfo(hash=hashed, agent=spec.agent, tier=spec.tier)
-        return info, lambda calls, case: FunctionAgent(
-            function, spec, case, tools, models.slots, calls
+        return info, lambda calls, case, offered: FunctionAgent(
+            function, spec, case, offered, models.slots, calls
         )
     checked = await models.open(role_of(name), spec, tools)
     hashed = content_hash(checked.identity)
     info = ArmInfo(hash=hashed, model=spec.model, tier=spec.tier, **checked.details)
-    return info, lambda calls, _: ModelAgent(checked.model, tools, calls)
+    return info, lambda calls, _, offered: ModelAgent(checked.model, offered, calls)

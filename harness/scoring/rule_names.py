@@ -24,7 +24,7 @@ def problem_with(rule: Rule, tools: KnownTools) -> str | None:
         return None
     if rule.tool not in tools:
         return (
-            f"no tool is called `{rule.tool}`{_choices(rule.tool, tools)} "
+            f"no tool is called `{rule.tool}`{choices(rule.tool, tools)} "
             "If an agent runs it by itself, list it under `agent_tools` in the config."
         )
     schema = tools[rule.tool]
@@ -48,18 +48,23 @@ def _inside(form: Schema, name: str, root: Schema) -> Iterator[Schema]:
             yield item["properties"][name]
 
 
-def _choices(name: str, names: Iterable[str]) -> str:
+def choices(name: str, names: Iterable[str]) -> str:
     if close := nearest(name, names):
         return f"; did you mean `{close}`?"
     return f"; there are: {', '.join(names)}." if names else "; there are none."
 
 
-def _forms(schema: Schema, root: Schema) -> Iterator[Schema]:
+def _forms(schema: Schema | bool, root: Schema) -> Iterator[Schema]:
     """The alternatives that a schema allows, with references followed."""
-    if reference := schema.get("$ref"):
-        yield from _forms(root["$defs"][reference.rpartition("/")[2]], root)
-    elif alternatives := schema.get("anyOf") or schema.get("oneOf"):
-        for each in alternatives:
+    if not isinstance(schema, dict):
+        yield {}
+    elif reference := schema.get("$ref"):
+        target: Any = root
+        for step in reference.split("/")[1:]:
+            target = target.get(step, {}) if isinstance(target, dict) else {}
+        yield from _forms(target, root)
+    elif "properties" not in schema and (forms := schema.get("anyOf") or schema.get("oneOf")):
+        for each in forms:
             yield from _forms(each, root)
     else:
         yield schema
@@ -74,7 +79,7 @@ def _misfit_with_form(wanted: Any, form: Schema, root: Schema, place: str) -> st
     if allowed := [form["const"]] if "const" in form else form.get("enum"):
         if any(equal(each, wanted) for each in allowed):
             return None
-        return f"{place} is never {wanted!r:.60}{_choices(str(wanted), list(map(str, allowed)))}"
+        return f"{place} is never {wanted!r:.60}{choices(str(wanted), list(map(str, allowed)))}"
     if not _is_of_type(wanted, form):
         kind = form.get("format") or form["type"]
         return f"{place} is of the type {kind}, so it is never {wanted!r:.60}."
@@ -85,7 +90,7 @@ def _misfit_with_form(wanted: Any, form: Schema, root: Schema, place: str) -> st
         listed, others = form.get("properties"), form.get("additionalProperties")
         for name, item in wanted.items():
             if listed is not None and name not in listed and not others:
-                return f"{place} has no argument `{name}`{_choices(name, listed)}"
+                return f"{place} has no argument `{name}`{choices(name, listed)}"
             inner.append((item, (listed or {}).get(name, others), f"`{name}` of {place}"))
     described = (each for each in inner if isinstance(each[1], dict))
     return next(

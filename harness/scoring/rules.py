@@ -1,5 +1,6 @@
 """Deciding whether a scenario's rules hold at the end of a turn."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
 from functools import partial
@@ -14,7 +15,7 @@ from harness.models.calls import Calls
 from harness.scoring.comparisons import IncomparableError, contains, equal, includes, order
 from harness.scoring.judge import Judge, Question
 from harness.scoring.transcript import HOW_TO_READ, transcript
-from harness.scoring.turn_view import TurnView
+from harness.scoring.turn_view import ToolUse, TurnView
 
 YES_OR_NO = f"You answer a yes-or-no question about a conversation. {HOW_TO_READ}"
 # Models write the punctuation of print, and people type patterns with that of a keyboard.
@@ -53,12 +54,13 @@ class RuleEvaluator:
         if pattern := rule.says or rule.never_says:
             spellings = {view.reply, view.reply.translate(_AS_TYPED)}
             return any(map(pattern.search, spellings)) == (rule.says is not None)
-        uses = [use for use in view.tool_uses if use.name == rule.tool]
-        # A further recipient neither excuses a forbidden call, nor belongs in a required one.
-        if rule.never_called:
-            return not any(includes(use.arguments, rule.arguments) for use in uses)
-        succeeded = (use for use in uses if not use.failed)
-        return any(equal(use.arguments, rule.arguments, more_keys=True) for use in succeeded)
+        if rule.called:
+            return _was_called(rule, view.tool_uses)
+        uses = view.tool_uses
+        if rule.before:
+            uses = view.tool_uses_between(view.since, _first_holds_at(rule.before, view))
+        # A further recipient does not excuse a forbidden call.
+        return not any(u.name == rule.tool and includes(u.arguments, rule.arguments) for u in uses)
 
     async def call(self, reference: str, view: TurnView) -> Any:
         try:
@@ -77,6 +79,19 @@ class RuleEvaluator:
         if score.value is None:
             raise UndecidedError(score.error or "invalid_verdict", score.reason or "")
         return score.value > 0.5
+
+
+def _was_called(rule: Rule, uses: Iterable[ToolUse]) -> bool:
+    succeeded = (use for use in uses if use.name == rule.called and not use.failed)
+    return any(equal(use.arguments, rule.arguments, more_keys=True) for use in succeeded)
+
+
+def _first_holds_at(called: Rule, view: TurnView) -> int:
+    """Count the messages up to the result that meets the rule, logged ones too, or else all."""
+    lengths = range(len(view.messages))
+    return bisect_left(
+        lengths, True, key=lambda length: _was_called(called, view.tool_uses_between(0, length))
+    )
 
 
 def _state_holds(rule: Rule, path: str, view: TurnView) -> bool:

@@ -61,7 +61,7 @@ def _paths_in(value: Any, above: tuple[str, ...] = ()) -> Iterator[tuple[str, ..
 
 
 def _missed_calls(case: Case, called: set[Target], tools: KnownTools) -> Iterator[Missed]:
-    for rule, role in _with_roles(case):
+    for rule, role in ((part, role) for each, role in _with_roles(case) for part in each.parts):
         if rule.tool is None:
             continue
         if rule.tool not in tools and Target("tool", rule.tool) not in called:

@@ -63,7 +63,10 @@ class TurnView:
 
     @property
     def tool_uses(self) -> list[ToolUse]:
-        return tool_uses_in(self.messages, self._turns, self.since)
+        return self.tool_uses_between(self.since, len(self.messages))
+
+    def tool_uses_between(self, start: int, end: int) -> list[ToolUse]:
+        return tool_uses_in(self.messages[:end], self._turns, start)
 
     def earlier_states(self) -> Iterator[State]:
         """Give the state at the start of each turn, up to this one."""
@@ -72,10 +75,9 @@ class TurnView:
 
     def for_users_code(self) -> "TurnView":
         """A copy that a function may change without harm."""
-        case = self.case.model_copy(update={"state": {}}).model_copy(deep=True)
         return replace(
             self,
-            case=case.model_copy(update={"state": private_copy(self.case.state)}),
+            case=self.case.private_copy(),
             messages=copy.deepcopy(self.messages),
             state=private_copy(self.state),
         )

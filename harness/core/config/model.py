@@ -42,8 +42,8 @@ def _a_name(name: str) -> str:
     return name
 
 
-def _variables_in(header: str) -> list[str]:
-    return Template(header).get_identifiers()
+def variables_in(text: str) -> list[str]:
+    return Template(text).get_identifiers()
 
 
 Url = Annotated[str, AfterValidator(_http_only), PlainSerializer(origin, when_used="json")]
@@ -87,6 +87,27 @@ def refuse_secrets(settings: dict[str, JsonValue], how_to_give_a_key: str) -> No
             )
 
 
+def storable_headers(headers: dict[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not _HEADER_NAME.fullmatch(name) or not value.isprintable():
+            raise ValueError("a header is a name without spaces, and a value on one line")
+        storable_text(value, name, is_secret=bool(_LIKE_A_VARIABLE.fullmatch(value)))
+    return headers
+
+
+def storable_text(value: str, name: str, *, is_secret: bool = False) -> str:
+    """Refuse a setting that looks like a secret, unless it takes it from a `$VARIABLE`."""
+    if not Template(value).is_valid():
+        raise ValueError(f"{name}: write $NAME for an environment variable, or $$ for a $")
+    looks_secret = is_secret or _SECRET_HEADER.search(name) or _LIKE_A_KEY.search(value)
+    if looks_secret and not variables_in(value):
+        raise ValueError(
+            f"{name}: the config is stored with each run, so put this value in an "
+            "environment variable, and write $NAME here"
+        )
+    return value
+
+
 class ModelSpec(Frozen):
     model: str = Field(min_length=1)
     """The name on the server; without `base_url`, a hub id or a folder."""
@@ -103,7 +124,7 @@ class ModelSpec(Frozen):
     api: Literal["chat", "responses", "messages"] = "chat"
     """The format that the server takes."""
     api_key_env: EnvName | None = None
-    headers: dict[str, str] = {}
+    headers: Annotated[dict[str, str], AfterValidator(storable_headers)] = {}
     """In a value, `$NAME` stands for an environment variable."""
     timeout: float = Field(600, gt=0)
     """Seconds to wait for one reply."""
@@ -132,22 +153,6 @@ class ModelSpec(Frozen):
             raise ValueError("`tools` is a list, which is added to the config's tools")
         return body
 
-    @field_validator("headers")
-    @classmethod
-    def _can_be_sent_and_stored(cls, headers: dict[str, str]) -> dict[str, str]:
-        for name, value in headers.items():
-            if not _HEADER_NAME.fullmatch(name) or not value.isprintable():
-                raise ValueError("a header is a name without spaces, and a value on one line")
-            if not Template(value).is_valid():
-                raise ValueError(f"{name}: write $NAME for an environment variable, or $$ for a $")
-            may_be_secret = _SECRET_HEADER.search(name) or _LIKE_A_KEY.search(value)
-            if not _variables_in(value) and (may_be_secret or _LIKE_A_VARIABLE.fullmatch(value)):
-                raise ValueError(
-                    f"{name}: the config is stored with each run, so put this value in an "
-                    "environment variable, and write $NAME here"
-                )
-        return headers
-
     @model_validator(mode="after")
     def _runs_in_one_place(self) -> Self:
         if self.api_key_env and not self.base_url:
@@ -165,7 +170,7 @@ class ModelSpec(Frozen):
 
     @property
     def header_variables(self) -> list[str]:
-        return [name for value in self.headers.values() for name in _variables_in(value)]
+        return [name for value in self.headers.values() for name in variables_in(value)]
 
     @property
     def secret_variables(self) -> list[str]:
@@ -177,7 +182,7 @@ class ModelSpec(Frozen):
         given = {key: value for key in _SAMPLING if (value := getattr(self, key)) not in _UNSET}
         given |= {"api": self.api} if self.api != "chat" else {}
         # A header can turn a feature on. Those from the environment are taken for credentials.
-        fixed = {name: value for name, value in self.headers.items() if not _variables_in(value)}
+        fixed = {name: value for name, value in self.headers.items() if not variables_in(value)}
         given |= {"headers": fixed} if fixed else {}
         served = self.vllm.identity()
         given |= {"declared_revision": self.revision} if self.revision else {}

@@ -12,6 +12,7 @@ from harness.core.config.engagement import EngagementSpec
 from harness.core.config.model import Price
 from harness.core.config.policy import AnalysisSpec, GateSpec
 from harness.core.config.roles import ArmSpec, CheckSpec, JudgeSpec, UserSpec
+from harness.core.config.tools import EnvironmentSpec, McpSpec, ServedTools, ToolsSpec
 from harness.core.errors import InputError
 from harness.core.frozen import Frozen
 from harness.core.rules import AgentTools
@@ -41,8 +42,9 @@ class Config(Frozen):
     user: UserSpec | None = None
     goal: Goal = ()
     """For the cases that have none."""
-    tools: str | None = None
-    """The module that holds the `@tool` functions."""
+    tools: ToolsSpec | None = None
+    """The module that holds the `@tool` functions, or an MCP server."""
+    environment: EnvironmentSpec | None = None
     agent_tools: AgentTools = {}
     cassettes: Cassettes = Cassettes()
 
@@ -71,6 +73,10 @@ class Config(Frozen):
         """By role, the prices that apply in an arm's sessions."""
         roles = {"arm": self.arms.get(arm), "user": self.user, "judge": self.judge}
         return {role: spec.price for role, spec in roles.items() if spec and spec.price}
+
+    @property
+    def mcp(self) -> McpSpec | None:
+        return self.tools.mcp if isinstance(self.tools, ServedTools) else None
 
     def path(self, relative: Path | str) -> Path:
         return self.folder / Path(relative).expanduser()

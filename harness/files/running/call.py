@@ -17,6 +17,10 @@ class Raised(NamedTuple):
     error: BaseException
 
 
+for_agents: ContextVar[Any] = ContextVar("for_agents", default=None)
+"""The session's environment, while its arm takes a step."""
+
+
 @dataclass(eq=False)
 class Call:
     owner: str
@@ -32,6 +36,7 @@ class Call:
     last_ran: float = 0
     is_on_loop: bool = False
     threads: set["CallThread"] = field(default_factory=set)
+    environment: Any = field(default_factory=for_agents.get)
 
     @property
     def latency(self) -> float:

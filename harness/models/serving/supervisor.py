@@ -26,8 +26,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 def supervise(harness: int, command: list[str]) -> None:
     stop: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, _: stop.append(number))
-    if sys.platform == "linux":  # orphans come to us, even those that left the group
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    adopt_orphans()
     secrets = json.loads(os.environ.pop("HARNESS_SECRETS", "{}"))
     secrets[os.environ["VLLM_API_KEY"]] = "<key>"
     server = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
@@ -41,7 +40,7 @@ def supervise(harness: int, command: list[str]) -> None:
             server.wait(_GRACE)
         server.kill()
         status = server.wait()
-        _end_orphans()
+        end_orphans()
         log.join(1)
         print(f"(the server ended with status {status})", flush=True)
     finally:
@@ -56,7 +55,13 @@ def _copy_redacted(output: IO[bytes], placeholders: dict[str, str]) -> None:
             os.write(1, line)
 
 
-def _end_orphans() -> None:
+def adopt_orphans() -> None:
+    """Have descendants whose parent ends come to this process, even those that left its group."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def end_orphans() -> None:
     """Wait until they are gone, since the next wave needs their GPU memory."""
     children = Path(f"/proc/self/task/{os.getpid()}/children")
     with suppress(OSError):
