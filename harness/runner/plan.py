@@ -127,7 +127,9 @@ def make_plan(config: Config) -> Plan:
     requirements.check_depth(config)
     requirements.check_simulator(config)
     tags = (entry.tags for entry in suite.entries)
-    check_policy(config.analysis, config.gate, metric_names(config, requirements), tags)
+    metrics = metric_names(config, requirements)
+    check_policy(config.analysis, config.gate, metrics, tags)
+    requirements.check_expenses(config, metrics)
     if config.map:
         from harness.online.map import read_map
 

@@ -1,10 +1,11 @@
 """What a suite's cases ask of a config."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from harness.core.case import Case
+from harness.core.config.roles import ModelArm
 from harness.core.config.root import Config
 from harness.core.errors import InputError
 from harness.runner.depth import DepthNeeded, what_is_cut
@@ -20,6 +21,7 @@ class SuiteRequirements:
     """The first case whose opening the simulated user writes."""
     goals: bool = False
     constraints: bool = False
+    scripted_corrections: bool = False
     rules_beyond_text: bool = False
     """Whether any rule is more than a pattern to find in a reply."""
     functions: set[str] = field(default_factory=set)
@@ -42,6 +44,7 @@ class SuiteRequirements:
                 self.judge = self.judge or case.id
             self.goals |= bool(case.goal)
             self.constraints |= bool(case.constraints)
+            self.scripted_corrections |= any(line.correction for line in case.user.script)
             self.rules_beyond_text |= any(not (rule.says or rule.never_says) for rule in rules)
             self.functions.update(rule.python for rule in rules if rule.python)
             self.depths.append(DepthNeeded.of(case))
@@ -56,6 +59,17 @@ class SuiteRequirements:
             return
         if cut := what_is_cut(self.depths, [config.depth] * len(self.depths)):
             raise InputError(f"the config needs a `depth`, since the default is too small. {cut}")
+
+    def check_expenses(self, config: Config, metrics: Collection[str]) -> None:
+        """Refuse a guardrail that would have nothing to see, before a run is spent on it."""
+        named = set(config.gate.metrics if config.gate else ()).difference(metrics)
+        if "corrections" in named and not (self.scripted_corrections or self.simulates(config)):
+            raise InputError(
+                "gate: `corrections` needs a simulated user, or a line with `correction: true`"
+            )
+        unpriced = (isinstance(arm, ModelArm) and not arm.price for arm in config.arms.values())
+        if "cost" in named and all(unpriced):
+            raise InputError("gate: `cost` needs a `price` on the arms")
 
     def check_judge(self, config: Config) -> None:
         if self.judge and not config.judge:

@@ -9,6 +9,7 @@ import pytest
 import harness
 from harness.files.running.call import Call
 from harness.files.usercode import call_as
+from tests.support.projects import simple_cases
 
 CASE = {"id": "c", "opening": "Hello.", "user": {"script": ["Thanks."]}}
 
@@ -229,3 +230,25 @@ def test_a_wait_for_the_event_loop_is_not_latency():
 
     assert waiting.latency < waiting.ended - waiting.began - 0.04
     assert blocking.latency > 0.04
+
+
+def test_a_lone_arm_is_gated_on_what_it_spends(project, server):
+    limits = {"latency": 600, "cost": 0.001, "tokens": 20, "reply_chars": 50, "corrections": 0}
+    guardrails = [{"metric": name, "at_most": most} for name, most in limits.items()]
+    arms = {"a": server.role("arm", price={"input": 1, "output": 2})}
+    project.configure(simple_cases(6), arms=arms, gate={"guardrails": guardrails})
+
+    report = project.run()
+
+    assert (report.exit_code, len(report.gate.checks)) == (0, 5)
+    assert report.arms["a"].efficiency.cost.p95 == pytest.approx(20e-6)
+    assert "95th percentile" in (project.out / "report.html").read_text()
+
+
+@pytest.mark.parametrize("metric", ["cost", "corrections"])
+def test_a_guardrail_that_would_see_nothing_is_refused_before_the_run(project, server, metric):
+    project.configure([CASE], gate={"guardrails": [{"metric": metric, "margin": 1}]})
+
+    with pytest.raises(harness.InputError, match=f"`{metric}` needs a"):
+        project.run()
+    assert not server.requests
