@@ -63,7 +63,7 @@ class Asker:
         return [self._known[each, sample] for each in rechecks]
 
     async def ask(self, rechecks: Sequence[Recheck]) -> list[Answer]:
-        failures = []
+        failures: list[CallError] = []
 
         async def answer(recheck: Recheck) -> Answer:
             calls = Calls(scratch.journal.of_session(recheck.key), recheck.seed)

@@ -58,8 +58,9 @@ class Providers(Server):
         self.faults = []
 
     def bodies(self, model):
-        """This model's requests about cases."""
-        return [b for b in self.requests if b["model"] == model and "Case " in json.dumps(b)]
+        """This model's requests about cases, without those of the drift check."""
+        own = (b for b in self.requests if all(b is not each for each in self.rechecks))
+        return [b for b in own if b["model"] == model and "Case " in json.dumps(b)]
 
     def _add_routes(self, router):
         for path in _PATHS.values():
@@ -70,6 +71,8 @@ class Providers(Server):
         body = await request.json()
         self.requests.append(body)
         self.headers.append(request.headers)
+        if "drift check" in request.headers.get("User-Agent", ""):
+            self.rechecks.append(body)
         if (answer := self.respond(body)) is not None:
             return answer
         if "chat_template_kwargs" in body:  # tried at start-up, and no fault

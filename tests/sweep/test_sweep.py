@@ -52,7 +52,8 @@ def test_a_cell_equals_a_separate_run(project, server, sweep):
 
 def test_only_the_staircase_is_played_and_only_once(project, server, sweep):
     arms = {name: server.role(f"arm-{name}", revision="1") for name in "ab"}
-    project.configure(arms=arms, judge=server.role("judge", revision="1"))
+    roles = {name: server.role(name, revision="1") for name in ("judge", "user")}
+    project.configure(arms=arms, **roles)
     result = sweep()
     assert len(server.calls("arm-a")) == result.staircase_turns == 24 + 12 + 8 + 6
     stored = json.loads((project.folder / "sweep" / "sweep.json").read_text())
