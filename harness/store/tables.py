@@ -32,6 +32,7 @@ from harness.core.redaction import (
     search_again,
 )
 from harness.core.session import EndReason, Score, ScoredSession, Session, SessionKey, Turn, Usage
+from harness.core.state import State
 from harness.store.columns import SESSION_KEY, TABLES, TurnFigures, schema
 from harness.store.files import replacing
 from harness.store.suite import Suite
@@ -152,8 +153,17 @@ def _rows_of(scored: Row) -> Iterator[tuple[str, Row]]:
 
 
 def read_cases(folder: Path, case_ids: Collection[str] | None = None) -> Iterator[Case]:
+    """Cases in their stored order. A state that several in a row have is parsed once."""
+    state: State = {}
+    ending = ""
     for row in _revealed_rows(folder, "cases", case_ids):
-        yield Case.model_validate(jsonio.loads(row["case"]))
+        if state and row["case"].endswith(ending):
+            rest = Case.model_validate(jsonio.loads(row["case"].removesuffix(ending) + "}"))
+            yield rest.model_copy(update={"state": state})
+        else:
+            case = Case.model_validate(jsonio.loads(row["case"]))
+            state, ending = case.state, f',"state":{jsonio.dumps(case.state).decode()}}}'
+            yield case
 
 
 def read_sessions(
