@@ -71,9 +71,12 @@ class Script:
         return completion({"content": None, "tool_calls": calls}, "tool_calls")
 
 
-def run_harness(folder: Path, server: Server, env: dict[str, str]) -> tuple[Cost, set[str]]:
+def run_harness(
+    folder: Path, count: int, server: Server, env: dict[str, str]
+) -> tuple[Cost, set[str]]:
     config = {
         "suite": "suite.jsonl",
+        "limit": count,
         "depth": 100,
         "environment": "world:World",
         "arms": {"agent": server.role("agent", max_steps=100)},
@@ -86,9 +89,10 @@ def run_harness(folder: Path, server: Server, env: dict[str, str]) -> tuple[Cost
     return cost, {case.partition("-")[2] for case in sessions["case_id"]}
 
 
-def run_tau2(folder: Path, domain: str, env: dict[str, str]) -> tuple[Cost, set[str]]:
+def run_tau2(folder: Path, count: int, domain: str, env: dict[str, str]) -> tuple[Cost, set[str]]:
     models = ["--agent-llm", "openai/agent", "--user-llm", "openai/user"]
     command = [Path(sys.executable).with_name("tau2"), "run", "--domain", domain, *models]
+    command += ["--num-tasks", count]
     cost = measure([*command, "--save-to", folder / "tau2", "--log-level", "ERROR"], folder, env)
     played = json.loads((folder / "tau2" / "results.json").read_text())["simulations"]
     return cost, {each["task_id"] for each in played if each["reward_info"]["reward"] == 1}
@@ -99,6 +103,7 @@ def main() -> None:
     parser.add_argument("--domain", default="retail", choices=("airline", "retail"))
     parser.add_argument("--agent", default="gold", choices=("gold", "idle", "careless"))
     parser.add_argument("--only", choices=("harness", "tau2"))
+    parser.add_argument("--tasks", type=int, help="play only the first so many")
     options = parser.parse_args()
     # tau2 is not imported here, since a child's peak memory starts from its parent's.
     data = os.environ.get("TAU2_DATA_DIR") or Path(find_spec("tau2").origin).parents[2] / "data"
@@ -109,12 +114,13 @@ def main() -> None:
         env["OPENAI_API_BASE"] = server.url
         measure([sys.executable, "write_suite.py", options.domain], folder, env)
         cases = list(map(json.loads, (folder / "suite.jsonl").read_text().splitlines()))
+        cases = cases[: options.tasks]
         server.respond = Script(cases, tasks, options.agent)
         results = {}
         if options.only != "tau2":
-            results["harness"] = run_harness(folder, server, env)
+            results["harness"] = run_harness(folder, len(cases), server, env)
         if options.only != "harness":
-            results["tau2"] = run_tau2(folder, options.domain, env)
+            results["tau2"] = run_tau2(folder, len(cases), options.domain, env)
     for name, (cost, completed) in results.items():
         spent = f"{cost.cpu_seconds:.1f} CPU s, {cost.peak_mb:.0f} MB"
         print(f"{name}: {len(completed)} of {len(cases)} complete, {spent}")

@@ -97,6 +97,9 @@ class Case(Frozen):
     def needs_opening(self) -> bool:
         return all(each["role"] != "user" for each in self.messages)
 
+    def offers(self, tool: str) -> bool:
+        return self.tools is None or tool in self.tools
+
     def private_copy(self) -> Self:
         """A copy that users' code may change without harm."""
         rest = self.model_copy(update={"state": {}}).model_copy(deep=True)

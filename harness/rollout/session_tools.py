@@ -48,7 +48,7 @@ class SessionTools:
     ) -> None:
         live = (tool for each in environments for tool in each.tools.values())
         self.all = by_name([*functions, *live])
-        self.offered = {n: t for n, t in self.all.items() if case.tools is None or n in case.tools}
+        self.offered = {name: tool for name, tool in self.all.items() if case.offers(name)}
         self.state = SessionState(case.state)
         self.environments, self._case = environments, case
         self._cassette, self._journal = cassette, journal

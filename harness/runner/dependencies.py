@@ -55,6 +55,8 @@ def _reaches(config: Config, functions: Collection[str]) -> dict[str, Reach]:
     arms = config.arms.items()
     references = {f"arms.{name}": [arm.agent] for name, arm in arms if isinstance(arm, AgentArm)}
     references["checks"] = [*functions, *(check.python for check in config.checks)]
+    if config.environment:
+        references["tools"] = [config.environment.python]
     if config.tools:
         for name, tool in load_tools(config.tools, config.folder).items():
             owner = _ON_A_CASSETTE if tool.external and config.cassettes.tools else "tools"

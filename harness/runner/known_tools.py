@@ -53,7 +53,7 @@ def refusing_rules_that_cannot_fire(
     functions = load_tools(config.tools, config.folder)
     offered |= {name: tool.declaration for name, tool in functions.items()}
     try:
-        served = _tools_on_trial(mcp_servers(config), None) if config.mcp else {}
+        served = run_async(_tools_on_trial(mcp_servers(config), None)) if config.mcp else {}
     except CallError as error:
         raise MeasurementError(f"tools: {error}") from None
     offered |= served
@@ -64,7 +64,7 @@ def refusing_rules_that_cannot_fire(
         # Its tools may differ from case to case, so only its own can show a rule to be wrong.
         if config.environment and (problem or not has_been_made):
             try:
-                offered |= _tools_on_trial(own_environments(config), case)
+                offered |= run_async(_tools_on_trial(own_environments(config), case))
                 has_been_made, problem = True, _problem_in(case, offered, config)
             except CallError as error:
                 failures.append(f"case {case.id}: {error}")
@@ -80,12 +80,20 @@ def refusing_rules_that_cannot_fire(
         raise MeasurementError(failures[0])
 
 
-def _tools_on_trial(environments: Environments, case: Case | None) -> dict[str, Declaration]:
-    async def find() -> dict[str, Declaration]:
-        async with aclosing(environments), environments.open(case, seed=0) as environment:
-            return {name: tool.declaration for name, tool in environment.tools.items()}
+async def offered_in(
+    case: Case, config: Config, requirements: SuiteRequirements
+) -> list[Declaration]:
+    """The tools that an arm is offered in a session of this case."""
+    functions = load_tools(config.tools, config.folder).values()
+    found = [*(tool.declaration for tool in functions), *requirements.mcp_tools]
+    if config.environment:
+        found += (await _tools_on_trial(own_environments(config), case)).values()
+    return [each for each in found if case.offers(each["function"]["name"])]
 
-    return run_async(find())
+
+async def _tools_on_trial(environments: Environments, case: Case | None) -> dict[str, Declaration]:
+    async with aclosing(environments), environments.open(case, seed=0) as environment:
+        return {name: tool.declaration for name, tool in environment.tools.items()}
 
 
 def _problem_in(case: Case, offered: Mapping[str, Declaration], config: Config) -> str | None:
@@ -96,7 +104,7 @@ def _problem_in(case: Case, offered: Mapping[str, Declaration], config: Config) 
     has_agents = any(isinstance(arm, AgentArm) for arm in config.arms.values())
     # Where the config names no tool at all, an agent may have any, and only the run can tell.
     is_complete = tools or not has_agents
-    withheld = () if case.tools is None else offered.keys() - {*case.tools, *config.agent_tools}
+    withheld = {name for name in offered if not case.offers(name)} - config.agent_tools.keys()
     for rule in case.rules:
         if rule.called in withheld:
             return f"a rule can never fire: `{rule.called}` is not among the case's `tools`."

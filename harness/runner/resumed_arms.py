@@ -1,5 +1,6 @@
 """Refuses to go on with a run if an arm's server has had new weights since its first replies."""
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from functools import partial
@@ -13,8 +14,8 @@ from harness.core.session import SessionKey
 from harness.models.calls import Calls
 from harness.models.chat import Request
 from harness.rollout.history import prompt
-from harness.rollout.tools import load_tools
 from harness.runner.drift import may_drift, new_weights, open_live_models
+from harness.runner.known_tools import offered_in
 from harness.runner.plan import Plan, role_of
 from harness.runner.rechecks import MOST_STORED, Answer, Asker, Recheck, marked, texts_agree
 from harness.store.journal import CallKey, Journal
@@ -39,13 +40,20 @@ async def _still_answers(plan: Plan, name: str, arm: ModelArm, journal: Journal)
     config = plan.config
     if not (drawn := list(islice(_first_replies(plan, name, journal), MOST_STORED))):
         return True
-    loaded = load_tools(config.tools, config.folder) if config.tools else {}
-    tools = [tool.declaration for tool in loaded.values()]
+    known = list(plan.requirements.tools.values())
+    one_at_a_time = asyncio.Lock()
     async with open_live_models(config) as models:
-        model = (await models.open(role_of(name), marked(arm), tools)).model
+        model = (await models.open(role_of(name), marked(arm), known)).model
 
         async def ask(position: int, calls: Calls) -> Answer:
-            request = Request(prompt(plan.suite[position].messages, arm.system_prompt), tools)
+            case = plan.suite[position]
+            async with one_at_a_time:  # it may make an environment
+                tools = await offered_in(case, config, plan.requirements)
+            history = case.messages
+            if case.needs_opening:
+                played = journal.result(calls.journal.key)["session"]
+                history = played["messages"][: played["history_length"]]
+            request = Request(prompt(history, arm.system_prompt), tools)
             reply = await calls.ask(model, _FIRST_CALL, request)
             return _as_answer(reply.text, reply.tool_calls)
 
@@ -62,9 +70,14 @@ def _first_replies(
     """Give them in the order of a hash, each with its case's position."""
     own = ((at, key) for at, keys in plan.sessions_by_case() for key in keys if key.arm == arm)
     for position, key in sorted(own, key=lambda each: derive_seed(*each[1])):
+        result = journal.result(key)
+        has_turns = result and result["session"]["turns"]
+        if not has_turns and plan.requirements.opening and plan.suite[position].needs_opening:
+            continue  # only a played session shows the opening that the reply answered
         if reply := journal.of_session(key).earlier.get(_FIRST_CALL):
             yield position, key, _as_answer(reply["text"], reply["tool_calls"])
-        elif (result := journal.result(key)) and (session := result["session"])["turns"]:
+        elif has_turns:
+            session = result["session"]
             said = session["messages"][session["history_length"]]
             yield position, key, _as_answer(said["content"], said.get("tool_calls", []))
 

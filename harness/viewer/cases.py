@@ -146,7 +146,10 @@ class CaseList:
     def described(self, rows: pl.DataFrame, metric: str) -> list[Json]:
         """The rows, each with the `opening` of its case and `badges` that sum it up."""
         cases = read_cases(self.run.tables, set(rows["case_id"]))
-        openings = {case.id: case.messages[-1]["content"][:120] for case in cases}
+        openings = {
+            case.id: (case.user.goal if case.needs_opening else case.messages[-1]["content"])[:120]
+            for case in cases
+        }
         described = []
         for row in rows.iter_rows(named=True):
             outcome = outcome_in_words(row["end_reason"], row["completed"])

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from functools import cached_property, lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from harness.analysis.grid import Grid
 from harness.analysis.result import Report
@@ -156,11 +157,7 @@ def _copy_sessions(folder: Path, journal: Journal, tables: Path) -> Manifest:
     if not (keys and state.setup):
         raise InputError(f"{folder} has no finished session yet")
     sessions = (journal.result(key)["session"] for key in {k.case_id: k for k in keys}.values())
-    cases = (
-        Case(id=each["case_id"], messages=each["messages"][: each["history_length"]])
-        for each in sessions
-    )
-    suite = Suite(folder.name, cases)
+    suite = Suite(folder.name, map(_case_of, sessions))
     write_tables(tables, suite, map(journal.result, keys))
     depth = state.inputs.get("depth")
     return Manifest(
@@ -171,3 +168,11 @@ def _copy_sessions(folder: Path, journal: Journal, tables: Path) -> Manifest:
         metrics=state.setup.metrics,
         repeats=1 + max(key.repeat for key in keys),
     )
+
+
+def _case_of(session: dict[str, Any]) -> Case:
+    """As much of a case as its session shows, with a blank opening if the simulator wrote none."""
+    history = session["messages"][: session["history_length"]]
+    if not any(each["role"] == "user" for each in history):
+        history.append({"role": "user", "content": ""})
+    return Case(id=session["case_id"], messages=history)

@@ -74,3 +74,23 @@ def test_a_script_hands_over_and_a_model_cassette_replays_it(shop, server):
     shop.run("replayed")
     assert shop.table("scores").equals(scores)
     assert len(server.requests) == requests
+
+
+def test_declared_tools_and_an_environment_run_side_by_side(shop):
+    shop.write(
+        "payer.py",
+        """
+        from bot import call
+
+        def reply(messages):
+            steps = call("in_stock", item="tea"), call("pay", amount=3), "Paid."
+            return steps[len(messages) // 2]
+        """,
+    )
+    goal = [{"called": "in_stock"}, {"state": "balance", "equals": 5}]
+    case = {"id": "c", "opening": "Tea.", "metadata": {"balance": 2}, "goal": goal}
+    settings = {"tools": "declared", "environment": "till:Till", "cassettes": None, "depth": 0}
+    shop.configure([case], suite="suite.jsonl", arms={"a": {"agent": "payer:reply"}}, **settings)
+    shop.run()
+    assert shop.session()["completed"]
+    assert harness.load_config(shop.folder / "mcp.yaml").mcp.command == ("python", "server.py")

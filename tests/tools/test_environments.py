@@ -154,6 +154,9 @@ def test_a_resume_rebuilds_it_or_starts_again(world, server, tool, calls_made_ag
     world.run()
     assert len(server.calls("a")) == before + 1 + calls_made_again
     assert world.session()["completed"] == (tool == REFUND)
+    # The check for new weights asks with the tools that the session had, or it would find some.
+    asked = [body for body in server.requests if not is_probe(body)]
+    assert all(body["tools"] == asked[0]["tools"] for body in asked)
 
 
 def test_logged_calls_are_made_again_unless_the_case_gives_the_state(world):
@@ -176,6 +179,16 @@ def test_a_rescore_reads_the_stored_state_and_makes_none(world):
     world.write("new.yaml", "checks: [{name: paid, python: 'checks:paid'}]")
     report = harness.rescore(run, world.folder / "new.yaml", world.folder / "runs" / "again")
     assert report.arms["a"].metrics["paid"].mean == 1
+
+
+def test_its_code_and_data_are_part_of_the_instrument(world):
+    reading = "import pathlib; pathlib.Path(__file__).with_name('data.txt').read_text()\n"
+    hashes = set()
+    for number, (code, data) in enumerate([("", "1"), ("", "1"), ("", "2"), ("x = 1", "2")]):
+        world.write("world.py", reading + WORLD + code)
+        world.write("data.txt", data)
+        hashes.add(world.run(f"run{number}").instrument.hash)
+    assert len(hashes) == 3
 
 
 def test_an_agents_own_tools_reach_its_sessions_environment(shop):
