@@ -8,17 +8,16 @@ user from the file. The tools and the database are tau-bench's own.
 
 import json
 import os
-import pickle
 import re
 import sys
 import tempfile
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 import harness
+from harness.core.copy_on_read import private_copy
 from tests.support.server import Server, completion
 
 os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
@@ -27,11 +26,7 @@ from tau_bench.envs.airline.data import load_data
 from tau_bench.envs.airline.tools import ALL_TOOLS
 
 TOOLS = {tool.get_info()["function"]["name"]: tool for tool in ALL_TOOLS}
-
-
-@cache
-def pickled_database() -> bytes:
-    return pickle.dumps(load_data())
+DATABASE = load_data()
 
 
 def invoke(data: dict[str, Any], name: str, arguments: dict[str, Any]) -> str:
@@ -46,7 +41,7 @@ class Airline:
 
     def __init__(self, case: Any) -> None:
         self._task = case.metadata
-        self._data, self._wanted = (pickle.loads(pickled_database()) for _ in range(2))
+        self._data, self._wanted = private_copy(DATABASE), private_copy(DATABASE)
         for action in self._task["actions"]:
             invoke(self._wanted, action["name"], action["kwargs"])
 
