@@ -34,6 +34,8 @@ class Hashed(Frozen):
     """The hash of each file that it read, or None for one that was not there."""
     written: dict[str, str | None] = {}
     """Files that users' code also writes, as it left them."""
+    found: dict[str, list[str]] = {}
+    """Those of them that it also read, as each of its processes found them."""
     files_unknown: bool = False
     """True for the checks and tools of a run in format 1, which kept no record of files."""
 
@@ -62,6 +64,15 @@ class Hashed(Frozen):
             name for name, state in files if state and earlier.written.get(name, state) != state
         ]
 
+    def states_of(self, name: str) -> set[str | None]:
+        """Give the states in which it found or left a file."""
+        return {self.files.get(name), self.written.get(name), *self.found.get(name, ())} - {None}
+
+    def found_otherwise(self, other: "Hashed") -> list[str]:
+        """List the files that this read and wrote, and found as the other never had them."""
+        known = {name: other.states_of(name) for name in self.found}
+        return [n for n, states in known.items() if states and states.isdisjoint(self.found[n])]
+
     def unrecorded_by(self, other: "Hashed") -> list[str]:
         """List the files that this read, if nobody knows how the other found them."""
         return sorted(name for name, state in self.files.items() if state and other.files_unknown)
@@ -73,7 +84,8 @@ class Hashed(Frozen):
         if self.unrecorded_by(other) or other.unrecorded_by(self):
             return False
         have_files = (self.files or self.written) and (other.files or other.written)
-        was_edited = self.edited_since(other) or other.edited_since(self)
+        orders = (self, other), (other, self)
+        was_edited = any(a.edited_since(b) or a.found_otherwise(b) for a, b in orders)
         return self.hash == other.hash or bool(have_files and not was_edited)
 
 
@@ -121,7 +133,8 @@ class Part(Hashed):
             return f"{self.name} answers the same requests differently, so it {has} new weights"
         if unknown := self.unrecorded_by(other) or other.unrecorded_by(self):
             return f"an earlier release made one run, and kept no hash of {', '.join(unknown[:5])}"
-        return f"{', '.join(self.changed_files(other)[:5]) or 'a file behind it'} changed"
+        changed = self.changed_files(other) or other.found_otherwise(self)
+        return f"{', '.join(changed[:5]) or 'a file behind it'} changed"
 
     @classmethod
     def of(cls, name: str, content: Any, **details: JsonValue) -> "Part":

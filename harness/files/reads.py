@@ -1,11 +1,12 @@
 """Keeps the record of which files users' code opens. `read_hooks.py` sees it happen.
 
-Data counts under the config's folder, and Python wherever it lies, unless it is installed.
+A file counts wherever it lies, unless it is hidden, installed or the system's own.
 """
 
 import os
 import sys
 import sysconfig
+import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -24,6 +25,12 @@ Stack = tuple[tuple[str, int], ...]
 
 IMPORT_SYSTEM = "<frozen importlib"
 _HOOKS = str(Path(__file__).with_name("read_hooks.py"))
+_TEMPORARY = tempfile.gettempdir() + os.sep
+_OF_THE_SYSTEM = tuple(
+    f"{root}/{name}/"
+    for root in ("", "/usr", "/usr/local", sys.prefix, sys.base_prefix)
+    for name in ("bin", "dev", "etc", "lib", "lib64", "proc", "run", "sbin", "share", "ssl", "sys")
+)
 
 
 class Access(NamedTuple):
@@ -68,11 +75,17 @@ class Watch:
             return None
         if prefix := next(filter(whole.startswith, self._prefixes), None):
             parts = Path(whole.removeprefix(prefix)).parts
-        elif whole.endswith(".py") and Path(whole).drive == self._real_folder.drive:
+        elif self._is_users_own(whole) and Path(whole).drive == self._real_folder.drive:
             parts = Path(os.path.relpath(whole, self._real_folder)).parts
         else:
             return None
         return "/".join(parts) if all(map(counts, dropwhile("..".__eq__, parts))) else None
+
+    def _is_users_own(self, outside: str) -> bool:
+        """The folders above the config's, and that for temporary files, are everybody's."""
+        as_folder = _as_prefix(outside)
+        is_shared = self._prefixes[1].startswith(as_folder) or as_folder == _TEMPORARY
+        return outside.endswith(".py") or not (is_shared or as_folder.startswith(_OF_THE_SYSTEM))
 
     def first_state(self, name: str) -> str | None:
         if name not in self.states:

@@ -32,6 +32,7 @@ from harness.store.run_folder import RunFolder
 OF_A_MODEL = "model:"
 """Begins the name of a model's file, which is not a path from the config's folder."""
 _OUT_OF_SIGHT = ("named", "fitting", "connected")
+_OF_FILES = {"files", "written", "found"}
 _ON_A_CASSETTE = "external tools"
 """Their files do not count, since the cassette holds their answers and has its own hash."""
 
@@ -179,7 +180,7 @@ def with_files(
     owners = {name: each for name, each in manifest.owners.items() if only is None or name in only}
     manifest = manifest.with_owners(
         {
-            owner: owners[owner].model_copy(update={"files": each.files, "written": each.written})
+            owner: owners[owner].model_copy(update=each.model_dump(include=_OF_FILES))
             for owner, each in logged.items()
             if owner in owners
         }
@@ -198,11 +199,18 @@ def _logged(journal: Path, config: Config) -> dict[str, Hashed]:
     written |= {name.rpartition(TABLE_MARK)[0] for name in written & names("connected")} - {""}
     written |= {folder.as_posix() for name in written for folder in Path(name).parents}
     files: dict[str, dict[str, str | None]] = {}
+    found: dict[str, dict[str, list[str]]] = {}
     # Where Python saw an owner open files of a kind, it also saw which of them it did not.
     seen = {_kind(each) for each in uses if each.use in ("read", "written", "connected")}
     for each in uses:
         if each.use == "fitting" and _kind(each) in seen:
             continue
+        if each.name.startswith("../") and not _exists(config.folder / each.name):
+            continue  # such as a temporary file
+        # A database's own bytes may change after the run, and so its tables stand for it.
+        is_read = each.use == "read" or (each.use == "connected" and TABLE_MARK in each.name)
+        if is_read and each.state and each.name in written:
+            found.setdefault(each.owner, {}).setdefault(each.name, []).append(each.state)
         if each.use in ("read", *_OUT_OF_SIGHT) and each.owner != _ON_A_CASSETTE:
             files.setdefault(each.owner, {}).setdefault(each.name, each.state)
     return {
@@ -210,6 +218,7 @@ def _logged(journal: Path, config: Config) -> dict[str, Hashed]:
             hash="",
             files={name: state for name, state in own.items() if name not in written},
             written={name: state_of(config.folder / name) for name in own if name in written},
+            found=found.get(owner, {}),
         )
         for owner, own in files.items()
     }
@@ -217,3 +226,7 @@ def _logged(journal: Path, config: Config) -> dict[str, Hashed]:
 
 def _kind(use: FileUse) -> tuple[str, Path, str]:
     return use.owner, Path(use.name).parent, Path(use.name).suffix
+
+
+def _exists(path: Path) -> bool:
+    return path.exists() or path.with_name(path.name.partition(TABLE_MARK)[0]).exists()

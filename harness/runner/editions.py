@@ -82,6 +82,13 @@ def _edition(new: HashedT, earlier: Sequence[Hashed]) -> HashedT:
         for each in alike
         if new.changed_files(each) or new.edited_since(each) or new.unrecorded_by(each)
     }
+    # What the code both reads and writes goes on from the runs that left it so. If none did,
+    # somebody else has changed it.
+    for name, found in new.found.items():
+        sources = [each for each in earlier if each.states_of(name).intersection(found)]
+        if not sources or any(each.settings_hash == new.settings_hash for each in sources):
+            knowing = {each.hash for each in alike if each.states_of(name)}
+            refuted |= knowing - {each.hash for each in sources}
     if same := next((each for each in alike if each.hash not in refuted), None):
         return new.as_edition(same.hash)
     return new.as_new_edition(files, sorted(refuted)) if alike else new

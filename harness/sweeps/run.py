@@ -154,7 +154,7 @@ class SweepRun:
 
 def _before_sealing(manifest: Manifest) -> Manifest:
     """Give the parts and arms as workers find them, without the files that sealing adds."""
-    no_files: dict[str, object] = {"files": {}, "written": {}}
+    no_files: dict[str, object] = {"files": {}, "written": {}, "found": {}}
     return manifest.with_owners(
         {
             owner: each.as_edition(each.settings_hash).model_copy(update=no_files)

@@ -90,6 +90,43 @@ def test_python_outside_the_folder_counts_but_not_its_comments(coded, tmp_path_f
     assert_only_the_edit_shows(project, lambda: source.write_text("def limit(): return 100"))
 
 
+@pytest.mark.parametrize("reading", ["Path({}).read_text()[2:]", "pl.read_csv({}).item()"])
+def test_data_outside_the_folder_counts(coded, tmp_path_factory, reading):
+    data = tmp_path_factory.mktemp("data") / "limits.csv"
+    project = coded(f"def limit(): return {reading.format(repr(str(data)))}")
+    data.write_text("n\n10")
+    assert_only_the_edit_shows(project, lambda: data.write_text("n\n100"))
+
+
+def test_the_systems_files_and_temporary_ones_do_not_count(coded):
+    project = coded("""
+def limit():
+    open(os.devnull).read(), os.listdir(HERE.parent)
+    name = subprocess.check_output("mktemp", text=True).strip()
+    open(name).read(), os.remove(name)
+    return 10
+""")
+    assert not project.run().instrument.parts["checks"].files
+
+
+def test_an_edit_to_a_table_that_the_code_also_writes_counts_from_then_on(coded):
+    project = coded("""
+def limit():
+    with sqlite3.connect(HERE / "rules.db", timeout=30) as database:
+        database.execute("update limits set asked = asked + 1")
+        return database.execute("select n from limits").fetchone()[0]
+""")
+
+    def execute(script):
+        with closing(sqlite3.connect(project.folder / "rules.db")) as database:
+            database.executescript(script)
+
+    execute("create table limits as select 10 as n, 0 as asked")
+    assert_only_the_edit_shows(project, lambda: execute("update limits set n = 100"))
+    edited = read_manifest(project.out.with_name("edited"))
+    assert project.run("later").instrument.hash == edited.instrument.hash
+
+
 SHARED = {
     "cache": "@functools.cache\ndef load(name):\n"
     " return (HERE / 'data' / (name + '.txt')).read_text()",
