@@ -20,6 +20,7 @@ def store(tmp_path_factory):
         end_reasons={"new": ["", "", "", "arm_error"] + [""] * 56},
         tags=[{"language": "de" if index % 20 == 0 else "en"} for index in range(60)],
         created_at=datetime(2026, 3, 1, tzinfo=UTC),
+        id="wide",  # which decides the order of the turns to label
     )
     write_run(store / "wide", wide)
     config = harness.Config(store=store)

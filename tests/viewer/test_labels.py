@@ -14,7 +14,7 @@ def run(tmp_path):
     old, new = np.random.default_rng(0).uniform(0, 4, (2, 30, 3))
     arms = {"baseline-arm": old, "candidate-arm": new}
     # The replies are cut before they name their arm.
-    results = make_results(arms, reply_chars=dict.fromkeys(arms, 7))
+    results = make_results(arms, reply_chars=dict.fromkeys(arms, 7), id="run")
     return write_run(tmp_path / "runs" / "run", results)
 
 
