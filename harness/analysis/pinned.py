@@ -40,7 +40,7 @@ def choose_pin(store: Path, instrument: Instrument, cases: CaseHashes) -> Pin | 
 
     def closeness(pin: Pin) -> tuple[bool, float]:
         try:
-            pinned, its_cases = read_manifest(pin.run).instrument, pinned_cases(pin)
+            pinned, its_cases = read_manifest(pin.run).instrument, stored_cases(pin.run)
         except HarnessError:  # an earlier pin must not take the place of a lost one unseen
             return True, most
         fits = _settings(pinned) == _settings(instrument) and not too_few_remain(its_cases, cases)
@@ -54,8 +54,8 @@ def _settings(instrument: Instrument) -> dict[str, object]:
     return {**parts, "depth": instrument.depth}
 
 
-def pinned_cases(pin: Pin) -> CaseHashes:
-    path = table_path(pin.run, "cases")
+def stored_cases(run: Path) -> CaseHashes:
+    path = table_path(run, "cases")
     try:
         return dict(pl.read_parquet(path, columns=["case_id", "hash"], glob=False).iter_rows())
     except (OSError, pl.exceptions.PolarsError):

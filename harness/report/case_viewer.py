@@ -139,15 +139,23 @@ def _read(
     report: Report, runs: Runs, picks: dict[Key, _ShownCase]
 ) -> dict[Key, list[ShownSession]]:
     """The picked sessions, in the order of the report's arms."""
+    played = report.played_again
+    later = {*played.added, *played.changed} if played else set()
+
+    def place(arm: str, key: Key) -> tuple[Path, SessionKey]:
+        folder, name = runs[arm]
+        if played and arm == report.baseline and key[0] in later:
+            folder = played.run
+        return folder, SessionKey(name, *key)
+
     wanted: dict[Path, set[SessionKey]] = defaultdict(set)
-    for key, pick in picks.items():
-        for folder, name in map(runs.__getitem__, pick.arms):
-            wanted[folder].add(SessionKey(name, *key))
+    for folder, session in (place(arm, key) for key, pick in picks.items() for arm in pick.arms):
+        wanted[folder].add(session)
     rows = {folder: read_session_rows(folder, keys) for folder, keys in wanted.items()}
     found: dict[Key, list[ShownSession]] = defaultdict(list)
     for color, arm in enumerate(report.arms):
-        folder, name = runs[arm]
         for key, pick in picks.items():
-            if arm in pick.arms and (row := rows[folder].get(SessionKey(name, *key))):
+            folder, session = place(arm, key)
+            if arm in pick.arms and (row := rows[folder].get(session)):
                 found[key].append(ShownSession(arm, color, row, report.metrics))
     return found

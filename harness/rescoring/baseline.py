@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from harness.analysis.compared_arms import ComparedArms
-from harness.analysis.pinned import choose_pin, pinned_cases, too_few_remain
+from harness.analysis.pinned import choose_pin, stored_cases, too_few_remain
 from harness.analysis.result import Report
 from harness.analysis.stored import find_reruns, manifests_in
 from harness.core.config.roles import UserSpec
@@ -92,7 +92,7 @@ def _refuse_unless_scoring_is_enough(pin: Pin, config: Config) -> None:
         if new.hashes.get(name)
         != (old.parts[name].settings_hash if name in old.parts else old.hashes.get(name))
     ]
-    if too_few_remain(pinned_cases(pin), plan.suite.case_hashes):
+    if too_few_remain(stored_cases(pin.run), plan.suite.case_hashes):
         differing.insert(0, "suite")
     if "user" in old.hashes:
         user = UserSpec.model_validate(pinned.config["user"])

@@ -7,8 +7,8 @@ from harness.analysis.pinned import (
     CaseHashes,
     choose_pin,
     new_cases,
-    pinned_cases,
     same_cases,
+    stored_cases,
     too_few_compared,
     too_few_remain,
 )
@@ -45,7 +45,7 @@ def baseline_outlook(
                 f"The pinned run {pin.run} has another {' and '.join(differing)}, so {outcome}. "
                 + _how_to_renew(pin, differing)
             )
-        pinned = pinned_cases(pin)
+        pinned = stored_cases(pin.run)
     except HarnessError as error:
         return f"The pinned baseline cannot be used, so {outcome}: {error}."
     said = f"The baseline is {pin.arm} of the pinned run {pin.run}."
@@ -63,12 +63,22 @@ def baseline_outlook(
 
 def new_cases_to_play(plan: Plan, instrument: Instrument) -> NewCases | None:
     """Plan the pinned arm's run on the suite's new cases, if it has any and that can be of use."""
-    config, cases = plan.config, plan.suite.case_hashes
-    if config.analysis.wants_a_pin(len(config.arms)):
-        with suppress(HarnessError):  # `baseline_outlook` has said why
-            pin = choose_pin(config.path(config.store), instrument, cases)
-            if pin and not _differences(pin, instrument, cases, config):
-                return plan_new_cases(plan, pin)
+    config = plan.config
+    if not config.analysis.wants_a_pin(len(config.arms)):
+        return None
+    with suppress(HarnessError):  # `baseline_outlook` has said why
+        if pin := usable_pin(config, instrument, plan.suite.case_hashes):
+            return plan_new_cases(plan, pin)
+    return None
+
+
+def usable_pin(
+    config: Config, instrument: Instrument, cases: CaseHashes, unknown: Collection[str] = ()
+) -> Pin | None:
+    with suppress(HarnessError):
+        pin = choose_pin(config.path(config.store), instrument, cases)
+        if pin and not _differences(pin, instrument, cases, config, unknown):
+            return pin
     return None
 
 
@@ -82,15 +92,13 @@ def unused_pin(
     """Say so if `baseline: auto` takes the first of several arms, though a pin would serve."""
     if config.analysis.baseline != "auto" or len(arms) < 2:
         return None
-    with suppress(HarnessError):  # so it would not serve
-        pin = choose_pin(config.path(config.store), instrument, cases)
-        if pin and not _differences(pin, instrument, cases, config, unknown):
-            return (
-                f"The pinned run {pin.run} is not used: with several arms the baseline is the "
-                f"first, {arms[0]}, and nothing checks that arm. To compare every arm with the "
-                "pin, set `analysis: {baseline: pinned}`."
-            )
-    return None
+    if not (pin := usable_pin(config, instrument, cases, unknown)):
+        return None
+    return (
+        f"The pinned run {pin.run} is not used: with several arms the baseline is the first, "
+        f"{arms[0]}, and nothing checks that arm. To compare every arm with the pin, set "
+        "`analysis: {baseline: pinned}`."
+    )
 
 
 def advice_on(pin: Pin | None, instrument: Instrument) -> str:
@@ -136,6 +144,6 @@ def _differences(
     }
     edited = [name for name, part in parts.items() if changed_files(config, name, part.files)]
     differing = dict.fromkeys([*pinned.model_copy(update=parts).differences(instrument), *edited])
-    if "suite" in differing and not too_few_remain(pinned_cases(pin), cases):
+    if "suite" in differing and not too_few_remain(stored_cases(pin.run), cases):
         del differing["suite"]
     return [name for name in differing if name not in unknown]

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from harness.analysis.pinned import folder_for_new_cases, new_cases, pinned_cases
+from harness.analysis.pinned import folder_for_new_cases, new_cases, stored_cases
 from harness.core.config.model import ModelSpec, origin
 from harness.core.config.roles import AgentArm, ArmSpec, ModelArm
 from harness.core.config.root import Config
@@ -31,7 +31,7 @@ class NewCases(NamedTuple):
 
 def plan_new_cases(plan: Plan, pin: Pin) -> NewCases | None:
     """Plan the pinned arm's run on the new cases, or raise an error that says why it cannot be."""
-    cases = new_cases(pinned_cases(pin), plan.suite.case_hashes)
+    cases = new_cases(stored_cases(pin.run), plan.suite.case_hashes)
     if not cases:
         return None
     pinned = read_manifest(pin.run)

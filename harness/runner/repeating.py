@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from harness.analysis.pinned import stored_cases
 from harness.analysis.result import Report
 from harness.core.config.root import Config
 from harness.core.errors import InputError
 from harness.core.manifest import Manifest
 from harness.core.wording import listed
+from harness.runner.baseline import usable_pin
 from harness.runner.dependencies import OF_A_MODEL, changed_files, model_files
 from harness.runner.drift import ROLES, live_model, may_drift
-from harness.store.pins import current_pin
 
 
 class OutdatedRunError(InputError):
@@ -21,7 +22,7 @@ async def refuse_unless_current(
     folder: Path, manifest: Manifest, config: Config, report: Report | None = None
 ) -> None:
     """Refuse, unless what the config names would give this run again. Its settings are the same."""
-    doubt = next(_doubts(manifest, config, report), None)
+    doubt = next(_doubts(folder, manifest, config, report), None)
     for role in ROLES:
         took_part = role in manifest.instrument.hashes and _names(config, role)
         if not doubt and took_part and may_drift(config, role):
@@ -37,7 +38,9 @@ async def refuse_unless_current(
         )
 
 
-def _doubts(manifest: Manifest, config: Config, report: Report | None) -> Iterator[str]:
+def _doubts(
+    folder: Path, manifest: Manifest, config: Config, report: Report | None
+) -> Iterator[str]:
     owners = manifest.owners
     for owner, hashed in owners.items():
         if _names(config, owner) and (changed := changed_files(config, owner, hashed.files)):
@@ -48,9 +51,8 @@ def _doubts(manifest: Manifest, config: Config, report: Report | None) -> Iterat
         if not (arm.revision or is_hashed):
             yield f"the arm {name} may have changed since, as it declares no `revision`"
     if report and manifest.kind != "noise" and config.analysis.wants_a_pin(len(manifest.arms)):
-        pin = current_pin(config.path(config.store), manifest.instrument.hash)
-        is_usable = pin and pin.instrument == manifest.instrument.hash
-        if pin and is_usable and pin.run_id not in {run.id for run in report.runs}:
+        pin = usable_pin(config, manifest.instrument, stored_cases(folder))
+        if pin and pin.run_id not in {run.id for run in report.runs}:
             yield f"it was not compared with {pin.run}, which is pinned now"
 
 

@@ -1,5 +1,6 @@
 """A pin and a noise floor outlive an edit of the suite."""
 
+import polars as pl
 import pytest
 
 import harness
@@ -76,6 +77,9 @@ def test_a_baseline_with_a_revision_plays_the_new_cases_once(pinned, server):
     assert report.exit_code == 1 and report.suite.cases == 60
     assert report.played_again.changed == ["c0"] and len(report.played_again.added) == 20
     assert harness.load_report(report.run).played_again == report.played_again
+    page = (report.run / "report.html").read_text()
+    later = pl.read_parquet(report.played_again.run / "sessions.parquet")["messages"]
+    assert all(messages[-1]["content"] in page for messages in later.to_list())
     assert project.run("next").suite.cases == 60
     assert len(server.calls("good")) == 21
 
@@ -140,3 +144,12 @@ def test_a_rescore_carries_the_pin_over_after_an_edit(pinned, server):
     harness.rescore(night, project.path, night.with_name("again"), baseline=True)
 
     assert project.run("next").exit_code == 0
+
+
+def test_a_sealed_night_is_not_repeated_after_a_new_pin_on_nearly_its_suite(pinned, server):
+    project = pinned(server.role("good", revision="1"))
+    project.configure(simple_cases(42)).run("night")
+    pinned(server.role("good", revision="1"), cases=41)
+
+    with pytest.raises(harness.InputError, match="pinned-41, which is pinned now"):
+        project.configure(simple_cases(42)).run("night")
