@@ -1,13 +1,14 @@
 """Requests, replies, and the interface that every engine gives."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NotRequired, Protocol
 
 from harness.core import jsonio
 from harness.core.messages import Message, ToolCall, message
 
+GREETING = message("user", "Say OK.")
 OPENER = "(The conversation begins.)"
 WITHHELD = re.compile(r"content_filter|malformed_function_call|^refusal$|^safety$", re.IGNORECASE)
 """The finish reasons of a reply that the server did not let through whole."""
@@ -15,6 +16,8 @@ MALFORMED_CALL = "malformed_function_call"
 """The finish reason of a reply that ends in a call which the server could not give."""
 DECLINED = "declined"
 """The finish reason of a reply that its server marks as the model's refusal to answer."""
+PAUSED = "pause_turn"
+"""The finish reason of a reply that its server goes on with, once it is sent back."""
 
 Alternatives = list[tuple[str, float]]
 """Tokens with their logprobs at one position, the sampled one first."""
@@ -59,8 +62,13 @@ class Reply:
     cached_tokens: int = 0
     """Those of the prompt's tokens that were read from a cache."""
     echo: Echo | None = None
+    began_in_a_block: bool = False
+    """Whether its text closed a block of reasoning that the chat template had opened."""
     latency: float | None = field(default=None, compare=False)
     """The seconds that the request took, without the wait for a slot, a rate limit or a retry."""
+
+
+Send = Callable[[Request], Awaitable[Reply]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,4 +115,14 @@ def alternating(messages: Sequence[Message]) -> list[Message]:
             joined = "\n\n".join(filter(None, (turns.pop()["content"], each["content"])))
             each = {**each, "content": joined}
         turns.append(each)
-    return turns
+    return with_results_answered(turns)
+
+
+def with_results_answered(messages: Sequence[Message]) -> list[Message]:
+    """Put an assistant's message between a tool's result and a user's, as Mistral's models need."""
+    answered: list[Message] = []
+    for each in messages:
+        if each["role"] == "user" and answered and answered[-1]["role"] == "tool":
+            answered.append(message("assistant", "(no reply)"))
+        answered.append(each)
+    return answered

@@ -26,9 +26,18 @@ from harness.core.errors import (
     RequestRefusedError,
 )
 from harness.core.hashing import derive_seed
-from harness.core.messages import Message, message
+from harness.core.messages import Message
 from harness.core.redaction import redact
-from harness.models.chat import ModelInfo, Reply, Request, alternating
+from harness.models.chat import (
+    GREETING,
+    PAUSED,
+    ModelInfo,
+    Reply,
+    Request,
+    Send,
+    SentMessage,
+    alternating,
+)
 from harness.models.endpoint import LARGEST_RESPONSE, Endpoint, Response
 from harness.models.limits import RateLimiter
 from harness.models.protocols.base import WireProtocol
@@ -41,6 +50,7 @@ from harness.models.protocols.failures import (
     error_kind,
 )
 from harness.models.startup import refused_defaults, what_to_change
+from harness.models.thinking import OpenedBlocks
 from harness.models.truncation import TruncationCheck
 
 OUTAGE_SECONDS = 900
@@ -49,8 +59,7 @@ _LONGEST_RETRY_AFTER = 600
 _LONGEST_BACKOFF = 30
 _BYTES_PER_TOKEN = 4
 _CHECK_RETRIES = 3
-_GREETING = [message("user", "Say OK.")]
-_FROM_OLLAMA = b'"fp_ollama"'
+_MOST_PAUSES = 10
 
 
 class _Asking(NamedTuple):
@@ -58,13 +67,15 @@ class _Asking(NamedTuple):
 
     replicas: Sequence[Endpoint]
     seed: int
-    max_tokens: int | None
     retries: int
     dropped: Collection[str]
 
 
 class HttpModel:
-    """`secrets` never show in an error. `tools` are what an arm's requests will offer."""
+    """`secrets` never show in an error. `tools` are what an arm's requests will offer.
+
+    A server that `is_managed` was started by the harness, so nothing stands in front of it.
+    """
 
     def __init__(
         self,
@@ -72,13 +83,16 @@ class HttpModel:
         replicas: Sequence[Endpoint],
         secrets: Sequence[str],
         tools: Sequence[dict[str, Any]] = (),
+        is_managed: bool = False,
     ) -> None:
         self._protocol = protocol
         self._spec = spec = protocol.spec
         self._replicas = replicas
         self._tools = tools
         self._dropped: set[str] = set()
+        self._is_managed = is_managed
         self._truncation = TruncationCheck()
+        self._opened_blocks = OpenedBlocks()
         self._answered_at = time.monotonic()
         self._failures_since = 0
         self._secrets = [secret for replica in replicas for secret in replica.secrets]
@@ -104,24 +118,25 @@ class HttpModel:
         replicas = self._replicas
         if len(replicas) > 1:  # rendezvous hashing: only a lost replica's cases move
             replicas = sorted(replicas, key=lambda replica: derive_seed(affinity, replica.name))
-        max_tokens = request.max_tokens or self._spec.max_tokens
-        usual = _Asking(replicas, seed, max_tokens, self._spec.retries, self._dropped)
+        usual = _Asking(replicas, seed, self._spec.retries, self._dropped)
+        ask = partial(self._adapting, usual)
         try:
-            reply = await self._adapting(usual, request)
+            reply = await ask(request)
         except RoleOrderError:
             adapted = alternating(request.messages)
             if adapted == list(request.messages):
                 raise
             request = replace(request, messages=adapted)
-            reply = await self._adapting(usual, request)
-        if self._truncation.is_in_doubt(request, reply, affinity):
-            brief = usual._replace(max_tokens=self._protocol.short_limit())
-            if await self._truncation.was_cut(request, reply, partial(self._adapting, brief)):
-                raise ContextOverflowError(
-                    f"{replicas[0].name} cut the prompt to {reply.prompt_tokens:,} tokens for "
-                    f"{self._spec.model} (on Ollama, raise OLLAMA_CONTEXT_LENGTH)"
-                )
-        return reply
+            reply = await ask(request)
+        ask_briefly = partial(self._briefly, usual)
+        if not self._is_managed and await self._truncation.was_cut(request, reply, ask_briefly):
+            raise ContextOverflowError(
+                f"{replicas[0].name} cut the prompt to {reply.prompt_tokens:,} tokens for "
+                f"{self._spec.model} (on Ollama, raise OLLAMA_CONTEXT_LENGTH)"
+            )
+        if reply.finish_reason == PAUSED:
+            reply = await _continued(request, reply, ask)
+        return await self._opened_blocks.sorted_out(request, reply, ask)
 
     async def count_tokens(self, messages: Sequence[Message]) -> int | None:
         for form in (messages, alternating(messages)):
@@ -153,9 +168,9 @@ class HttpModel:
         self, replica: Endpoint, tools: Sequence[dict[str, Any]], dropped: Collection[str]
     ) -> None:
         retries = min(self._spec.retries, _CHECK_RETRIES)
-        brief = _Asking([replica], 0, self._protocol.short_limit(), retries, dropped)
+        asking = _Asking([replica], 0, retries, dropped)
         try:
-            reply = await self._adapting(brief, Request(_GREETING, tools))
+            reply = await self._briefly(asking, Request([GREETING], tools))
         except RequestRefusedError as refusal:
             # The request was taken, and the short limit cut off a thought or a call.
             if isinstance(refusal, OutputBlockedError) or "Could not finish" in str(refusal):
@@ -163,11 +178,13 @@ class HttpModel:
             raise
         self._truncation.greeting_tokens = reply.prompt_tokens
 
+    async def _briefly(self, asking: _Asking, request: Request) -> Reply:
+        short = replace(request, max_tokens=self._protocol.short_limit())
+        return await self._adapting(asking, short)
+
     async def _adapting(self, asking: _Asking, request: Request) -> Reply:
         """Ask, and ask again for as long as a refusal shows the protocol another way to."""
-        write = partial(
-            self._protocol.request_body, request, asking.seed, asking.max_tokens, asking.dropped
-        )
+        write = partial(self._protocol.request_body, request, asking.seed, asking.dropped)
         body = write()
         while True:
             try:
@@ -218,8 +235,6 @@ class HttpModel:
         except ValueError:
             status, error = error_inside(response.body)
             raise self._failure(replica, response._replace(status=status, body=error)) from None
-        if _FROM_OLLAMA in response.body:
-            self._truncation.is_known_to_cut = True
         self._answered_at = time.monotonic()
         self._failures_since = 0
         if self._tokens and reply.prompt_tokens:
@@ -252,6 +267,19 @@ class HttpModel:
                 f"stopped after {silence / 60:.0f} minutes without a reply, "
                 f"and the same --out resumes. {problem}"
             )
+
+
+async def _continued(request: Request, reply: Reply, ask: Send) -> Reply:
+    """Send a paused reply back until it is finished. It comes back whole, with more at its end."""
+    for _ in range(_MOST_PAUSES):
+        so_far: SentMessage = {"role": "assistant", "content": reply.text, "echo": reply.echo or {}}
+        longer = await ask(replace(request, messages=[*request.messages, so_far]))
+        spent = ("prompt_tokens", "completion_tokens", "cached_tokens", "latency")
+        sums = {name: getattr(reply, name) + getattr(longer, name) for name in spent}
+        reply = replace(longer, **sums)
+        if reply.finish_reason != PAUSED:
+            return reply
+    raise CallError(f"the reply was still paused (pause_turn) after {_MOST_PAUSES} continuations")
 
 
 def _pick(replicas: Sequence[Endpoint], retry: int) -> Endpoint:

@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import cache
-from string import Template
 from typing import TYPE_CHECKING, Any
 
 import aiohttp
@@ -97,7 +96,7 @@ class Models:
     async def _live(self, role: str, spec: ModelSpec, tools: Tools) -> ChatModel:
         if served := self._served.get(role):
             placed = {"model": served.model, "base_url": served.base_urls}
-            return self._remote(spec.model_copy(update=placed), served.api_key, tools)
+            return self._remote(spec.model_copy(update=placed), served.api_key, tools, True)
         if spec.base_url:
             return self._remote(spec, _api_key(spec), tools)
         if self._embedded is None:
@@ -107,7 +106,9 @@ class Models:
             self._embedded = await self._stack.enter_async_context(engine)
         return self._embedded.get(spec)
 
-    def _remote(self, spec: ModelSpec, api_key: str | None, tools: Tools) -> HttpModel:
+    def _remote(
+        self, spec: ModelSpec, api_key: str | None, tools: Tools, is_managed: bool = False
+    ) -> HttpModel:
         if self._http is None:
             # Idle connections are dropped before uvicorn's five seconds, which would reset them.
             connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=4)
@@ -124,10 +125,9 @@ class Models:
             if (cap := getattr(spec, name))
         }
         replicas = [self._endpoints[url] for url in spec.base_url]
-        values = {name: _variable(name, "headers") for name in spec.header_variables}
-        headers = {name: Template(text).substitute(values) for name, text in spec.headers.items()}
-        protocol = PROTOCOLS[spec.api](spec.model_copy(update=caps), api_key, headers)
-        return HttpModel(protocol, replicas, [api_key or "", *values.values()], tools)
+        values = {name: _variable(name, "headers") for name in spec.variables}
+        protocol = PROTOCOLS[spec.api](spec.model_copy(update=caps), api_key, values)
+        return HttpModel(protocol, replicas, [api_key or "", *values.values()], tools, is_managed)
 
 
 @asynccontextmanager
@@ -143,7 +143,7 @@ def _api_key(spec: ModelSpec) -> str | None:
 
 
 def _variable(name: str, setting: str) -> str:
-    """The value of an environment variable, for a header."""
+    """The value of an environment variable, for a request."""
     value = os.environ.get(name, "").strip()
     if value and value.isprintable():
         return value

@@ -107,6 +107,12 @@ def opened_block(prompt: str) -> str:
     return next((tag for tag in _CLOSING_OF if prompt.rstrip().endswith(tag)), "")
 
 
+def begins_in_a_block(text: str) -> bool:
+    """Whether the first marker closes a block, which the chat template must then have opened."""
+    first = next((tag[0] for tag, is_mention in _tags(text) if not is_mention), None)
+    return first in _CLOSING_OF.values() and first not in _ONLY_AT_THE_START
+
+
 def without_reasoning(logged: Message) -> Message:
     if logged["role"] != "assistant":
         return logged

@@ -82,15 +82,15 @@ class RecordedModel:
         return response["answer"]
 
 
-def _without(fields: Mapping[str, Any], name: str) -> dict[str, Any]:
-    return {key: value for key, value in fields.items() if key != name}
+def _without(fields: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if key not in names}
 
 
 def _stored(answer: Any) -> Any:
-    """Leave out the fields that few servers need, where they are empty, and a reply's latency."""
+    """Leave out what a replay has no use for, and the empty fields that few servers need."""
     if isinstance(answer, Reply):
-        untimed = _without(asdict(answer), "latency")
-        return untimed if answer.echo else _without(untimed, "echo")
+        kept = _without(asdict(answer), "latency", "began_in_a_block")
+        return kept if answer.echo else _without(kept, "echo")
     if isinstance(answer, ModelInfo) and not answer.dropped:
         return _without(asdict(answer), "dropped")
     return answer

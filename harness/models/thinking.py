@@ -1,9 +1,10 @@
-"""Lets a thinking model be the judge or the simulated user, with no settings.
+"""Lets a thinking model play any role, with no settings.
 
-Both are asked not to think, wherever the server takes that switch. A model that thinks all the
-same, and runs out of tokens, is asked again with more.
+The judge and the simulated user are asked not to think, wherever the server takes that switch. If
+one thinks all the same, and runs out of tokens, it is asked again with more.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -16,11 +17,11 @@ from harness.core.errors import (
     ContextOverflowError,
     RequestRefusedError,
 )
-from harness.core.messages import message
-from harness.models.chat import ChatModel, Reply, Request
+from harness.models.chat import GREETING, ChatModel, Reply, Request, Send
 
 ROOM_TO_THINK = 8192
 """In tokens, for a retry after a reply was cut off at the default limit."""
+_LESS_ROOM = 1024
 _GLIMPSE = 16  # tokens
 _OWN_CHOICES = {"enable_thinking", "thinking", "thinking_budget", "reasoning", "reasoning_effort"}
 
@@ -50,7 +51,7 @@ async def try_switch(model: ChatModel, spec: ModelSpec) -> Thinking:
     variables = spec.extra_body.get("chat_template_kwargs", {})
     if not isinstance(variables, dict) or _OWN_CHOICES & {*spec.extra_body, *variables}:
         return Thinking.LEFT_ALONE
-    greeting = Request([message("user", "Say OK.")], skip_thinking=True, max_tokens=_GLIMPSE)
+    greeting = Request([GREETING], skip_thinking=True, max_tokens=_GLIMPSE)
     try:
         await model.chat(greeting, seed=0)
     except (RequestRefusedError, CassetteMissError):
@@ -94,3 +95,53 @@ async def ask_with_room(
         except (RequestRefusedError, ContextOverflowError):
             pass  # it is more than this server allows
     return await ask(request, attempt)
+
+
+class OpenedBlocks:
+    """Finds out whether a model's replies begin inside a block that its chat template has opened.
+
+    From a server with no reasoning parser, such a reply has no marker at all until the block
+    closes. So one that is cut off before then looks like an answer.
+    """
+
+    def __init__(self) -> None:
+        self._opens: dict[tuple[bool, int], bool] = {}
+        self._one_at_a_time = asyncio.Lock()
+
+    async def sorted_out(self, request: Request, reply: Reply, ask: Send) -> Reply:
+        """The reply, with its text as its reasoning if that is what it is."""
+        if reply.began_in_a_block:
+            self._opens[_conditions(request)] = True
+        is_in_doubt = reply.finish_reason == "length" and reply.text and not reply.reasoning
+        # A caller that sets a limit of its own, or asks for one token, expects to be cut off.
+        if not is_in_doubt or request.max_tokens or request.choices:
+            return reply
+        if self._opens.get(_conditions(request)) or await self._try(request, ask):
+            return replace(reply, text="", reasoning=reply.text.strip())
+        return reply
+
+    async def _try(self, request: Request, ask: Send) -> bool:
+        """Greet the model, and again under the system prompt, which may turn its thinking off."""
+        system = [each for each in request.messages[:1] if each["role"] == "system"]
+        for messages in [GREETING], [*system, GREETING]:
+            greeting = Request(messages, skip_thinking=request.skip_thinking)
+            async with self._one_at_a_time:
+                if (conditions := _conditions(greeting)) not in self._opens:
+                    found = await _begins_in_a_block(greeting, ask)
+                    self._opens.setdefault(conditions, found)
+            if not self._opens[conditions]:
+                return False
+        return True
+
+
+def _conditions(request: Request) -> tuple[bool, int]:
+    """What a template goes by when it opens a block: the switch, and the system prompt."""
+    first = request.messages[0]
+    return request.skip_thinking, hash(first["content"] if first["role"] == "system" else "")
+
+
+async def _begins_in_a_block(greeting: Request, ask: Send) -> bool:
+    for room in ROOM_TO_THINK, _LESS_ROOM:
+        with suppress(RequestRefusedError, ContextOverflowError):
+            return (await ask(replace(greeting, max_tokens=room))).began_in_a_block
+    return False

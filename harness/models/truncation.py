@@ -1,127 +1,118 @@
-"""Notices a server that silently cuts a prompt to fit its context, as Ollama does.
+"""Notices a server or a proxy that silently cuts a prompt to fit, as Ollama does.
 
-The only sign is a count of prompt tokens that is too low. But a low count can also mean cached
-tokens that were left out of it, or text that packs well. So a sign is put to the test: the request
-is sent again with words added to its oldest message, and a whole prompt's count grows by them.
+The only sign is a count of prompt tokens that is too low, and the true count of a real prompt is
+not known. So the server is sent a made-up conversation of a known number of words, twice as large
+as the real ones so far. If that comes back short, real prompts are put to the test: one is sent
+again with words added to each message, and a whole prompt's count grows by them.
 """
 
+import asyncio
+import math
 import secrets
 import string
-from collections import OrderedDict
-from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from harness.core.errors import ContextOverflowError, RequestRefusedError
-from harness.models.chat import Reply, Request
+from harness.core.errors import CallError, ContextOverflowError, RequestRefusedError
+from harness.core.messages import message
+from harness.models.chat import GREETING, Reply, Request, Send
 
-_SHORTEST_CUT = 1000
-"""In characters. No context is smaller."""
-_ADDED_WORDS = 64
+_WORD = " and"  # at least one token, for any tokenizer
+_MANY_WORDS = 64
 _FEW_WORDS = 4
-_CONTEXT_STEP = 1024
-"""Contexts are usually a multiple of this many tokens."""
 _ONE_TOKEN_EACH = (string.digits + string.punctuation + "\n").encode()
-# Characters for each token: the most that prose usually has, and the most that is believed.
-_USUAL_PACKING, _TIGHTEST_PACKING = 5, 8
-_CASES_REMEMBERED = 4096
+# A template's own tokens could hide a small loss, so a made-up conversation whose count is at least
+# this share of its words vouches only for prompts up to a smaller share of its size.
+_LEAST_COUNTED, _VOUCHED_FOR = 0.9, 0.75
 
 
 class TruncationCheck:
     def __init__(self) -> None:
         self.greeting_tokens = 0
         """What the server counted at start-up. One that always says the same counts nothing."""
-        self.is_known_to_cut = False
-        # The most of each measure among the prompts that were found whole.
-        self._largest_whole = self._most_counted = self._most_estimated = 0
-        self._latest: OrderedDict[str, tuple[int, int]] = OrderedDict()
-        """By case, the characters and tokens of its last prompt."""
+        self._may_cut = False
+        # The largest prompts that are known to arrive whole. No limit is below these.
+        self._whole_messages: float = 2
+        self._whole_tokens: float = 250
+        self._one_at_a_time = asyncio.Lock()
 
-    def is_in_doubt(self, request: Request, reply: Reply, case: str) -> bool:
-        """Whether the prompt may have been cut. This is quick, since every call asks it."""
-        tokens, size = reply.prompt_tokens, _size(request)
-        if size < _SHORTEST_CUT or tokens in (0, self.greeting_tokens):
+    async def was_cut(self, request: Request, reply: Reply, ask: Send) -> bool:
+        if reply.prompt_tokens in (0, self.greeting_tokens):
             return False
-        size_before, tokens_before = self._latest.pop(case, (0, 0))
-        self._latest[case] = size, tokens
-        if len(self._latest) > _CASES_REMEMBERED:
-            self._latest.popitem(last=False)
-        added = size - size_before
-        has_stalled = added > 0 and (tokens - tokens_before) * _TIGHTEST_PACKING < added
-        is_low = has_stalled or (tokens * _USUAL_PACKING < size and _is_too_few(tokens, request))
-        is_untried = size > self._largest_whole
-        if self.is_known_to_cut:
-            # A shorter text can have more tokens, if it is in digits or in Chinese.
-            is_untried = is_untried or tokens > self._most_counted
-            is_due = is_low or is_untried or _estimated_tokens(request) > self._most_estimated
-        else:
-            is_due = (is_low or tokens % _CONTEXT_STEP == 0) and is_untried
-        # A prompt with fewer bytes than tokens has lost none.
-        return is_due and tokens < len(_text_of(request).encode(errors="replace"))
+        messages = len(request.messages)
+        tokens = max(reply.prompt_tokens, _estimated_tokens(request))
+        while messages > self._whole_messages or tokens > self._whole_tokens:
+            if self._may_cut:
+                if await _lost_some(request, reply, ask):
+                    return True
+                self._note_whole(messages, tokens)
+            else:
+                async with self._one_at_a_time:
+                    await self._try_larger(request, tokens, ask)
+        return False
 
-    async def was_cut(
-        self, request: Request, reply: Reply, ask_briefly: Callable[[Request], Awaitable[Reply]]
-    ) -> bool:
+    async def _try_larger(self, request: Request, tokens: int, ask: Send) -> None:
+        needs_length = tokens > self._whole_tokens
+        if self._may_cut or not (needs_length or len(request.messages) > self._whole_messages):
+            return  # another call has found out in the meantime
+        messages = max(2 * len(request.messages), 8)
+        words = max(2 * tokens // messages if needs_length else 0, _MANY_WORDS)
         try:
-            longer = await ask_briefly(_lengthened(request))
-        except (ContextOverflowError, RequestRefusedError):
-            return False  # a server that refuses what is too long cuts nothing
-        if not longer.prompt_tokens:
-            return False
+            reply = await ask(_made_up(request, messages, words))
+        except ContextOverflowError:  # a server that refuses what is too long cuts nothing
+            self._note_whole(math.inf if words == _MANY_WORDS else 0, math.inf)
+            return
+        except CallError:
+            self._may_cut = True
+            return
+        if reply.prompt_tokens - self.greeting_tokens < _LEAST_COUNTED * messages * words:
+            self._may_cut = True
+        else:
+            self._note_whole(_VOUCHED_FOR * messages, _VOUCHED_FOR * messages * words)
+
+    def _note_whole(self, messages: float, tokens: float) -> None:
+        self._whole_messages = max(self._whole_messages, messages)
+        self._whole_tokens = max(self._whole_tokens, tokens)
+
+
+def _made_up(request: Request, messages: int, words: int) -> Request:
+    exchange = [message("user", _WORD * words), message("assistant", _WORD * words)]
+    return _uncached(replace(request, messages=[*exchange * (messages // 2), GREETING]))
+
+
+async def _lost_some(request: Request, reply: Reply, ask: Send) -> bool:
+    messages = len(request.messages)
+    try:
+        longer = await ask(_uncached(_with_words(request, _MANY_WORDS)))
         # Either count may leave out its cached tokens, so the reading that grows most is taken.
         growth = longer.prompt_tokens - reply.prompt_tokens
-        if max(growth, growth + longer.cached_tokens - reply.cached_tokens) < _ADDED_WORDS / 2:
-            self.is_known_to_cut = True
-            if not await _only_just_fits(request, reply, ask_briefly):
-                return True
-        self._largest_whole = max(self._largest_whole, _size(request))
-        self._most_counted = max(self._most_counted, reply.prompt_tokens)
-        self._most_estimated = max(self._most_estimated, _estimated_tokens(request))
-        return False
-
-
-async def _only_just_fits(
-    request: Request, reply: Reply, ask_briefly: Callable[[Request], Awaitable[Reply]]
-) -> bool:
-    """Whether there is room for a few words, so that it was the added ones that overflowed."""
-    try:
-        longer = await ask_briefly(_with_words(request, _FEW_WORDS))
+        growth += max(0, longer.cached_tokens - reply.cached_tokens)
+        if not longer.prompt_tokens or growth >= _MANY_WORDS * (messages - 0.5):
+            return False
+        # The prompt may only just fit, so that it was the added words that overflowed.
+        longer = await ask(_with_words(request, _FEW_WORDS))
     except (ContextOverflowError, RequestRefusedError):
         return False
-    return _FEW_WORDS / 2 <= longer.prompt_tokens - reply.prompt_tokens <= _FEW_WORDS * 2
+    growth = longer.prompt_tokens - reply.prompt_tokens
+    return not messages - 0.5 <= growth / _FEW_WORDS <= messages * 2
 
 
 def _estimated_tokens(request: Request) -> int:
-    """A rough count, which is only compared with others of its kind."""
-    text = _text_of(request).encode(errors="replace")
+    """A rough count, since the server's own leaves out what it has cut."""
+    text = "\n".join([each["content"] for each in request.messages]).encode(errors="replace")
     in_words = len(text.translate(None, _ONE_TOKEN_EACH))
     return len(text) - in_words + in_words // 4
 
 
-def _size(request: Request) -> int:
-    return sum([len(each["content"]) for each in request.messages])
-
-
-def _text_of(request: Request) -> str:
-    return "\n".join(each["content"] for each in request.messages)
-
-
-def _is_too_few(tokens: int, request: Request) -> bool:
-    text = _text_of(request)
-    return tokens * _TIGHTEST_PACKING < len(text) or tokens < len(text.split())
-
-
 def _with_words(request: Request, count: int) -> Request:
-    """Add words where a server cuts first."""
-    oldest = next((i for i, each in enumerate(request.messages) if each["role"] != "system"), 0)
-    return _prefixed(request, oldest, "and " * count)
-
-
-def _lengthened(request: Request) -> Request:
-    """Add words, and start at random, so that none of it is cached."""
-    return _prefixed(_with_words(request, _ADDED_WORDS), 0, f"{secrets.token_hex(4)} ")
-
-
-def _prefixed(request: Request, index: int, words: str) -> Request:
-    messages = list(request.messages)
-    messages[index] = {**messages[index], "content": words + messages[index]["content"]}
+    """Add words to each message, at its end, where they leave its own tokens as they were."""
+    messages = [each.copy() for each in request.messages]
+    for each in messages:
+        each["content"] += _WORD * count
     return replace(request, messages=messages)
+
+
+def _uncached(request: Request) -> Request:
+    """Start at random, since some servers leave cached tokens out of their count."""
+    first = request.messages[0].copy()
+    first["content"] = f"{secrets.token_hex(4)} {first['content']}"
+    return replace(request, messages=[first, *request.messages[1:]])

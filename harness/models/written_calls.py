@@ -12,9 +12,6 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from harness.core.messages import Message, message
-from harness.models.chat import arguments_object
-
 TAG, LIST_TAG = "<tool_call>", "<|tool_call|>"
 CALL_TOKENS = frozenset({TAG, "</tool_call>", LIST_TAG})
 
@@ -28,6 +25,29 @@ _BARE = re.compile(r'\A\s*((?:\[\s*)?\{[^{]*"name":[^{]*"(?:arguments|parameters
 _UNPARSED = re.compile(r"(?<!`)(?:<\|?tool_call\|?>\s*(?:[\[{]|<function=)|\[TOOL_CALLS\])")
 _NAME = re.compile(r'"name"\s*:\s*"([^"]*)"')
 _ARGUMENTS = re.compile(r'"(?:arguments|parameters)"\s*:\s*(.*)', re.DOTALL)
+
+# Goes before a template, and writes each message's calls into its text. SmolLM3's template also
+# shows a result as if the user had said it, and the model then calls the tool over again.
+_CALLS_AS_TEXT = r"""
+{%- set history = namespace(shown=[]) -%}
+{%- for said in messages -%}
+  {%- set written = namespace(calls=[], text=said.content or "") -%}
+  {%- for call in said.tool_calls or [] -%}
+    {%- set function = {"name": call.function.name, "arguments": call.function.arguments} -%}
+    {%- set written.calls = written.calls + [function | tojson] -%}
+  {%- endfor -%}
+  {%- if written.calls and form == "listed" -%}
+    {%- set written.text = written.text ~ "<|tool_call|>[" ~ written.calls | join(", ") ~ "]" -%}
+  {%- elif written.calls -%}
+    {%- set calls = written.calls | join("\n</tool_call>\n<tool_call>\n") -%}
+    {%- set written.text = (written.text ~ "\n<tool_call>\n" ~ calls ~ "\n</tool_call>") | trim -%}
+  {%- elif said.role == "tool" and marks_results -%}
+    {%- set written.text = "<tool_response>\n" ~ written.text ~ "\n</tool_response>" -%}
+  {%- endif -%}
+  {%- set history.shown = history.shown + [{"role": said.role, "content": written.text}] -%}
+{%- endfor -%}
+{%- set messages = history.shown -%}
+"""
 
 
 def split_calls(text: str) -> tuple[str, list[Function]]:
@@ -54,19 +74,14 @@ def _read(written: str) -> list[Function]:
     return [(name[1] if name else "", (arguments[1] if arguments else written).strip())]
 
 
-def with_calls_as_text(said: Message, template: str) -> Message:
-    """Write a message's calls into its text, in the form that the chat template asks for."""
-    if "tool_calls" not in said:
-        return said
-    functions = [call["function"] for call in said["tool_calls"]]
-    calls = [
-        {"name": each["name"], "arguments": arguments_object(each["arguments"]) or {}}
-        for each in functions
-    ]
-    if LIST_TAG in template:
-        written = [LIST_TAG + json.dumps(calls, ensure_ascii=False)]
-    elif TAG in template:
-        written = [f"{TAG}\n{json.dumps(call, ensure_ascii=False)}\n</tool_call>" for call in calls]
-    else:
-        return said
-    return message("assistant", "\n".join(filter(None, [said["content"], *written])))
+def showing_calls(template: str) -> str | None:
+    """A chat template that asks for calls and leaves them out of the history, mended to show them.
+
+    Or the model would see results, and not what it had asked for. None if it needs no mending.
+    """
+    if "tool_calls" in template or not (LIST_TAG in template or TAG in template):
+        return None
+    form = "listed" if LIST_TAG in template else "tagged"
+    marks_results = form == "tagged" and "tool_response" not in template
+    settings = f"{{%- set form, marks_results = {form!r}, {marks_results} -%}}"
+    return settings + _CALLS_AS_TEXT + template

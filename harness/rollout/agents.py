@@ -13,6 +13,7 @@ from harness.core.messages import Message, message
 from harness.core.session import EndReason
 from harness.models.calls import Calls
 from harness.models.chat import ChatModel, Echo, Request, SentMessage
+from harness.rollout.history import without_the_note
 from harness.rollout.returned import AgentStep
 from harness.store.journal import CallKey
 
@@ -56,7 +57,7 @@ class ModelAgent:
             reply = await self.calls.ask(self.model, key, Request(sent, self.tools))
         except ContextOverflowError as error:
             raise SessionEnded(EndReason.ARM_CONTEXT_OVERFLOW, str(error)) from None
-        said = message("assistant", reply.text)
+        said = message("assistant", without_the_note(reply.text))
         if reply.tool_calls:
             said["tool_calls"] = reply.tool_calls
         if reply.tool_calls or messages[-1]["role"] == "tool":

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from harness.core.messages import Message, message
 from harness.models.chat import arguments_object
 
+_NOTHING = "(nothing)"
+
 
 def prompt(messages: Sequence[Message], system_prompt: str | None) -> list[Message]:
     """The history as the arm gets it: under its own system prompt, and valid to send."""
@@ -17,7 +19,12 @@ def prompt(messages: Sequence[Message], system_prompt: str | None) -> list[Messa
 
 def or_nothing(text: str) -> str:
     """The text, or a note that there was none, since strict servers refuse a blank message."""
-    return text if text.strip() else "(nothing)"
+    return text if text.strip() else _NOTHING
+
+
+def without_the_note(reply: str) -> str:
+    """A model that copies that note from its history has said nothing again."""
+    return "" if reply.strip() == _NOTHING else reply
 
 
 def _sendable(said: Message) -> Message:

@@ -9,6 +9,7 @@ from harness.models.chat import Request
 from harness.models.embedded.decoding import Sampling
 from harness.models.embedded.prompts import encode_prompt
 from harness.models.serving.tool_parser import tool_flags
+from harness.models.written_calls import showing_calls
 from tests.support.tiny_models import tiny_chat_model
 
 HELLO = [message("user", "Hello")]
@@ -55,7 +56,12 @@ def test_calls_are_read_and_shown_to_the_model_as_it_wrote_them(tmp_path, ask, w
     assert reply.text == ""
     assert [c["function"]["arguments"] for c in reply.tool_calls] == ['{"id": 1}', '{"id": 2}']
     history = [*HELLO, {"role": "assistant", "content": "", "tool_calls": reply.tool_calls}]
-    assert written in tokenizer.decode(encode_prompt(tokenizer, Request(history, TOOLS), {}))
+    history.append(message("tool", "Late."))
+    shown = tokenizer.decode(encode_prompt(tokenizer, Request(history, TOOLS), {}))
+    assert written in shown
+    assert ("<tool_response>\nLate.\n</tool_response>" in shown) == (parser == "hermes")
+    flag, template, *_ = tool_flags(str(tmp_path), VllmSpec())
+    assert (flag, template) == ("--chat-template", showing_calls(tokenizer.chat_template))
     assert tool_flags(str(tmp_path), VllmSpec())[-1] == parser
     assert tool_flags(str(tmp_path), VllmSpec(args=("--tool-call-parser", "mine"))) == []
 
@@ -81,6 +87,14 @@ def test_a_list_of_calls_may_be_bare_repeated_or_broken(
 
     assert reply.text == text
     assert [call["function"]["arguments"] for call in reply.tool_calls] == arguments
+
+
+def test_a_call_ends_a_thought_that_was_left_open(tmp_path, ask, writes):
+    instruction, written = FORMS["hermes"]
+    writes(model_that_is_told(tmp_path, instruction), f"[THINK]Hm.\n{written}")
+    [reply] = ask(tmp_path, [Request(HELLO, TOOLS)], max_tokens=500)
+
+    assert (reply.text, reply.reasoning, len(reply.tool_calls)) == ("", "Hm.", 2)
 
 
 def test_a_block_that_the_template_opens_is_reasoning_and_can_be_turned_off(tmp_path, ask, writes):

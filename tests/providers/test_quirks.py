@@ -318,3 +318,106 @@ def test_prompts_near_a_silent_limit_are_told_apart(
 
     ends = project.table("sessions").sort("case_id")["end_reason"].to_list()
     assert ends == ["max_turns"] * (len(cases) - 1) + [last_end]
+
+
+def keeping_the_last(count):
+    return lambda messages: messages[-count:]
+
+
+def keeping_the_opening(messages):
+    return messages if len(messages) <= 7 else [*messages[:2], *messages[-5:]]
+
+
+def within_700_words(messages):
+    return messages if sum(words(messages)) <= 700 else within_700_words(messages[1:])
+
+
+def behind_a_proxy(passed_on, lost):
+    """`lost` gathers the real prompts that did not arrive whole."""
+
+    def respond(body):
+        kept = passed_on(body["messages"])
+        if kept != body["messages"] and not is_probe(body) and "and and" not in str(body):
+            lost.append(body["messages"])
+        return completion("ox " * 150, prompt_tokens=sum(words(kept)) + 4 * len(kept) + 30)
+
+    return lambda body: respond(body) if body["model"] == "arm" else None
+
+
+@pytest.mark.parametrize(
+    ("proxy", "whole_turns"),
+    [
+        (keeping_the_last(4), 2),
+        (keeping_the_last(12), 6),
+        (keeping_the_opening, 4),
+        (within_700_words, 5),
+    ],
+)
+def test_old_messages_that_a_nameless_proxy_drops_are_an_overflow(
+    project, server, proxy, whole_turns
+):
+    lost = []
+    server.respond = behind_a_proxy(proxy, lost)
+    one_arm(project, [{"id": "c", "opening": "Hi."}], depth=8).run(accept_exclusions=True)
+
+    session = project.session()
+    assert (session["end_reason"], session["end_turn"]) == ("arm_context_overflow", whole_turns)
+    assert len(lost) == 1
+
+
+def test_a_server_that_cuts_nothing_costs_a_few_requests_whatever_the_suite(project, server):
+    server.respond = behind_a_proxy(lambda messages: messages, [])
+    one_arm(project, simple_cases(30), depth=8).run()
+
+    assert set(project.table("sessions")["end_reason"]) == {"max_turns"}
+    assert 1 <= sum("and and" in str(body) for body in server.requests) <= 6
+
+
+def test_a_user_straight_after_a_result_is_fitted_for_mistral(with_tools, server, logged_calls):
+    def respond(body):
+        if "tool user" in " ".join(each["role"] for each in body["messages"]):
+            return failure(400, "Unexpected role 'user' after role 'tool'")
+        return None
+
+    server.respond = respond
+    del logged_calls["messages"][-2]
+    one_arm(with_tools, [logged_calls]).run()
+
+    session = with_tools.session()
+    assert session["end_reason"] == "max_turns"
+    assert [each["role"] for each in session["messages"][-3:]] == ["tool", "user", "assistant"]
+    assert server.calls()[-1]["messages"][0] == {"role": "system", "content": "Be kind."}
+
+
+def test_variables_in_the_body_are_sent_and_never_stored(project, server, monkeypatch):
+    key = 'mcp-"4f9a1c77b2e0'
+    monkeypatch.setenv("MCP", key)
+    server.respond = lambda body: None if is_probe(body) else f"I was sent {key}."
+    literal = {"regex": "^a$", "$ref": "#/$defs/price", "price": "$5"}
+    mcp = {"authorization_token": "$MCP", "url": "https://mcp.example/?key=${MCP}", "as": "$$MCP"}
+    one_arm(project, extra_body={"mcp": [mcp], **literal}).run()
+
+    filled = {"authorization_token": key, "url": f"https://mcp.example/?key={key}", "as": "$MCP"}
+    assert server.calls()[0].items() >= {"mcp": [filled], **literal}.items()
+    assert "I was sent" in project.stored_text()
+    assert "4f9a1c77b2e0" not in project.stored_text()
+
+
+@pytest.mark.parametrize(
+    ("body", "problem"),
+    [
+        ({"api_key": "$NO_SUCH_KEY"}, "NO_SUCH_KEY is not set"),
+        ({"api_key": "$MCP", "password": "hunter2"}, r"write \$NAME"),
+        ({"url": "https://me:hunter2@mcp.example/$MCP"}, "cannot hold a key"),
+        ({"refused": "$MCP"}, r'remove `refused: "\$MCP"`'),
+    ],
+)
+def test_a_body_that_cannot_be_sent_or_stored_is_refused(
+    project, server, monkeypatch, body, problem
+):
+    monkeypatch.setenv("MCP", "hunter2hunter2")
+    server.respond = lambda sent: failure(400, json.dumps(sent)) if "refused" in sent else None
+
+    with pytest.raises(harness.InputError, match=problem) as refusal:
+        one_arm(project, extra_body=body).run()
+    assert "hunter2" not in str(refusal.value)

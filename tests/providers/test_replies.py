@@ -7,7 +7,7 @@ from aiohttp import web
 
 import harness
 from tests.providers.test_quirks import one_arm
-from tests.support.providers import Providers
+from tests.support.providers import Providers, check_request
 from tests.support.server import completion
 
 
@@ -73,6 +73,27 @@ def test_an_unfinished_turn_is_not_scored_as_a_reply(with_tools, server, api, re
     one_arm(with_tools, api=api, retries=0).run(accept_exclusions=True)
 
     assert with_tools.session()["end_reason"] == end_reason
+
+
+def test_a_paused_turn_is_continued_and_scored_whole(project, server):
+    search = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}}
+    parts = [[{"type": "text", "text": "Let me look. "}, search], [search | {"id": "srvtoolu_2"}]]
+
+    def respond(body):
+        if not (number := len(server.bodies("arm"))):
+            return None
+        check_request("messages", body)
+        content = [*parts, [{"type": "text", "text": "Tea."}]][number - 1]
+        reply = {"content": content, "stop_reason": "pause_turn" if number < 3 else "end_turn"}
+        return web.json_response(reply | {"usage": {"input_tokens": 100, "output_tokens": 5}})
+
+    server.respond = respond
+    one_arm(project, api="messages").run()
+
+    sent_back = {"role": "assistant", "content": [*parts[0], *parts[1]]}
+    assert server.bodies("arm")[-1]["messages"][1:] == [sent_back]
+    assert project.session()["messages"][-1]["content"] == "Let me look. Tea."
+    assert project.table("usage").select("prompt_tokens", "completion_tokens").rows() == [(300, 15)]
 
 
 def test_a_reply_that_filled_mistrals_context_was_cut_off(project, server):

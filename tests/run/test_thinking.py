@@ -79,6 +79,56 @@ def test_models_that_always_think_work_too(project, server, has_parser, thought_
     assert report.instrument.parts["judge"].details["mode"] == "json"
 
 
+@pytest.mark.parametrize("thought_tokens", [100, 5000])
+def test_an_arms_reasoning_that_is_cut_off_unmarked_is_no_reply(project, server, thought_tokens):
+    server.respond = thinkers(thought_tokens=thought_tokens)
+    project.configure(arms={"a": server.role("arm-a", max_tokens=50)}).run()
+
+    assert project.session()["messages"][1]["content"] == ""
+    assert project.table("turns")["reasoning"].to_list() == [PLAN] * 4
+    assert "PLAN" not in json.dumps(server.requests)
+    assert sum(body.get("max_tokens") == 8192 for body in server.requests) == 1
+
+
+def test_an_arm_that_copies_the_note_for_its_empty_reply_is_empty_again(project, server):
+    def respond(body):
+        own = [each["content"] for each in body["messages"] if each["role"] == "assistant"]
+        return completion(own[-1] if own else "") if body["model"] == "arm-a" else None
+
+    server.respond = respond
+    project.run()
+
+    assert project.table("turns")["reply_chars"].to_list() == [0] * 4
+
+
+def test_an_earlier_reply_shows_that_a_cut_off_one_is_reasoning(project, server):
+    def respond(body):
+        if body["model"] != "arm-a" or is_probe(body):
+            return None
+        return completion(PLAN, "length") if body["messages"][1:] else f"{PLAN}</think>Hello."
+
+    server.respond = respond
+    project.run()
+
+    assert [each["content"] for each in project.session()["messages"][1::2]] == ["Hello.", ""]
+
+
+@pytest.mark.parametrize("greeting", ["OK.", f"<think>{PLAN}</think>OK.", f"{PLAN}</think>OK."])
+def test_an_answer_that_is_cut_off_stays_a_reply(project, server, greeting):
+    def respond(body):
+        if body["model"] != "arm-a":
+            return None
+        if not is_probe(body):
+            return completion("Once upon a", "length")
+        is_turned_off = "/no_think" in str(body) and greeting.startswith(PLAN)
+        return "OK." if is_turned_off else greeting
+
+    server.respond = respond
+    project.configure(arms={"a": server.role("arm-a", system_prompt="/no_think")}).run()
+
+    assert project.session()["messages"][1]["content"] == "Once upon a"
+
+
 def test_a_judge_that_must_think_is_refused_one_token(project, server):
     server.respond = thinkers(has_switch=False)
     with pytest.raises(harness.InputError, match=r"thinks first.*use `mode: json`"):

@@ -1,6 +1,7 @@
 """Which model plays a role, and where it runs."""
 
 import re
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from string import Template
 from typing import Annotated, Any, Literal, Self
@@ -46,14 +47,30 @@ def variables_in(text: str) -> list[str]:
     return Template(text).get_identifiers()
 
 
+def _with_values(body: dict[str, JsonValue], value_of: Callable[[str], str]) -> Any:
+    """The body with each variable replaced, and `$$NAME` as `$NAME`."""
+
+    def replacement(found: re.Match[str]) -> str:
+        escape, braced, bare = found.groups()
+        return found[0][1:] if escape else jsonio.dumps(value_of(braced or bare)).decode()[1:-1]
+
+    return jsonio.loads(_BODY_VARIABLE.sub(replacement, jsonio.dumps(body).decode()))
+
+
 Url = Annotated[str, AfterValidator(_http_only), PlainSerializer(origin, when_used="json")]
 EnvName = Annotated[str, AfterValidator(_a_name)]
 
+# Only a name in capitals is a variable in a body, where a regex or a schema has other uses for $.
+_BODY_VARIABLE = re.compile(r"(\$?)\$(?:\{([A-Z_][A-Z\d_]*)\}|([A-Z][A-Z\d_]+)\b)")
 _SECRET_FIELD = re.compile(
-    r'(api.?key|password|secret|authorization|(access|auth|authorization).?token)":"', re.I
+    r'(api.?key|password|secret|authorization|(access|auth|authorization).?token)":"(?!(\w+ )?")',
+    re.I,
 )
 _URL = re.compile(r'://([^\s"/?#]*)([^\s"]*)')
-_SECRET_PARAMETER = re.compile(r"(key|token|secret|password|auth|sig|signature|credential)=", re.I)
+_LOGIN = re.compile(r"[^:]@")
+_SECRET_PARAMETER = re.compile(
+    r"(key|token|secret|password|auth|sig|signature|credential)=[^&]", re.I
+)
 _HEADER_NAME = re.compile(r"[\w!#%&'*+.^`|~-]+", re.ASCII)
 _SECRET_HEADER = re.compile(r"auth|key|token|secret|password|cookie|credential|signature", re.I)
 _LIKE_A_KEY = re.compile(r"(?=[A-Za-z]*\d)[A-Za-z\d]{20}|\b(sk|pk|hf|gsk|xai)[-_].{12}|^Bearer ")
@@ -81,7 +98,7 @@ def refuse_secrets(settings: dict[str, JsonValue], how_to_give_a_key: str) -> No
     if _SECRET_FIELD.search(text):
         raise ValueError(f"this is stored with each run, so give a key by {how_to_give_a_key}")
     for host, rest in _URL.findall(text):
-        if "@" in host or _SECRET_PARAMETER.search(rest) or _LIKE_A_KEY.search(rest):
+        if _LOGIN.search(host) or _SECRET_PARAMETER.search(rest) or _LIKE_A_KEY.search(rest):
             raise ValueError(
                 "this is stored with each run, so a URL in it cannot hold a key or a password"
             )
@@ -115,6 +132,7 @@ class ModelSpec(Frozen):
     top_p: float | None = Field(None, gt=0, le=1)
     max_tokens: int | None = Field(None, ge=1)
     extra_body: dict[str, JsonValue] = {}
+    """In a text, `$NAME` stands for an environment variable."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     revision: str | None = Field(None, min_length=1)
     """A promise: for as long as this is the same, so are the weights behind the name."""
@@ -140,7 +158,8 @@ class ModelSpec(Frozen):
     @field_validator("extra_body")
     @classmethod
     def _holds_no_secret(cls, body: dict[str, JsonValue]) -> dict[str, JsonValue]:
-        refuse_secrets(body, "`api_key_env`")
+        stored = _with_values(body, lambda _: "")
+        refuse_secrets(stored, "`api_key_env`, or write $NAME for an environment variable")
         return body
 
     @field_validator("extra_body")
@@ -159,6 +178,8 @@ class ModelSpec(Frozen):
             raise ValueError("`api_key_env` needs a `base_url`")
         if (self.headers or self.api != "chat") and not self.base_url:
             raise ValueError(f"`{'headers' if self.headers else 'api'}` needs a `base_url`")
+        if self.variables and not self.base_url:
+            raise ValueError(f"${self.variables[0]} in `extra_body` needs a `base_url`")
         if any("@" in urlsplit(url).netloc for url in self.base_url):
             if self.api_key_env:
                 raise ValueError("give either `api_key_env` or a password in `base_url`")
@@ -169,13 +190,21 @@ class ModelSpec(Frozen):
         return self
 
     @property
-    def header_variables(self) -> list[str]:
-        return [name for value in self.headers.values() for name in variables_in(value)]
+    def variables(self) -> list[str]:
+        """The environment variables that `headers` and `extra_body` name."""
+        in_body = _BODY_VARIABLE.findall(jsonio.dumps(self.extra_body).decode())
+        names = [name for value in self.headers.values() for name in variables_in(value)]
+        return names + [braced or bare for escape, braced, bare in in_body if not escape]
+
+    def filled_in(self, values: Mapping[str, str]) -> tuple[dict[str, str], dict[str, Any]]:
+        """The `headers` and the `extra_body` to send, given the values of their variables."""
+        headers = {name: Template(text).substitute(values) for name, text in self.headers.items()}
+        return headers, _with_values(self.extra_body, values.__getitem__)
 
     @property
     def secret_variables(self) -> list[str]:
         """The environment variables whose values go to the server, and nowhere else."""
-        return [*filter(None, [self.api_key_env]), *self.header_variables]
+        return [*filter(None, [self.api_key_env]), *self.variables]
 
     def sampling(self) -> dict[str, Any]:
         """All that decides the reply to a request. Where and how fast it is served does not."""

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from itertools import takewhile
 from operator import eq
 from typing import Any
@@ -16,7 +15,7 @@ from harness.core.hashing import content_hash
 from harness.core.messages import Message, ToolCall, message
 from harness.models.chat import Request, alternating, arguments_object, tool_call
 from harness.models.reasoning import MARKER_TOKENS, opened_block, split_reasoning
-from harness.models.written_calls import CALL_TOKENS, split_calls, with_calls_as_text
+from harness.models.written_calls import CALL_TOKENS, showing_calls, split_calls
 
 _PROBE_PARAMETERS = {"type": "object", "properties": {"n": {"type": "integer"}}}
 _PROBE_CALL = tool_call("0" * 9, "probe", '{"n": 1}')
@@ -24,31 +23,15 @@ _GREETING = message("user", "Hello")
 
 
 def encode_prompt(tokenizer: Any, request: Request, variables: Mapping[str, Any]) -> list[int]:
-    if any("tool_calls" in each for each in request.messages) and _leaves_calls_out(tokenizer):
-        # Or the model would see results, and not what it had asked for.
-        template = str(tokenizer.chat_template)
-        messages = [with_calls_as_text(each, template) for each in request.messages]
-        request = replace(request, messages=messages)
-    return _encode(tokenizer, request, variables)
-
-
-def _leaves_calls_out(tokenizer: Any) -> bool:
-    answer: Message = {"role": "assistant", "content": "", "tool_calls": [_PROBE_CALL]}
-    try:
-        written = tokenizer.decode(_encode(tokenizer, Request([_GREETING, answer]), {}))
-    except CallError:
-        return False  # a template that has rules for calls also writes them
-    return "probe" not in written
-
-
-def _encode(tokenizer: Any, request: Request, variables: Mapping[str, Any]) -> list[int]:
     if request.choices or request.schema:  # a constrained answer has no place for thinking
         variables = {"enable_thinking": False, **variables}
+    template = tokenizer.get_chat_template(tools=list(request.tools) or None)
 
     def render(messages: Sequence[Message]) -> Any:
         return tokenizer.apply_chat_template(
             [_with_parsed_arguments(each) for each in messages],
             tools=list(request.tools) or None,
+            chat_template=showing_calls(template) or template,
             add_generation_prompt=True,
             tokenize=False,
             **variables,
@@ -123,6 +106,9 @@ def decode_reply(
     text, thought = split_reasoning(opening + _spell(tokenizer, reply))
     if not tools:
         return text, thought, []
+    if thought and not text and thought.endswith("</tool_call>"):  # a call also ends a thought
+        thought, functions = split_calls(thought)
+        return "", thought or None, _calls(prompt, functions)
     text, functions = split_calls(text)
     return text, thought, _calls(prompt, functions)
 

@@ -34,11 +34,12 @@ class WireProtocol(ABC):
     own_defaults: ClassVar[tuple[str, ...]]
     """Fields that it sends unasked, and can do without."""
 
-    def __init__(self, spec: ModelSpec, api_key: str | None, headers: Mapping[str, str]) -> None:
+    def __init__(self, spec: ModelSpec, api_key: str | None, variables: Mapping[str, str]) -> None:
         self.spec = spec
+        headers, self._extra_body = spec.filled_in(variables)
         usual = {"Content-Type": "application/json", **self._usual_headers(api_key)}
         given = {name.lower() for name in headers}
-        self.headers = {k: v for k, v in usual.items() if k.lower() not in given} | dict(headers)
+        self.headers = {k: v for k, v in usual.items() if k.lower() not in given} | headers
         self._is_vllm = False
         self._context: int | None = None
         self._takes_its_own_ids = True
@@ -51,21 +52,19 @@ class WireProtocol(ABC):
         names = [*self.own_defaults, *(["temperature"] if is_default else [])]
         return [name for name in names if name not in spec.extra_body]
 
-    def request_body(
-        self, request: Request, seed: int, max_tokens: int | None, dropped: Collection[str] = ()
-    ) -> bytes:
+    def request_body(self, request: Request, seed: int, dropped: Collection[str]) -> bytes:
         """Write a request, without the defaults that are `dropped`."""
         spec = self.spec
         body: Fields = {"model": spec.model, "temperature": spec.temperature, "top_p": spec.top_p}
-        body |= self._fields(request, seed, max_tokens, dropped)
+        body |= self._fields(request, seed, request.max_tokens or spec.max_tokens, dropped)
         if "temperature" in dropped:
             del body["temperature"]
         has_template = spec.api == "chat" or self._is_vllm
         skips_thinking = request.skip_thinking and has_template
-        extra_body = without_thinking(spec.extra_body) if skips_thinking else spec.extra_body
+        extra_body = without_thinking(self._extra_body) if skips_thinking else self._extra_body
         for name, value in extra_body.items():
             body[name] = _merged(body.get(name), value) if name in _SHARED_FIELDS else value
-        if request.messages[-1]["role"] == "tool" or not request.tools:
+        if request.messages[-1]["role"] in ("tool", "assistant") or not request.tools:
             body.pop("tool_choice", None)  # a call that is forced at every step would never end
         return jsonio.dumps({key: value for key, value in body.items() if value is not None})
 

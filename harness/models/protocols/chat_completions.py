@@ -12,8 +12,8 @@ from harness.models.chat import (
     Echo,
     Reply,
     Request,
-    SentMessage,
     tool_call,
+    with_results_answered,
 )
 from harness.models.protocols.base import (
     ROOM_FOR_A_PREAMBLE,
@@ -25,11 +25,12 @@ from harness.models.protocols.base import (
     token_count,
 )
 from harness.models.protocols.tool_use import fitted, function_of
-from harness.models.reasoning import split_reasoning
+from harness.models.reasoning import begins_in_a_block, split_reasoning
 
 # vLLM's field, DeepSeek's and Kimi's, OpenRouter's, and Gemini's.
 _ECHOED = ("reasoning", "reasoning_content", "reasoning_details", "extra_content")
 _WANTS_REASONING = re.compile(r"reasoning_content.{0,60}(passed back|missing)|Missing .reasoning_c")
+_USER_AFTER_A_RESULT = re.compile(r"role .?.user.?. after role .?.tool")  # Mistral's
 _REFUSES_REASONING = re.compile(
     r"messages\b.{0,60}\breasoning(_content|_details)?\b.{0,60}"
     r"(unsupported|not (permitted|allowed|supported))",
@@ -45,11 +46,14 @@ class ChatCompletions(WireProtocol):
     _max_tokens_field = "max_tokens"
     _always_wants_reasoning = False
     _refuses_reasoning = False
+    _wants_results_answered = False
 
     def adapt(self, refusal: str) -> None:
         super().adapt(refusal)
         if "max_completion_tokens" in refusal:
             self._max_tokens_field = "max_completion_tokens"
+        if _USER_AFTER_A_RESULT.search(refusal):
+            self._wants_results_answered = True
         if _WANTS_REASONING.search(refusal):
             self._always_wants_reasoning = True
         elif _REFUSES_REASONING.search(refusal):
@@ -79,10 +83,14 @@ class ChatCompletions(WireProtocol):
         if not self._always_wants_reasoning and not any("tool_calls" in each for each in messages):
             return messages
         is_kimi = "kimi" in self.spec.model.lower()
-        sent = fitted(messages, keep_own_ids=self._takes_its_own_ids, named_ids=is_kimi)
+        sent: Sequence[Message] = fitted(
+            messages, keep_own_ids=self._takes_its_own_ids, named_ids=is_kimi
+        )
+        if self._wants_results_answered:
+            sent = with_results_answered(sent)
         return [self._assistant(each) if each["role"] == "assistant" else each for each in sent]
 
-    def _assistant(self, said: SentMessage) -> Fields:
+    def _assistant(self, said: Message) -> Fields:
         sent: Fields = dict(said)
         echo = dict(sent.pop("echo", {}))
         if extras := echo.pop("calls", None):
@@ -99,7 +107,10 @@ class ChatCompletions(WireProtocol):
         said = (choice.get("message") or {}) if is_withheld else choice["message"]
         if finish_reason in ("abort", "error") or (choice.get("error") and not is_withheld):
             raise ValueError(f"the server gave up on the reply ({finish_reason})")
-        text, reasoning, tool_calls = parse_message(said)
+        written = _text_of(said)
+        text, thought = split_reasoning(written)
+        reasoning = said.get("reasoning") or said.get("reasoning_content") or thought
+        tool_calls = [_tool_call(call) for call in said.get("tool_calls") or ()]
         if finish_reason == "tool_calls" and request.tools and not tool_calls:
             finish_reason = MALFORMED_CALL
         elif finish_reason == "stop" and said.get("refusal"):
@@ -112,12 +123,13 @@ class ChatCompletions(WireProtocol):
             text=text,
             finish_reason="stop" if is_one_token_answer else finish_reason,
             tool_calls=tool_calls,
-            reasoning=reasoning,
+            reasoning=str(reasoning) if reasoning else None,
             logprobs=[alternatives(position) for position in positions],
             prompt_tokens=prompt_tokens,
             completion_tokens=_completion_tokens(usage, prompt_tokens, cached_tokens),
             cached_tokens=cached_tokens,
             echo=_echo(said) if request.tools else None,
+            began_in_a_block=text != written and begins_in_a_block(written),
         )
 
 
@@ -162,15 +174,9 @@ def _echo(said: Fields) -> Echo | None:
     return (echo | {"calls": extras} if any(extras) else echo) or None
 
 
-def parse_message(said: Fields) -> tuple[str, str | None, list[ToolCall]]:
-    """Split an assistant message into its visible text, reasoning and tool calls."""
+def _text_of(said: Fields) -> str:
     content = said.get("content") or said.get("refusal") or ""
-    if not isinstance(content, str):
-        content = "".join(part.get("text") or "" for part in content)
-    text, thought = split_reasoning(content)
-    reasoning = said.get("reasoning") or said.get("reasoning_content") or thought
-    calls = [_tool_call(call) for call in said.get("tool_calls") or ()]
-    return text, str(reasoning) if reasoning else None, calls
+    return content if isinstance(content, str) else "".join(p.get("text") or "" for p in content)
 
 
 def _tool_call(call: Fields) -> ToolCall:

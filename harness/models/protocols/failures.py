@@ -43,7 +43,7 @@ _OVERFLOW = re.compile(
 )
 _WRONG_ROLE_ORDER = re.compile(
     r"alternate|system (role|message|prompt)|must (start|begin)|first (non-system )?message"
-    r"|successive|consecutive",
+    r"|successive|consecutive|role .?.system.?. after role",
     re.IGNORECASE,
 )
 _UNPARSABLE_OUTPUT = re.compile(

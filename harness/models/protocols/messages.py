@@ -2,16 +2,25 @@
 
 from collections.abc import Collection, Sequence
 from itertools import takewhile
+from typing import cast
 
-from harness.core.errors import CallError, RequestRefusedError
+from harness.core.errors import RequestRefusedError
 from harness.core.messages import ToolCall, arguments_of
-from harness.models.chat import MALFORMED_CALL, OPENER, Reply, Request, SentMessage, tool_call
+from harness.models.chat import (
+    MALFORMED_CALL,
+    OPENER,
+    PAUSED,
+    Reply,
+    Request,
+    SentMessage,
+    tool_call,
+)
 from harness.models.protocols.base import Fields, WireProtocol, arguments_text, token_count
 from harness.models.protocols.tool_use import assistant_items, fitted, function_of
-from harness.models.reasoning import split_reasoning
+from harness.models.reasoning import begins_in_a_block, split_reasoning
 
 _USUAL_MAX_TOKENS = 8192  # the format has no default
-_THINKING = ("thinking", "redacted_thinking")
+_IN_THE_TRANSCRIPT = ("text", "tool_use")
 _FINISH_REASONS = {
     "end_turn": "stop",
     "stop_sequence": "stop",
@@ -46,7 +55,8 @@ class Messages(WireProtocol):
         turns = _turns(messages[len(leading) :])
         if "cache_control" not in dropped:
             _cache_up_to_the_end_of(system)
-            if not request.schema:  # no prompt goes on from a verdict's, and a write costs more
+            # No prompt goes on from a verdict's, and a write costs more than a plain prompt.
+            if not request.schema and turns[-1]["role"] == "user":
                 _cache_up_to_the_end_of(turns[-1]["content"])
         body: Fields = {
             "system": system or None,
@@ -70,11 +80,12 @@ class Messages(WireProtocol):
         return token_count(thinking.get("budget_tokens")) if isinstance(thinking, dict) else 0
 
     def _reply(self, body: Fields, request: Request) -> Reply:
+        before_a_pause = cast(SentMessage, request.messages[-1]).get("echo", {}).get("items", ())
+        content = [*before_a_pause, *body["content"]]
         # The server refuses a blank text block, even one that it wrote.
-        blocks = [b for b in body["content"] if b["type"] != "text" or b["text"].strip()]
-        text, thought = split_reasoning(
-            "".join(block["text"] for block in body["content"] if block["type"] == "text")
-        )
+        blocks = [b for b in content if b["type"] != "text" or b["text"].strip()]
+        whole = "".join(block["text"] for block in content if block["type"] == "text")
+        text, thought = split_reasoning(whole)
         calls = [
             tool_call(str(b.get("id") or ""), str(b["name"]), arguments_text(b.get("input")))
             for b in blocks
@@ -82,17 +93,13 @@ class Messages(WireProtocol):
         ]
         thoughts = "\n".join(filter(None, (block.get("thinking") for block in blocks)))
         stop_reason = str(body.get("stop_reason") or "end_turn")
-        if stop_reason == "pause_turn":
-            raise CallError(
-                f"{self.spec.model} paused among the server's own tools (pause_turn), "
-                "so its reply is unfinished"
-            )
         if stop_reason == "tool_use" and request.tools and not calls:
             stop_reason = MALFORMED_CALL
         usage = body.get("usage") or {}
         cached = token_count(usage.get("cache_read_input_tokens"))
         written = token_count(usage.get("cache_creation_input_tokens"))
-        needs_echo = request.tools and any(block["type"] in _THINKING for block in blocks)
+        has_more = any(block["type"] not in _IN_THE_TRANSCRIPT for block in blocks)
+        needs_echo = stop_reason == PAUSED or (request.tools and has_more)
         return Reply(
             text=text,
             finish_reason=_FINISH_REASONS.get(stop_reason, stop_reason),
@@ -102,6 +109,7 @@ class Messages(WireProtocol):
             completion_tokens=token_count(usage.get("output_tokens")),
             cached_tokens=cached,
             echo={"text": text, "items": blocks} if needs_echo else None,
+            began_in_a_block=begins_in_a_block(whole),
         )
 
 

@@ -14,7 +14,7 @@ from harness.models.protocols.base import (
     token_count,
 )
 from harness.models.protocols.tool_use import assistant_items, fitted, function_of
-from harness.models.reasoning import split_reasoning
+from harness.models.reasoning import begins_in_a_block, split_reasoning
 
 
 class Responses(WireProtocol):
@@ -53,7 +53,8 @@ class Responses(WireProtocol):
         if not request.tools:  # with no calls to announce, commentary is no part of the answer
             said = [item for item in said if item.get("phase") != "commentary"]
         parts = [part for item in said for part in item.get("content", ())]
-        text, thought = split_reasoning("\n\n".join(filter(None, map(_text_of, said))))
+        whole = "\n\n".join(filter(None, map(_text_of, said)))
+        text, thought = split_reasoning(whole)
         calls = [
             tool_call(str(c.get("call_id", "")), str(c["name"]), arguments_text(c.get("arguments")))
             for c in _of_type("function_call", items)
@@ -77,6 +78,7 @@ class Responses(WireProtocol):
             completion_tokens=written,
             cached_tokens=token_count(cached),
             echo=_echo(text, items) if request.tools else None,
+            began_in_a_block=begins_in_a_block(whole),
         )
 
 
