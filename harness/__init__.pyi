@@ -16,6 +16,9 @@ from .core.errors import Unavailable as Unavailable
 from .core.messages import Message as Message
 from .curate.api import curate_suite as curate_suite
 from .curate.api import simulator_fidelity as simulator_fidelity
+from .explaining.api import explain as explain
+from .explaining.exporting import export as export
+from .explaining.showing import show as show
 from .files.config import load_config as load_config
 from .importing.api import import_logs as import_logs
 from .importing.preview import preview_logs as preview_logs

@@ -122,6 +122,8 @@ def analyse(
     if no_baseline:
         all_notes.insert(0, no_baseline)
     said = _MIXED_DEPTHS if manifest.mixed_depths and report.valid else headline(report)
+    if manifest.origin.kind == "partial":
+        said = f"Only a part of the config was played, which decides no gate. {said}"
     return report.model_copy(update={"headline": said, "notes": all_notes})
 
 

@@ -13,6 +13,7 @@ from harness.analysis.grid import COMPLETION, EMPTY_TURN, PLAYED, Grid, Rows
 from harness.analysis.result import (
     Accounting,
     ArmReport,
+    CommonError,
     Efficiency,
     EndToEnd,
     Exclusion,
@@ -29,6 +30,8 @@ from harness.stats.rates import clustered_wilson, pass_k
 from harness.store.results import SESSION_KEY
 
 _LISTED_EXCLUSIONS = 1000
+_LISTED_ERRORS = 5
+_LONGEST_ERROR = 200
 _TOKEN_COUNTS = ("prompt_tokens", "cached_tokens", "completion_tokens")
 
 
@@ -57,6 +60,7 @@ def describe_arms(compared: ComparedArms, grid: Grid) -> dict[str, ArmReport]:
             empty_turns=Share.of(empty, turns.height),
             tokens=_tokens_by_role(usage),
             accounting=_accounting(sessions),
+            errors=_common_errors(sessions, turns),
         )
     return reports
 
@@ -167,6 +171,26 @@ def _accounting(sessions: pl.DataFrame) -> Accounting:
         excluded_by_cause=_counts(excluded["exclusion"]),
         exclusions=[Exclusion(**row) for row in listed.iter_rows(named=True)],
     )
+
+
+def _common_errors(sessions: pl.DataFrame, turns: pl.DataFrame) -> list[CommonError]:
+    last_turns = turns.unique(SESSION_KEY, keep="last").select(*SESSION_KEY, "missed_goal")
+    failed = pl.col("outcome") == "arm_failed"
+    missed = pl.col("completed").not_() & pl.col("missed_goal").is_not_null()
+    text = pl.when(failed).then(pl.col("error").fill_null("")).otherwise("missed_goal")
+    common = (
+        sessions.join(last_turns, SESSION_KEY, "left", maintain_order="left")
+        .filter(PLAYED, failed | missed)
+        .select(
+            "case_id",
+            cause=pl.when(failed).then("end_reason").otherwise(pl.lit("missed_goal")),
+            text=text.cast(pl.String).str.slice(0, _LONGEST_ERROR),
+        )
+        .group_by("cause", like=pl.col("text").str.replace_all(r"\d+", "0"), maintain_order=True)
+        .agg(pl.first("text", "case_id"), sessions=pl.len())
+        .sort("sessions", descending=True, maintain_order=True)
+    )
+    return [CommonError(**row) for row in common.drop("like").head(_LISTED_ERRORS).to_dicts()]
 
 
 def _counts(column: pl.Series) -> dict[str, int]:

@@ -82,6 +82,8 @@ def gate_obstacles(
     instrument: InstrumentReport,
 ) -> Iterator[str]:
     """Why this gate cannot be applied to a measurement that is otherwise valid."""
+    if any(run.manifest.origin.kind == "partial" for run in context.compared.runs):
+        yield "A run made with --case or --arm decides no gate: run the whole config."
     yield from _unmeasured_expenses(context, spec)
     yield from _unusable_limits(context, spec)
     measured = {(each.baseline, each.candidate, each.metric) for each in contrasts}

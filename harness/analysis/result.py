@@ -121,6 +121,17 @@ class Accounting(Frozen):
     """The first 1,000."""
 
 
+class CommonError(Frozen):
+    """Sessions that failed, or missed their goal, in the same words but for the numbers."""
+
+    cause: str
+    """An end reason, or `missed_goal`."""
+    sessions: int
+    text: str
+    """That of the first, whose case follows."""
+    case_id: str
+
+
 class ArmReport(Frozen):
     hash: str
     model: str | None = None
@@ -143,6 +154,8 @@ class ArmReport(Frozen):
     tokens: dict[str, Tokens]
     """By role: `arm`, `user`, `judge`."""
     accounting: Accounting
+    errors: list[CommonError] = []
+    """The commonest first."""
 
 
 class Delta(Frozen):
@@ -515,6 +528,8 @@ class Report(Versioned):
 
     run: Path | None
     """The run's folder; in a comparison, the candidate's."""
+    baseline_run: Path | None = None
+    """In a comparison, the baseline's folder."""
     runs: list[RunInfo]
     """This run, after the baseline's where that is another."""
     suite: SuiteReport

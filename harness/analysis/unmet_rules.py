@@ -22,7 +22,7 @@ def unmet_rules(runs: Sequence[Results]) -> Iterator[str]:
     found = {target for run in runs for each, _ in _stored(_whole(run)) for target in each.found}
     missed: dict[tuple[Target, str], tuple[Missed, str]] = {}
     for run in runs:
-        if run.manifest.kind == "noise" or run.manifest.sample:
+        if run.manifest.kind in ("noise", "partial") or run.manifest.sample:
             continue  # these hold only a part of the sessions that a verdict rests on
         for targets, case_id in _stored(run.sessions):
             for each in targets.missed:

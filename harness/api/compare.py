@@ -56,6 +56,7 @@ def compare(
     compared = ComparedArms.across(old, new, labels, common=common)
     store = settings.path(settings.store)
     report = report_on(compared, settings.analysis, settings.gate, store, folders[1])
+    report = report.model_copy(update={"baseline_run": folders[0]})
     if out is not None:
         write_files(report, Path(out), compared, folders)
     return report
@@ -75,6 +76,8 @@ def pin(run: StrPath, *, arm: str | None = None, store: StrPath | None = None) -
     if not (report := read_report(folder, manifest)).valid:
         raise MeasurementError(f"{folder} cannot be a baseline: {report.invalid_reasons[0]}")
     refuse_mixed_depths(results)
+    if manifest.origin.kind == "partial":
+        raise InputError(f"{folder} was made with --case or --arm: pin a run of the whole config")
     if arm is None and len(manifest.arms) > 1:
         raise InputError(f"{folder} has the arms {', '.join(manifest.arms)}: name one with --arm")
     arm = next(iter(manifest.arms))

@@ -1,5 +1,6 @@
 """Running a config: once, as a dry run, or several times for a noise floor."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from harness.files.config import load_config
 from harness.files.documents import validate
 from harness.files.opening import StrPath
 from harness.runner.estimate import RunEstimate, estimate
+from harness.runner.partial import partial_plan, showing_turns
 from harness.runner.plan import Plan, make_plan
 from harness.runner.run import execute_plan, saying_how_to_resume
 from harness.runner.sealing import mention_accepting_exclusions, new_run_id
@@ -22,6 +24,8 @@ def run(
     config: StrPath | Config,
     out: StrPath | None = None,
     *,
+    cases: Sequence[str] = (),
+    arms: Sequence[str] = (),
     limit: int | None = None,
     depth: int | None = None,
     seed: int | None = None,
@@ -34,12 +38,14 @@ def run(
 
     Without `out`, the run gets a new folder in the config's store. The same `out` resumes.
     With `stop_early`, an arm plays only until its verdict is settled; it may name the metric.
+    With `cases` or `arms`, only those are played, and the run decides no gate.
     """
     loaded = load_config(config, limit=limit, depth=depth, seed=seed)
     # Users' code may change the working folder, even as it is imported.
     folder = loaded.path(loaded.store) / new_run_id() if out is None else Path(out).absolute()
-    plan = replace(_plan(loaded, record, stop_early), run_id=folder.name if out is None else None)
-    with saying_how_to_resume(folder):
+    plan = _plan(loaded, record, stop_early, cases, arms)
+    plan = replace(plan, run_id=folder.name if out is None else None)
+    with saying_how_to_resume(folder), showing_turns(cases):
         report = execute_plan(plan, folder, ray=ray, accept_exclusions=accept_exclusions)
     mention_accepting_exclusions(folder)
     return report
@@ -48,6 +54,8 @@ def run(
 def dry_run(
     config: StrPath | Config,
     *,
+    cases: Sequence[str] = (),
+    arms: Sequence[str] = (),
     limit: int | None = None,
     depth: int | None = None,
     stop_early: bool | str = False,
@@ -55,11 +63,14 @@ def dry_run(
 ) -> RunEstimate:
     """Check the config, the suite and the models, and count the calls that a run would make."""
     loaded = load_config(config, limit=limit, depth=depth)
-    return estimate(_plan(loaded, record, stop_early))
+    return estimate(_plan(loaded, record, stop_early, cases, arms))
 
 
-def _plan(config: Config, record: bool, stop_early: bool | str) -> Plan:
-    plan = make_plan(config.recording() if record else config)
+def _plan(
+    config: Config, record: bool, stop_early: bool | str, cases: Sequence[str], arms: Sequence[str]
+) -> Plan:
+    config = config.recording() if record else config
+    plan = partial_plan(config, cases, arms) if cases or arms else make_plan(config)
     if not stop_early:
         return plan
     return stopping_early(plan, None if stop_early is True else stop_early)

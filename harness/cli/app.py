@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from harness.cli import compare, curate, engagement, judge, online, run, sweep, view
+from harness.cli import compare, curate, engagement, explain, judge, online, run, sweep, view
 from harness.core.display import say
 from harness.core.errors import ExitCode, HarnessError
 from harness.core.process import run_as_process
@@ -20,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for module in (run, compare, view, curate, judge, engagement, sweep, online):
+for module in (run, compare, explain, view, curate, judge, engagement, sweep, online):
     app.add_typer(module.app)
 
 

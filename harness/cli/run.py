@@ -32,6 +32,14 @@ def run(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check everything and count the calls.")
     ] = False,
+    cases: Annotated[
+        list[str] | None,
+        typer.Option("--case", metavar="ID", help="Play and show only this case. Repeatable."),
+    ] = None,
+    arms: Annotated[
+        list[str] | None,
+        typer.Option("--arm", metavar="NAME", help="Play only this arm. Repeatable."),
+    ] = None,
     limit: Annotated[int | None, typer.Option(metavar="K", help="Use the first K cases.")] = None,
     depth: Annotated[int | None, typer.Option(help="User turns after the case's own.")] = None,
     seed: Annotated[int | None, typer.Option(help="In place of the config's.")] = None,
@@ -52,14 +60,18 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Roll out every case with every arm, score each turn, and compare the arms."""
-    stop = stop_on or stop_early
+    stop, cases, arms = stop_on or stop_early, cases or [], arms or []
     if dry_run:
-        estimate = harness.dry_run(config, limit=limit, depth=depth, stop_early=stop, record=record)
+        estimate = harness.dry_run(
+            config, cases=cases, arms=arms, limit=limit, depth=depth, stop_early=stop, record=record
+        )
         show(estimate, lambda: "\n".join(estimate.describe()), as_json)
         return
     report = harness.run(
         config,
         out,
+        cases=cases,
+        arms=arms,
         limit=limit,
         depth=depth,
         seed=seed,
@@ -68,4 +80,9 @@ def run(
         accept_exclusions=accept_exclusions,
         ray=ray,
     )
-    show_report(report, as_json)
+    if not cases:
+        show_report(report, as_json)
+    from harness.explaining.showing import render_played
+
+    show(report, lambda: render_played(report, cases), as_json)
+    raise typer.Exit(report.exit_code)

@@ -34,7 +34,7 @@ def show(result: "BaseModel", render: Callable[[], "RenderableType"], as_json: b
     # Without markup, `[bold]` in a name or a transcript stays text.
     console = Console(markup=False, emoji=False, highlight=False)
     with console.capture() as printed:
-        console.print(render())
+        console.print(render(), crop=False)  # a command that is suggested stays whole
     sys.stdout.write(redact(printed.get()))
 
 

@@ -36,10 +36,12 @@ class Brief(Frozen):
     script: tuple[Line, ...] = ()
     then_simulate: bool = False
     """Whether the simulator takes over when the script runs out."""
+    one_turn: bool = False
+    """Whether a user with no script says nothing more, and so is not simulated."""
 
     @property
     def simulated(self) -> bool:
-        return self.then_simulate or not self.script
+        return self.then_simulate or not (self.script or self.one_turn)
 
 
 Goal = Annotated[tuple[Rule, ...], BeforeValidator(as_list)]

@@ -13,8 +13,9 @@ from harness.core.instrument import Hashed, Instrument, Metric, Part
 from harness.core.rubric import Rubric
 
 RUN_FORMAT = 2
-RunKind = Literal["run", "noise", "sweep", "import", "rescore", "baseline"]
-"""A `baseline` run holds a pinned arm's sessions on cases that the suite has gained since."""
+RunKind = Literal["run", "noise", "sweep", "import", "rescore", "baseline", "partial"]
+"""A `baseline` run holds a pinned arm's sessions on cases that the suite has gained since. A
+`partial` one holds cases or arms that were picked by hand, and so decides nothing."""
 
 
 class Stop(Frozen):

@@ -106,6 +106,8 @@ class Turn:
     """Whether the reply holds a tool call that nothing parsed, so that it did not run."""
     latency: float | None = field(default=None, compare=False)
     """The seconds that the arm's steps took, unless any of them was not timed in this run."""
+    missed_goal: str | None = None
+    """The first rule of the goal that did not hold after this turn."""
 
 
 @dataclass(frozen=True, slots=True)

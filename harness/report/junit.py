@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from harness.analysis.result import Report
+from harness.report import next_steps
 from harness.report.comparisons import turn_accounts
-from harness.report.text import cell_text, plain
+from harness.report.text import Listing, cell_text, plain
 
 # A check that cannot tell is an error: CI would show a skipped one as safe.
 _PROBLEMS = {"fail": "failure", "cannot_tell": "error", "invalid": "error"}
@@ -27,8 +28,12 @@ def render_junit(report: Report) -> bytes:
     outcome = "invalid" if invalid else "pass"
     _add_case(suite, "harness", "valid measurement", outcome, " ".join(invalid) or report.headline)
     for check in gate.checks if gate else ():
-        _add_case(suite, f"gate.{check.candidate}", check.name, check.outcome, check.reason)
-    lines = [report.headline, *report.notes, *_turn_account_lines(report)]
+        group, details = f"gate.{check.candidate}", []
+        if check.outcome != "pass":  # CI shows the text of a failure, and seldom the suite's output
+            details += _lines(*next_steps.where_it_lost(report, [check]))
+            details += next_steps.commands(report, [check])
+        _add_case(suite, group, check.name, check.outcome, check.reason, *details)
+    lines = [report.headline, *report.notes, *_lines(turn_accounts(report))]
     SubElement(suite, "system-out").text = plain("\n".join(lines))
 
     for total, tag in {"tests": "testcase", "failures": "failure", "errors": "error"}.items():
@@ -38,17 +43,19 @@ def render_junit(report: Report) -> bytes:
     return bytes(tostring(root, encoding="utf-8", xml_declaration=True)) + b"\n"
 
 
-def _turn_account_lines(report: Report) -> Iterator[str]:
-    headers, rows, title = turn_accounts(report)
-    for row in rows:
-        cells = [f"{name}: {cell_text(c)}" for name, c in zip(headers, row, strict=True) if c]
-        yield f"{title}. {'; '.join(cells)}."
+def _lines(*listings: Listing) -> Iterator[str]:
+    for headers, rows, title in listings:
+        for row in rows:
+            cells = [f"{name}: {cell_text(c)}" for name, c in zip(headers, row, strict=True) if c]
+            yield f"{title}. {'; '.join(cells)}."
 
 
-def _add_case(suite: Element, group: str, name: str, outcome: str, reason: str) -> None:
+def _add_case(
+    suite: Element, group: str, name: str, outcome: str, reason: str, *details: str
+) -> None:
     case = SubElement(suite, "testcase", classname=plain(group), name=plain(name))
     if outcome == "pass":
         SubElement(case, "system-out").text = plain(reason)
     else:
         problem = SubElement(case, _PROBLEMS[outcome], type=outcome, message=plain(reason))
-        problem.text = plain(reason)
+        problem.text = plain("\n".join([reason, *details]))

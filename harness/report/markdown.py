@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from harness.analysis.result import Report
-from harness.report import arms, comparisons, summary
+from harness.report import arms, comparisons, next_steps, summary
 from harness.report.forecast import forecast_view
 from harness.report.text import COMMAND, Cell, Listing, Toned, cell_text, figure_columns
 
@@ -32,6 +32,8 @@ def render_markdown(report: Report) -> str:
         _table(arms.completion(report)),
         *map(_table, comparisons.deltas(report) or [arms.means(report)]),
         _list(summary.findings(report)),
+        *map(_table, next_steps.where_it_lost(report)),
+        _commands(next_steps.commands(report)),
         _list([*arms.left_out(report, _MOST_LISTED), *report.notes], "#### Notes\n\n"),
         f"{_table(forecast.listing)}\n\n{_list(forecast.sentences)}" if forecast else "",
         _folded("Gate checks", _table(comparisons.gate_checks(report))),
@@ -77,6 +79,12 @@ def _table(listing: Listing) -> str:
     rows = [map(_escape, listing.headers), rule, *(map(_escape, row) for row in listing.rows)]
     lines = (f"| {' | '.join(row)} |" for row in rows)
     return "\n".join([f"#### {_escape(listing.title)}\n", *lines])
+
+
+def _commands(commands: Iterable[str]) -> str:
+    """A block of code. Each line starts with `harness`, so no name in it can close the fence."""
+    lines = "\n".join(commands)
+    return f"#### Next\n\n```sh\n{lines}\n```" if lines else ""
 
 
 def _folded(label: str, *blocks: str) -> str:

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from rich.console import Group, RenderableType
 from rich.table import Table
+from rich.text import Text
 
 from harness.analysis.result import Report
 from harness.core.forecast import Forecast
 from harness.core.instrument import Metric
-from harness.report import arms, comparisons, summary
+from harness.report import arms, comparisons, next_steps, summary
 from harness.report.forecast import forecast_view
 from harness.report.text import Listing, Toned, line, table
 
@@ -54,7 +55,15 @@ def render_comparison(report: Report, folder: Path | None) -> RenderableType:
         *bullets([*arms.left_out(report, _MOST_LISTED), *notes]),
         line(Toned("\n".join(f"{name}: {value}" for name, value in facts.items()), "muted")),
         *([line(f"Charts and transcripts: {folder / 'report.html'}")] if folder else []),
+        *_tables(*next_steps.where_it_lost(report)),
+        *suggested(next_steps.commands(report)),
     )
+
+
+def suggested(commands: Iterable[str]) -> list[Group]:
+    """Commands to paste, each on one line however long it is, or nothing."""
+    lines = [Text(f"  {each}", no_wrap=True, overflow="ignore") for each in commands]
+    return [Group(line(Toned("Next", "strong")), *lines)] if lines else []
 
 
 def render_forecast(forecast: Forecast) -> Group:

@@ -130,6 +130,18 @@ def messages_data(messages: Sequence[Message]) -> list[Json]:
     return shown
 
 
+def messages_as_text(messages: Sequence[Json]) -> str:
+    """Those of `messages_data`, for a terminal. What was said is indented past every label."""
+    said = [
+        (label, each[key])
+        for each in messages
+        for label, key in ((each["kind"], "text"), ("result", "result"))
+        if key in each
+    ]
+    lines = (f"  {label:<10} " + plain(text).replace("\n", "\n" + 13 * " ") for label, text in said)
+    return "\n".join(lines)
+
+
 def script_data(data: Any, longest_text: int = 1_000_000) -> Markup:
     """JSON for a `<script>` element, with control codes spelt out and very long texts cut."""
 
@@ -160,13 +172,15 @@ def _column(shown: ShownSession, start: int, depth: int | None) -> Json:
         start = turn["end"]
     is_whole = len(turns) == len(session["turns"])
     outcome = outcome_in_words(session["end_reason"], session["completed"])
+    missed = session["turns"][-1].get("missed_goal") if session["turns"] else None
+    missed = f"Missed the goal {missed}" if missed and session["completed"] is False else ""
     return {
         "name": shown.name,
         "color": css_color(shown.color),
         "turns": turns,
         "rest": messages_data(messages[start:] if is_whole else []),
         "outcome": outcome if is_whole else [Toned("goes on past the compared depth", "muted")],
-        "error": session["error"] or "",
+        "error": session["error"] or missed,
     }
 
 

@@ -4,12 +4,15 @@ A goal ends nothing: what holds now may be undone later, so the user is always h
 still decided after every turn, since each turn is the last one at some smaller depth.
 """
 
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 
+from harness.core import jsonio
 from harness.core.case import Case
 from harness.core.errors import CallError, RequestRefusedError
 from harness.core.messages import Message, message
-from harness.core.session import ARM_FAULTS, EndReason, Session, Turn
+from harness.core.session import ARM_FAULTS, EndReason, Session, SessionKey, Turn
 from harness.models.calls import Calls
 from harness.rollout.agents import SessionEnded
 from harness.rollout.arm_turn import ArmPlayer
@@ -18,6 +21,10 @@ from harness.rollout.users import BriefedUser
 from harness.rollout.utterance import Utterance
 from harness.scoring.rules import RuleEvaluator, UndecidedError
 from harness.scoring.turn_view import TurnView
+
+Watcher = Callable[[SessionKey, int, Sequence[Message]], None]
+WATCHER: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+"""Where it is set, it is given each turn's number and messages as soon as the arm has replied."""
 
 _RAN_ITS_COURSE = {
     EndReason.MAX_TURNS,
@@ -84,7 +91,9 @@ class Play:
         except RequestRefusedError as refusal:
             reason = await end_reason_for(refusal, self.arm, self.messages, number)
             raise SessionEnded(reason, str(refusal)) from None
-        if self.case.goal or self.case.user.script:
+        if watcher := WATCHER.get():
+            watcher(self.calls.journal.key, number, self.messages[self.turns[-1].start - 1 :])
+        if self.case.goal or self.case.user.script or self.case.user.one_turn:
             await self._apply_scenario(number)
         if said.ending:
             raise SessionEnded(said.ending)
@@ -92,14 +101,17 @@ class Play:
     async def _apply_scenario(self, number: int) -> None:
         case, turn = self.case, self.turns[-1]
         view = TurnView.of(case, self.messages, self.turns, self.arm.state, len(case.messages))
-        completed = await self._goal_holds(view) if case.goal else None
-        self.turns[-1] = replace(turn, completed=completed)
+        missed = await self._missed_goal(view)
+        completed = missed is None if case.goal else None
+        self.turns[-1] = replace(turn, completed=completed, missed_goal=missed)
         if not await self.user.has_a_line(view) and not case.user.simulated:
             raise SessionEnded(EndReason.GOAL_SATISFIED if completed else EndReason.SCRIPT_ENDED)
 
-    async def _goal_holds(self, view: TurnView) -> bool:
+    async def _missed_goal(self, view: TurnView) -> str | None:
+        """Give the first rule of the goal that does not hold, as a suite would spell it."""
         rules = sorted(enumerate(self.case.goal), key=lambda each: each[1].ask is not None)
         for index, rule in rules:  # the judge comes last, and only if the free rules hold
             if not await self.evaluator.holds(rule, view, f"<goal {index}>", self.calls):
-                return False
-        return True
+                fields = rule.model_dump(mode="json", exclude_defaults=True)
+                return ", ".join(f"{k}: {jsonio.dumps(v).decode()}" for k, v in fields.items())
+        return None

@@ -1,9 +1,10 @@
 """Checks the tools and arguments that rules name against those that the arms are known to have."""
 
 import difflib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
+from harness.core.errors import InputError
 from harness.core.rules import Rule
 from harness.scoring.comparisons import as_moment, as_number, could_equal, equal
 
@@ -16,6 +17,14 @@ def nearest(name: str, names: Iterable[str]) -> str | None:
     by_folded = {each.casefold(): each for each in names}
     close = difflib.get_close_matches(name.casefold(), by_folded, n=1)
     return by_folded[close[0]] if close else None
+
+
+def refuse_unknown(owner: str, noun: str, given: Iterable[str], known: Collection[str]) -> None:
+    """Raise an error that suggests a name, if any that a user typed is not known."""
+    for name in given:
+        if name not in known:
+            close = nearest(name, known) or next(iter(known), "")
+            raise InputError(f"{owner} has no {noun} {name!r}; it has, for example, {close!r}")
 
 
 def problem_with(rule: Rule, tools: KnownTools) -> str | None:

@@ -28,6 +28,7 @@ from harness.trends.result import InstrumentOffset, Trend, TrendPoint, TrendSegm
 _NOT_CHARTED = {
     "noise": "it holds reruns for a noise floor",
     "sweep": "it holds a sweep, whose cases differ in depth",
+    "partial": "it holds cases or arms that were picked by hand",
 }
 
 

@@ -149,7 +149,7 @@ def _tables(arm, ids, scores, completed, end_reasons, reply_chars):
     chars = _with_repeats(40 if reply_chars is None else reply_chars, int, 3)
     chars = np.broadcast_to(chars, reached.shape)[reached]
     nothing = {"formatting_marks": 0, "tool_calls": 0, "bad_tool_calls": 0, "correction": False}
-    nothing |= {"call_in_text": False, "latency": None}
+    nothing |= {"call_in_text": False, "latency": None, "missed_goal": None}
     tokens = {"prompt_tokens": 100, "completion_tokens": chars // 4, "cached_tokens": 60}
     tokens |= {"latency": None, "cost": None}
     return {

@@ -1,0 +1,69 @@
+"""`harness explain`, `show` and `export`: from a verdict to the turns behind it."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import harness
+from harness.cli.shared import Json, RunArgument, show
+from harness.core.wording import plural
+
+app = typer.Typer()
+
+Baseline = Annotated[
+    Path | None, typer.Option(metavar="RUN", help="A run to take the baseline from.")
+]
+
+
+@app.command()
+def explain(
+    run: RunArgument,
+    baseline: Baseline = None,
+    arm: Annotated[
+        str | None, typer.Option("--arm", metavar="NAME", help="Explain only this candidate.")
+    ] = None,
+    no_judge: Annotated[bool, typer.Option("--no-judge", help="Call no model.")] = False,
+    config: Annotated[
+        Path | None, typer.Option(help="A config whose judge takes the place of the run's.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Say what the candidate does differently where it loses."""
+    from harness.explaining.rendering import render_explanation
+
+    result = harness.explain(run, baseline=baseline, arm=arm, judge=not no_judge, config=config)
+    show(result, lambda: render_explanation(result), as_json)
+
+
+@app.command("show")
+def show_case(
+    run: RunArgument,
+    case: Annotated[str, typer.Argument(metavar="CASE", help="A case's id.")],
+    baseline: Baseline = None,
+    arms: Annotated[
+        list[str] | None,
+        typer.Option("--arm", metavar="NAME", help="Show only this arm of the run. Repeatable."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Print one case, with each arm's turns and scores."""
+    from harness.explaining.showing import render_case
+
+    result = harness.show(run, case, baseline=baseline, arms=arms or [])
+    show(result, lambda: render_case(result), as_json)
+
+
+@app.command()
+def export(
+    run: RunArgument,
+    kind: Annotated[str, typer.Option("--as", metavar="turns|pairs|cases", help="What to write.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A .jsonl file.")],
+    baseline: Baseline = None,
+    as_json: Json = False,
+) -> None:
+    """Write a run's turns, its preference pairs, or a suite cut at the turns that failed."""
+    from harness.report.text import line
+
+    result = harness.export(run, kind, out, baseline=baseline)
+    show(result, lambda: line(f"Wrote {plural(result.rows, kind[:-1])} to {out}."), as_json)

@@ -1,0 +1,118 @@
+"""`explain`: what a candidate does differently where it loses."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from harness.analysis.grid import Grid
+from harness.analysis.pairs import ArmPair, Paired, pair
+from harness.core.config.root import Cassettes, Config
+from harness.core.display import say
+from harness.core.errors import HarnessError, InputError
+from harness.core.wording import listed
+from harness.explaining.findings import findings_in
+from harness.explaining.pairs import Contrasted, contrast, first_half, units_of
+from harness.explaining.result import Explanation
+from harness.explaining.search import Table
+from harness.explaining.source import OpenedRun, open_run
+from harness.files.config import load_config
+from harness.files.documents import validate
+from harness.files.opening import StrPath
+from harness.scoring.rule_names import refuse_unknown
+from harness.stats.distributions import Flags
+from harness.stats.estimates import mean_of
+from harness.store.sealed import store_of
+
+_MOST_CANDIDATES = 3
+_FEWEST_UNITS = 20
+_WORTH_A_JUDGE = 0.2
+"""The p of a loss on the first half, below which the judge is asked about it."""
+_JUDGE_SETTINGS = ("judge", "concurrency", "token_budget", "seed")
+
+
+def explain(
+    run: StrPath,
+    *,
+    baseline: StrPath | None = None,
+    arm: str | None = None,
+    judge: bool = True,
+    config: StrPath | Config | None = None,
+) -> Explanation:
+    """Say what the candidates do differently where they lose, and how much of the loss that is.
+
+    The baseline is that of the run's report, unless another run is given. The judge is that of
+    `config`, or else the run's own. Findings are leads, and decide no gate.
+    """
+    opened = open_run(run, baseline)
+    settings = None if config is None else load_config(config)
+    searched = first_half(opened.compared.results)
+    candidates = _candidates(opened, arm, searched)
+    notes = [opened.no_baseline] if opened.no_baseline else []
+    if others := [each[0].arms[1] for each in candidates[_MOST_CANDIDATES:]]:
+        notes.append(f"{listed(others)} lost less, and went unexplained: name one with --arm.")
+    if len(searched) < _FEWEST_UNITS:
+        notes.append(f"Under {_FEWEST_UNITS} cases or groups, hardly anything can be confirmed.")
+    contrasts = [
+        each
+        for metrics in candidates[:_MOST_CANDIDATES]
+        for each in contrast(opened, metrics, searched)
+        if each.worst and not each.searched.all()
+    ]
+    searches = [(each, each.table_without_a_model()) for each in contrasts]
+    if judge and (losing := list(filter(_shows_a_loss, contrasts))):
+        try:
+            searches += _with_the_judge(losing, settings or _settings_of(opened))
+        except HarnessError as error:
+            notes.append(f"The judge was left out ({error}). --config names another.")
+    given = None if baseline is None else opened.baseline
+    findings = findings_in(searches)
+    return Explanation(run=opened.folder, baseline_run=given, findings=findings, notes=notes)
+
+
+def _candidates(opened: OpenedRun, arm: str | None, searched: Flags) -> list[list[Paired]]:
+    """Each candidate's pairs on every metric, from the one that loses most on the first half."""
+    compared = opened.compared
+    refuse_unknown(str(opened.folder), "arm", [arm] if arm else [], opened.own_arms)
+    grid, final = Grid(compared.results), opened.results.manifest.analysis.turns == "final"
+    # Lower engagement is no loss, so it is explained only where nothing else was measured.
+    metrics = [each for each in grid.metrics if each.kind != "engagement"] or grid.metrics
+    found: dict[ArmPair, list[Paired]] = defaultdict(list)
+    for arms in compared.pairs:
+        if arm is None or arms[1] == opened.own_arms[arm]:
+            for metric in metrics:
+                if paired := pair(grid, *arms, metric.name, final=final):
+                    found[arms].append(paired)
+    if not found:
+        advice = opened.no_baseline or "Name a run of the same cases with --baseline."
+        raise InputError(f"{opened.folder} has no scores that pair with a baseline's. {advice}")
+
+    def change(paired: Paired) -> float:
+        summed = paired.deltas[searched[units_of(paired)]].sum()
+        return float(summed / len(paired) / (paired.metric.high - paired.metric.low))
+
+    return sorted(found.values(), key=lambda each: min(map(change, each)))
+
+
+def _shows_a_loss(contrasted: Contrasted) -> bool:
+    loss = mean_of(-contrasted.paired.take(contrasted.searched).unit_deltas)
+    return loss.mean > 0 and loss.p_value() < _WORTH_A_JUDGE
+
+
+def _settings_of(opened: OpenedRun) -> Config:
+    """The run's judge. A run does not say where its config was, which is mostly by the store."""
+    manifest = opened.results.manifest
+    if manifest.replayed and "judge" in manifest.config:
+        raise InputError("its answers in this run came from a cassette")
+    kept = {key: value for key, value in manifest.config.items() if key in _JUDGE_SETTINGS}
+    folder = store_of(opened.folder, manifest).parent
+    return load_config(validate(Config, kept | {"folder": folder}, str(opened.folder)))
+
+
+def _with_the_judge(losing: Sequence[Contrasted], config: Config) -> list[tuple[Contrasted, Table]]:
+    if config.judge is None:
+        return []
+    from harness.explaining.behaviours import judged_tables
+    from harness.runner.loop import run_async
+
+    say(f"Asking {config.judge.model} for behaviours. --no-judge goes without.")
+    live = config.model_copy(update={"cassettes": Cassettes()})
+    return list(zip(losing, run_async(judged_tables(losing, live)), strict=True))

@@ -1,0 +1,85 @@
+"""`show`: one case of a run, with every arm's session."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from harness.analysis.result import Report
+from harness.explaining.result import ShownCase
+from harness.explaining.source import open_run
+from harness.files.opening import StrPath
+from harness.report.terminal import bullets, render_report, spaced
+from harness.report.text import Toned, line
+from harness.report.transcripts import Json, ShownSession, case_data, messages_as_text
+from harness.scoring.rule_names import refuse_unknown
+from harness.store.sealed import is_sealed
+from harness.store.tables import read_cases
+
+
+def show(
+    run: StrPath, case: str, *, baseline: StrPath | None = None, arms: Sequence[str] = ()
+) -> ShownCase:
+    """Read one case with the sessions of these arms, or of all, after any other run's baseline."""
+    opened = open_run(run, baseline)
+    own = opened.own_arms
+    refuse_unknown(str(run), "case", [case], opened.results.case_hashes)
+    refuse_unknown(str(run), "arm", arms, own)
+    unwanted = [name for arm, name in own.items() if arms and arm not in arms]
+    names = [name for name in opened.compared.origins if name not in unwanted]
+    return ShownCase(
+        case=next(read_cases(opened.folder, [case])),
+        metrics=opened.results.manifest.metrics,
+        sessions=list(opened.rows(names, [case]).values()),
+        notes=[opened.no_baseline] if opened.no_baseline else [],
+    )
+
+
+def render_case(shown: ShownCase) -> RenderableType:
+    sessions = [
+        ShownSession(
+            row["arm"] + (f", repeat {row['repeat']}" if row["repeat"] else ""),
+            0,
+            row,
+            shown.metrics,
+        )
+        for row in shown.sessions
+    ]
+    data = case_data(shown.case, None, sessions, [])
+    heading = Group(
+        line(Toned(f"Case {data['id']}", "strong"), *(f"  {tag}" for tag in data["tags"])),
+        *([line(f"The user wants: {data['goal']}")] if data["goal"] else []),
+        *_said(data["history"]),
+    )
+    return spaced(
+        heading, *(Group(*_session(each)) for each in data["arms"]), *bullets(shown.notes)
+    )
+
+
+def render_played(report: Report, cases: Sequence[str]) -> RenderableType:
+    """The cases of a run that played only those."""
+    if not (report.run and is_sealed(report.run)):
+        return render_report(report)
+    shown = (render_case(show(report.run, case)) for case in dict.fromkeys(cases))
+    return spaced(*shown, line(report.headline), line(f"The run is in {report.run}."))
+
+
+def _session(session: Json) -> Iterator[RenderableType]:
+    yield line(Toned(session["name"], "strong"))
+    for number, turn in enumerate(session["turns"]):
+        thought = [{"kind": "reasoning", "text": turn["reasoning"]}] if turn["reasoning"] else []
+        yield from _said([*turn["messages"][:-1], *thought, *turn["messages"][-1:]])
+        for score in turn["scores"]:
+            reason = f" ({' '.join(score['reason'].split())})" if score["reason"] else ""
+            yield line(
+                Toned(f"  turn {number}: {score['metric']} ", "muted"), score["value"], reason
+            )
+    yield from _said(session["rest"])
+    yield line(Toned("  ended:", "muted"), *(p for each in session["outcome"] for p in (" ", each)))
+    if session["error"]:
+        yield line(Toned(f"  {' '.join(session['error'].split())}", "bad"))
+
+
+def _said(messages: Sequence[Json]) -> list[Text]:
+    """Left for the terminal to wrap, so that what is piped or copied keeps its lines."""
+    return [Text(messages_as_text(messages), no_wrap=True, overflow="ignore")] if messages else []

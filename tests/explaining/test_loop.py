@@ -1,0 +1,162 @@
+"""From a failed gate to one case, and back to a suite."""
+
+import json
+import shlex
+from xml.etree import ElementTree
+
+import pytest
+
+import harness
+
+
+def exported(run, kind, **options):
+    done = harness.export(run, kind, run.parent.parent / f"{kind}.jsonl", **options)
+    rows = [json.loads(line) for line in done.out.read_text().splitlines()]
+    assert done.rows == len(rows)
+    return rows
+
+
+def test_a_failed_gate_names_cases_errors_and_commands_that_run(shop, cli):
+    code, terminal, _ = cli("run", "--out", "runs/run")
+    markdown = (shop.out / "report.md").read_text()
+    junit = ElementTree.parse(shop.out / "junit.xml").find(".//failure").text
+
+    assert code == 1
+    for text in (terminal, markdown, junit):
+        assert "Cases that regressed most" in text and "\x1b" not in text
+        assert "KeyError" in text and 'called: "refund"' in text
+        commands = [line.strip() for line in text.splitlines() if line.strip()[:8] == "harness "]
+        assert commands == ["harness explain runs/run", "harness show runs/run c0"]
+    assert [cli(*each.split()[1:])[0] for each in commands] == [0, 0]
+    errors = harness.load_report(shop.out).arms["new"].errors
+    assert [(each.cause, each.sessions) for each in errors] == [
+        ("arm_error", 3),
+        ("missed_goal", 3),
+    ]
+
+
+@pytest.mark.parametrize("name", ["$(echo hi) `x` 'a b' " + "long" * 30, "--json"])
+def test_a_suggested_command_holds_any_id_as_one_word(shop, cli, name):
+    cases = [json.loads(line) for line in (shop.folder / "suite.jsonl").read_text().splitlines()]
+    cases[0]["id"], cases[1]["id"] = "two\nlines", name
+    shop.configure(cases)
+
+    command = cli("run", "--out", "runs/run")[1].splitlines()[-1]
+
+    assert shlex.split(command)[-1] == name
+    assert "Refund order 1\n" in cli(*shlex.split(command)[1:])[1]
+
+
+def test_a_passing_gate_suggests_nothing(shop, cli):
+    arms = dict.fromkeys(("old", "new"), shop.settings["arms"]["old"])
+    shop.configure(arms=arms, gate={"guardrails": [{"metric": "completion", "margin": 0.9}]})
+    code, terminal, _ = cli("run")
+    assert code == 0 and "The gate passes" in terminal and "Next" not in terminal
+
+
+def test_show_prints_calls_scores_and_the_missed_goal_as_text(shop, cli):
+    shop.run()
+    code, printed, _ = cli("show", shop.out, "c1")
+
+    old, new = printed.split("\nnew\n")
+    assert code == 0 and 'refund({"order": 1})' in old and "Missed" not in old
+    assert 'Missed the goal called: "refund"' in new and "adherence fail (broke: polite)" in new
+    assert "\x1b" not in printed and r"\x1b[2J" in new and "\nuser " not in new
+    assert [each["arm"] for each in harness.show(shop.out, "c1", arms=["new"]).sessions] == ["new"]
+    assert cli("show", shop.out, "C1")[::2] == (
+        2,
+        f"error: {shop.out} has no case 'C1'; it has, for example, 'c1'\n",
+    )
+
+
+def test_picked_cases_are_shown_as_they_go_and_decide_nothing(shop, cli):
+    whole = shop.run("whole").run
+    picked = ["--case", "c2", "--case", "c3", "--arm", "new", "--out", "runs/part"]
+    code, printed, said = cli("run", *picked)
+    part = whole.with_name("part")
+
+    assert code == 0 and "Case c2" in printed and "decides no gate" in printed
+    assert "new on c3, turn 1" in said and r"Go away.\x1b[2J" in said and "old on" not in said
+    report = harness.load_report(part)
+    assert (list(report.arms), report.suite.cases, report.gate) == (["new"], 2, None)
+    with pytest.raises(harness.InputError, match="--case or --arm"):
+        harness.pin(part)
+    assert "picked by hand" in harness.trend(part.parent).left_out[str(part)]
+    assert harness.compare(whole, part, common=True, config=shop.path).gate.outcome == "invalid"
+    assert cli("run", "--out", "runs/part")[0] == 2
+    assert "has no case 'c99'" in cli("run", "--case", "c99")[2]
+    assert "has no arm 'neu'" in cli("run", "--arm", "neu")[2]
+
+
+def test_a_nightly_is_read_beside_the_pin_of_its_night(shop):
+    arms = shop.settings["arms"]
+    cases = [
+        {"id": f"c{n}", "opening": f"Refund order {n}", "goal": {"called": "refund"}}
+        for n in range(120)
+    ]
+    shop.configure(cases[:100], arms={"bot": arms["old"] | {"revision": "1"}}, depth=0)
+    first = shop.run("first").run
+    harness.pin(first)
+    shop.configure(cases, arms={"bot": arms["new"] | {"revision": "1"}})
+    night = shop.run("night").run
+    harness.pin(night)
+
+    findings = harness.explain(night).findings
+    assert (findings[0].baseline, findings[0].candidate) == ("pinned/bot", "bot")
+    assert findings[0].description == "Less often calls refund"
+    assert (findings[0].baseline_rate.count, findings[0].candidate_rate.count) == (120, 60)
+    assert [each["arm"] for each in harness.show(night, "c110").sessions] == ["pinned/bot", "bot"]
+    assert harness.explain(night, baseline=first).findings[0].baseline_rate.n == 100
+
+    first.rename(first.with_name("moved"))
+    assert "--baseline" in harness.show(night, "c1").notes[0]
+    with pytest.raises(harness.InputError, match="--baseline names where it is now"):
+        harness.explain(night)
+
+
+def test_turns_and_pairs_hold_the_context_that_was_answered(shop):
+    arms = shop.settings["arms"]
+    shop.configure(arms={name: arm | {"system_prompt": f"{name} 0"} for name, arm in arms.items()})
+    shop.write("shop.py", (shop.folder / "shop.py").read_text().replace("[0]", "[1]"))
+    run = shop.run().run
+
+    turns = exported(run, "turns")
+    last = turns[-1]
+    assert len(turns) == shop.table("turns").height
+    assert (last["arm"], last["turn"], last["scores"]) == ("new", 1, {"adherence": 0})
+    assert [each["content"] for each in last["context"]][::5] == ["new 0", "Thanks."]
+
+    # In the other cases the first replies differ, so that the second answer different contexts.
+    pairs = exported(run, "pairs")
+    assert [each["case_id"] for each in pairs] == ["c2", "c3", "c6", "c7", "c10", "c11"]
+    assert pairs[0]["chosen"] == [{"role": "assistant", "content": "Gladly."}]
+    assert pairs[0]["rejected"][0]["content"].startswith("Go away.")
+    assert pairs[0]["prompt"][1]["tool_calls"][0]["function"]["arguments"] == {"order": 2}
+
+
+def test_cut_cases_run_under_the_same_config_and_fail_again(shop):
+    cases = {each["id"]: each for each in exported(shop.run().run, "cases")}
+
+    assert cases["c0"]["messages"] == [{"role": "user", "content": "Refund order 0"}]
+    assert cases["c1/new/0/1"]["goal"] == [{"called": "refund"}]
+    met = cases["c2/new/0/1"]
+    assert (met["state"], met["group"], met.get("goal")) == ({"refunded": 2}, "c2", None)
+
+    report = shop.configure(suite="cases.jsonl").run("again")
+    assert report.valid and report.suite.cases == 12
+    assert [report.arms[arm].metrics["adherence"].mean for arm in ("old", "new")] == [1, 0]
+    assert shop.table("turns", case_id="c2/new/0/1", arm="new").height == 1
+
+
+def test_an_export_holds_no_secret_and_stays_out_of_the_run(shop, monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", key := "sk-4f9a8b7c6d5e4f3a2b1c0d9e8f7a6b5c")
+    case = {"id": "c", "opening": f"Refund {key} 1", "goal": {"called": "refund"}}
+    run = shop.configure([case], depth=0).run().run
+
+    for kind in ("turns", "pairs", "cases"):
+        text = str(exported(run, kind))
+        assert key not in text and "redacted" in text
+    with pytest.raises(harness.InputError, match="is a run"):
+        harness.export(run, "turns", run / "turns.jsonl")
+    with pytest.raises(harness.InputError, match="JSON Lines"):
+        harness.export(run, "turns", shop.folder / "turns.csv")
