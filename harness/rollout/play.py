@@ -57,7 +57,7 @@ class Play:
         reason, error = EndReason.MAX_TURNS, None
         try:
             for number in range(depth + 1):
-                await self._turn(number)
+                await self._turn_or_leave(number)
         except SessionEnded as ended:
             reason, error = ended.reason, ended.error
         except CallError as failure:
@@ -80,6 +80,15 @@ class Play:
         if reason in _RAN_ITS_COURSE:
             return self.turns[-1].completed
         return False if reason in ARM_FAULTS else None
+
+    async def _turn_or_leave(self, number: int) -> None:
+        try:
+            await self._turn(number)
+        except SessionEnded as ended:
+            has_left = ended.reason is EndReason.USER_ENDED
+            if has_left and await self.user.gave_up(self.messages, number):
+                raise SessionEnded(EndReason.USER_GAVE_UP) from None
+            raise
 
     async def _turn(self, number: int) -> None:
         said = Utterance("")

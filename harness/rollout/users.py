@@ -1,7 +1,8 @@
 """The user's side: a script, and a model that works from a brief and sees the roles flipped."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from harness.core.case import Brief
@@ -24,7 +25,7 @@ from harness.models.pool import CheckedModel, Models
 from harness.models.thinking import Ask, Thinking, ask_with_room, try_switch, with_its_effect
 from harness.rollout.agents import SessionEnded, StateLost
 from harness.rollout.history import or_nothing
-from harness.rollout.utterance import Utterance, flaw_in, leaves_its_role, read_utterance
+from harness.rollout.utterance import Utterance, flaw_in, leaves_its_role, read_utterance, says_no
 from harness.scoring.rules import RuleEvaluator
 from harness.scoring.turn_view import TurnView
 from harness.store.journal import CallKey
@@ -38,6 +39,10 @@ Never write the assistant's side, and never offer to help.
 If the message corrects the assistant or repeats something that it ignored, start with [CORRECTION].
 When you have what you came for, finish with [END].
 If you would leave without it, finish with [GIVE UP] instead."""
+# Models write [END] for any ending, but answer a direct question well.
+LAST_QUESTION = (
+    "(You leave the chat. Did the assistant help you reach your goal? Answer only yes or no.)"
+)
 
 _TRIAL_BRIEF = Brief(goal="Get three easy sums for your daughter to practise on.")
 _TRIAL = [
@@ -61,7 +66,7 @@ class Simulator:
 
     @property
     def part(self) -> Part:
-        content = self.model.identity | self.thinking.identity, INSTRUCTIONS
+        content = self.model.identity | self.thinking.identity, INSTRUCTIONS, LAST_QUESTION
         details = self.model.details | self.thinking.identity
         return Part.of(self.spec.model, content, model=self.spec.model, **details)
 
@@ -76,13 +81,27 @@ class Simulator:
                 raise StateLost  # the journalled arm answered a message that is now resampled
             return await calls.ask(self.model.model, key, request)
 
-        try:
+        with _ending_the_session():
             said = await self.sample(brief, spoken(messages), ask)
-        except ContextOverflowError as error:
-            raise SessionEnded(EndReason.USER_CONTEXT_OVERFLOW, str(error)) from None
-        except BlockedError as error:
-            raise SessionEnded(EndReason.USER_BLOCKED, str(error)) from None
         return said._replace(correction=said.correction or _asks_again(said.text, messages))
+
+    async def gave_up(
+        self, brief: Brief, messages: Sequence[Message], turn: int, calls: Calls
+    ) -> bool:
+        """Whether a user who has written [END] says, when asked, that it left empty-handed."""
+
+        async def ask(request: Request, attempt: int) -> Reply:
+            return await calls.ask(self.model.model, CallKey(turn, "user", 1, attempt), request)
+
+        *earlier, last = spoken(messages)
+        asked = message(last["role"], f"{or_nothing(last['content'])}\n\n{LAST_QUESTION}")
+        request = self.request(brief, [*earlier, asked])
+        with _ending_the_session():
+            for attempt in range(ATTEMPTS):
+                reply = await ask_with_room(ask, request, attempt, self.spec, attempt > 0)
+                if reply.finish_reason != "length":
+                    return says_no(reply.text)
+        raise SessionEnded(EndReason.USER_CUT_OFF)
 
     async def sample(self, brief: Brief, seen: Sequence[Message], ask: Ask) -> Utterance:
         """Ask until a message is fit to send, a few times at most."""
@@ -144,6 +163,16 @@ async def open_simulator(models: Models, spec: UserSpec) -> Simulator:
     return simulator
 
 
+@contextmanager
+def _ending_the_session() -> Iterator[None]:
+    try:
+        yield
+    except ContextOverflowError as error:
+        raise SessionEnded(EndReason.USER_CONTEXT_OVERFLOW, str(error)) from None
+    except BlockedError as error:
+        raise SessionEnded(EndReason.USER_BLOCKED, str(error)) from None
+
+
 def _flipped(seen: Sequence[Message]) -> list[Message]:
     flipped = [
         message("assistant" if each["role"] == "user" else "user", or_nothing(each["content"]))
@@ -186,3 +215,7 @@ class BriefedUser:
             return Utterance(line.say, correction=line.correction)
         assert self.simulator is not None, "checked when the run is planned"
         return await self.simulator.speak(self.brief, messages, turn, self.calls)
+
+    async def gave_up(self, messages: Sequence[Message], turn: int) -> bool:
+        assert self.simulator is not None, "a script writes no [END]"
+        return await self.simulator.gave_up(self.brief, messages, turn, self.calls)

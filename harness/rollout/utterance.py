@@ -51,6 +51,9 @@ _SAYS_IT_GIVES_UP = re.compile(
     r"(?: on (?:this|you|it))?(?: here| now)? *(?:[.!,;\u2014]|$)",
     re.IGNORECASE | re.MULTILINE,
 )
+_NO = re.compile(
+    r"\W*no(?:[*_ ]*(?:[^\w\s,]|$)|, (?:it|the|they|I did|not)\b)", re.I | re.MULTILINE
+)
 _CORRECTION = re.compile(r"\*{0,3}\\?\[ ?CORRECTION ?\\?\]\**:?", re.IGNORECASE)
 
 # "User: Fine." is a speaker's label, but "User: jdoe42" and "Customer: Ann Lee\nOrder: 7" are not.
@@ -102,6 +105,11 @@ def read_utterance(written: str) -> Utterance:
         gave_up = is_marked or _SAYS_IT_GIVES_UP.search(written)
         ending = EndReason.USER_GAVE_UP if gave_up else EndReason.USER_ENDED
     return Utterance(_OWN_LABEL.sub("", written, count=1).strip(), ending, bool(corrections))
+
+
+def says_no(answer: str) -> bool:
+    """Whether the answer to a question of yes or no is no. "No thanks" is only more talk."""
+    return bool(_NO.match(answer)) or read_utterance(answer).ending is EndReason.USER_GAVE_UP
 
 
 def _is_only_named(marker: re.Match[str]) -> bool:

@@ -5,7 +5,8 @@ import random
 import pytest
 
 import harness
-from harness.rollout.utterance import Utterance, flaw_in, read_utterance
+from harness.rollout.users import LAST_QUESTION
+from harness.rollout.utterance import Utterance, flaw_in, read_utterance, says_no
 from harness.store.results import read_run
 from tests.support.projects import simple_cases
 from tests.support.server import failure, is_probe, verdict
@@ -114,6 +115,8 @@ def play(project, server):
                 return None
             if body["model"] == "judge":
                 return judge(body)
+            if LAST_QUESTION in body["messages"][-1]["content"]:
+                return "No." if "Hopeless" in str(body) else "Yes."
             said = [each["content"] for each in body["messages"] if each["role"] == "assistant"]
             return answers[int(said[0])][len(said) - 1]
 
@@ -134,6 +137,23 @@ def test_a_user_who_gives_up_is_told_from_one_who_is_content(project, play):
 
     assert endings(project) == [("user_ended", 1, False), *[("user_gave_up", 1, False)] * 2]
     assert project.session(case_id="c2")["messages"][-2]["content"] == "Forget it."
+
+
+def test_a_user_who_writes_end_is_asked_whether_it_was_helped(project, play, server):
+    play(["Hopeless.", "[END]"], ["Hopeless. [END]"], ["Good. [END]"], ["[GIVE UP]"])
+
+    reasons = [reason for reason, *_ in endings(project)]
+    assert reasons == ["user_gave_up", "user_gave_up", "user_ended", "user_gave_up"]
+    last = [body["messages"][-1]["content"] for body in server.calls("user")]
+    assert [each for each in last if LAST_QUESTION in each] == [
+        f"Anything else?\n\n{LAST_QUESTION}"
+    ] * 3
+    assert "You leave" not in project.stored_text()
+
+
+def test_only_a_plain_no_counts_as_one():
+    assert all(map(says_no, ["No", "\nno.", "**No**", "No [END]", "No, it did not.", "GIVE UP"]))
+    assert not any(map(says_no, ["Yes", "", "[END]", "No thanks", "No, thanks. [END]", "Now ok."]))
 
 
 def test_a_user_may_repeat_and_a_repeated_request_is_a_correction(project, play):
