@@ -34,6 +34,14 @@ class Script:
         self._agent = agent
 
     def __call__(self, body: dict[str, Any]) -> Any:
+        if (answer := self._answer(body)) is None:
+            return None
+        response = completion(answer) if isinstance(answer, str) else answer
+        # tau2 looks up a price by the response's `model`, and fails without one.
+        response.text = json.dumps(json.loads(response.text) | {"model": body["model"]})
+        return response
+
+    def _answer(self, body: dict[str, Any]) -> Any:
         messages = body["messages"]
         if body["model"] == "agent":
             return self._agents_reply(messages)
@@ -95,6 +103,8 @@ def run_tau2(folder: Path, count: int, domain: str, env: dict[str, str]) -> tupl
     command += ["--num-tasks", count]
     cost = measure([*command, "--save-to", folder / "tau2", "--log-level", "ERROR"], folder, env)
     played = json.loads((folder / "tau2" / "results.json").read_text())["simulations"]
+    if failed := [each["info"]["error"] for each in played if not each["reward_info"]]:
+        sys.exit(f"tau2 could not play {len(failed)} tasks: {failed[0]}")
     return cost, {each["task_id"] for each in played if each["reward_info"]["reward"] == 1}
 
 
