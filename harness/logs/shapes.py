@@ -190,17 +190,18 @@ def position_of(row: Row, column: str) -> float | None:
 def _add_response(transcript: ParsedMessages, row: Row, mapping: Columns) -> str | None:
     """Returns the column that it was in. An `answer` beside messages is only a reference."""
     names = [mapping.named["assistant"]] if "assistant" in mapping.named else _RESPONSES
-    if row.cells.keys().isdisjoint(names):
+    present = [name for name in names if name in row.cells]
+    if not (present and transcript.messages):
         return None
-    column = next((name for name in names if not values.is_empty(row.cells.get(name))), None)
-    if column is None or not transcript.messages:
-        return None
+    column = next((name for name in present if not values.is_empty(row.cells[name])), present[0])
     response, last = decoded(row.cells[column]), transcript.messages[-1]
     reply = response_messages(response)
     if last["role"] == "assistant" and (reply is None or column != "response"):
         return None
-    if reply is None and value_at(response, "error"):  # the user got nothing: an empty turn
-        reply = [{"role": "assistant", "content": "", "error": response["error"]}]
+    if reply is None and (values.is_empty(response) or value_at(response, "error")):
+        cause = value_at(response, "error") or row.value("error")
+        # The user got nothing, which is an empty turn.
+        reply = [{"role": "assistant", "content": ""} | ({"error": cause} if cause else {})]
     known = len(transcript.messages)
     try:
         transcript.extend(reply or [{"role": "assistant", "content": row.cells[column]}])

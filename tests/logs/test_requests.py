@@ -133,7 +133,7 @@ def test_a_request_that_got_no_response_is_part_of_its_conversation(read):
     replies = ((1, messages[1]), (3, None), (3, messages[3]))
     records = [{"session_id": "s", "messages": messages[:n], "response": r} for n, r in replies]
     assert read(records) == [messages]
-    assert read(records[:2]) == [messages[:3]]
+    assert read(records[:2]) == [[*messages[:3], assistant("")]]
 
 
 def test_requests_under_a_prompt_are_not_taken_for_rollouts(read):

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator
 
 from harness.core.conversation import user_turns
 from harness.core.messages import Message
-from harness.logs.requests.request import Request
+from harness.logs.requests.request import Request, final_words
 from harness.store.spool import Spool
 
 _SHARE_CONTINUED = 0.8
@@ -27,6 +27,8 @@ class Chains:
         self._is_doubtful: list[bool] = []
         """Whether a record may as well be a whole conversation."""
         self._doubtful_with_history = array("q")
+        self._unanswered: set[int] = set()
+        """One request may try each of these again. Others that open alike are other users'."""
         self._by_response: dict[int, int] = {}
         self._continues: dict[int, int] = {}
         """Records by the hash of their response's id, and the hash of the one that each names."""
@@ -42,6 +44,8 @@ class Chains:
         said = (m["content"].strip() for m in each.messages if m["role"] == "user")
         self._openings.append(hash((owner, next(said, ""))) if is_compared else 0)
         self._records.add(request)
+        if not final_words(each.messages):
+            self._unanswered.add(index)
         self._is_doubtful.append(not request.is_partial and request.session is None)
         if self._is_doubtful[-1] and len(user_turns(each.messages)) > 1:
             self._doubtful_with_history.append(index)
@@ -85,7 +89,8 @@ class Chains:
         links = {}
         for index, starts in hashes.items():
             if free := next(filter(None, map(ending.get, reversed(starts[:-1]))), None):
-                links[index] = free.pop() if len(free) > 1 else free[0]  # the last may branch
+                may_branch = len(free) == 1 and free[0] not in self._unanswered
+                links[index] = free[0] if may_branch else free.pop()
         return links
 
 
@@ -123,13 +128,14 @@ class _Records:
 def _starts(messages: list[Message], seed: int) -> Iterator[int]:
     """A hash of each start of the messages.
 
-    Later requests may drop the tool calls of earlier turns, and change the system prompt.
+    Later requests may drop the tool calls of earlier turns, change the system prompt, and try
+    again where the reply was empty.
     """
     speech = latest = seed
     for each in messages:
         if each["role"] == "tool" or "tool_calls" in each:
             latest = hash((latest, "step"))
-        elif each["role"] == "system":
+        elif each["role"] == "system" or not each["content"]:
             continue
         else:
             speech = latest = hash((speech, each["role"], each["content"].strip()))

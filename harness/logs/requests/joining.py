@@ -60,6 +60,8 @@ def _add(turns: list[LoggedTurn], logged: list[LoggedTurn], has_histories: bool)
     is_first_again = has_histories and len(turns) == 1
     # Examples that every request starts with are no earlier turn to branch from.
     branches = known == repeated > 0 and not turns[known - 1].is_from_history
+    if len(later) == 1 and later[0].has_failed and not is_asked_again:
+        branches = False  # a history leaves out a turn that failed, but the user met it
     if branches or (is_asked_again and (repeated or is_first_again or not later[0].answer)):
         del turns[len(turns) - len(later) :]
         if is_asked_again:

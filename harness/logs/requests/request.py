@@ -32,6 +32,11 @@ class LoggedTurn:
     def answer(self) -> str:
         return final_words([self.entries[-1].message])
 
+    @property
+    def has_failed(self) -> bool:
+        last = self.entries[-1].message
+        return last["role"] == "assistant" and not (self.answer or last.get("tool_calls"))
+
 
 @dataclass
 class Request:

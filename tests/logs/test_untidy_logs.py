@@ -1,0 +1,65 @@
+"""Logs with failures, gaps and copies in them, as production writes them."""
+
+import pytest
+
+from harness.logs.conversations import read_conversations
+from tests.logs.tracing import assistant, user, write
+
+
+@pytest.fixture
+def read(tmp_path):
+    def conversations(records, **columns):
+        return list(read_conversations(write(tmp_path / "log.jsonl", records), columns))
+
+    return conversations
+
+
+def chat(name, turns=3):
+    return [
+        said(f"What the {said.__name__} said in turn {n} of {name}")
+        for n in range(turns)
+        for said in (user, assistant)
+    ]
+
+
+def requests_of(messages, **fields):
+    return [
+        {"messages": messages[:end], "response": messages[end]["content"], **fields}
+        for end in range(1, len(messages), 2)
+    ]
+
+
+def messages_of(found):
+    return [each.messages for each in found]
+
+
+FAILURES = [{"response": None, "error": "timeout"}, {"response": {"error": "timeout"}}]
+
+
+@pytest.mark.parametrize("session", [{}, {"session_id": "s"}])
+@pytest.mark.parametrize("failure", FAILURES)
+class TestARequestThatFailed:
+    def test_is_an_empty_turn(self, read, failure, session):
+        *answered, last = requests_of(chat("a"), **session)
+        [found] = read([*answered, last | failure])
+        assert found.messages == [*chat("a")[:-1], assistant("")]
+        assert found.message_metadata[5]["error"] == "timeout"
+
+    def test_stays_when_later_histories_leave_it_out(self, read, failure, session):
+        first, *later = requests_of(chat("a", 4), **session)
+        failed = {"messages": [*chat("a", 1), user("Lost")], **session, **failure}
+        expected = [*chat("a", 1), user("Lost"), assistant(""), *chat("a", 4)[2:]]
+        assert messages_of(read([first, failed, *later])) == [expected]
+
+    @pytest.mark.parametrize("turn", range(3))
+    def test_gives_way_to_a_second_try(self, read, failure, session, turn):
+        records = requests_of(chat("a"), **session)
+        records.insert(turn, records[turn] | failure)
+        assert messages_of(read(records)) == [chat("a")]
+
+
+@pytest.mark.parametrize("failure", FAILURES)
+def test_a_failed_opening_does_not_merge_the_chats_that_open_alike(read, failure):
+    chats = [[user("Hi"), assistant(f"Hello {n}"), *chat(n, 1)] for n in range(3)]
+    records = [{"messages": [user("Hi")], **failure}, *(r for c in chats for r in requests_of(c))]
+    assert messages_of(read(records)) == chats
