@@ -63,3 +63,19 @@ def test_a_failed_opening_does_not_merge_the_chats_that_open_alike(read, failure
     chats = [[user("Hi"), assistant(f"Hello {n}"), *chat(n, 1)] for n in range(3)]
     records = [{"messages": [user("Hi")], **failure}, *(r for c in chats for r in requests_of(c))]
     assert messages_of(read(records)) == chats
+
+
+@pytest.mark.parametrize("named", range(3))
+@pytest.mark.parametrize(("field", "columns"), [("arm", {}), ("variant", {"arm": "variant"})])
+def test_one_request_may_name_the_arm_of_its_session(read, named, field, columns):
+    records = requests_of(chat("a"), session_id="s", model="large")
+    records[named][field] = "new"
+    [found] = read(records, **columns)
+    assert (found.messages, found.arm) == (chat("a"), "new")
+
+
+def test_an_arm_is_not_credited_with_the_turns_of_the_one_before_it(read):
+    records = requests_of(chat("a", 4), session_id="s", arm="old")
+    found = read([*records[:2], *(each | {"arm": "new"} for each in records[2:])])
+    assert messages_of(found) == [chat("a", 4)[:4], chat("a", 4)[4:]]
+    assert [each.arm for each in found] == ["old", "new"]

@@ -2,13 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from harness.core.conversation import Conversation, user_turns
 from harness.logs.grouping import Groups
 from harness.logs.requests.chains import Chains
 from harness.logs.requests.histories import Histories
 from harness.logs.requests.joining import joined
-from harness.logs.requests.request import Request, in_order
+from harness.logs.requests.request import Request, final_words, in_order
 from harness.logs.requests.responses import in_linked_order
 from harness.logs.requests.titles import Openings
 from harness.logs.requests.visibility import seen_by_the_user
@@ -28,13 +29,13 @@ class Requests:
             self._histories.add(request)
             self._openings.add(request)
         if request.is_partial and (session := request.session or request.trace):
-            self._sessions.add((session, self._arm(request)), request)
+            self._sessions.add(session, request)
         else:
             self._add_to_chains(request)
 
     def conversations(self) -> Iterator[Conversation]:
         for logged in self._sessions.drain():
-            for requests in _by_arm(in_order(list(map(self._histories.cleaned, logged)))):
+            for requests in self._by_arm(in_order(list(map(self._histories.cleaned, logged)))):
                 if requests[0].session:
                     yield self._conversation(requests)
                 else:
@@ -77,8 +78,27 @@ class Requests:
         is_named = self._has_named_arms or "arm" in request.conversation.metadata
         return request.conversation.arm if is_named else None
 
+    def _by_arm(self, requests: list[Request]) -> Iterator[list[Request]]:
+        """Split a session. A request that names no arm is under the last one that was named."""
+        arm = next(filter(None, map(self._arm, requests)), None)
+        if arm is None:
+            yield from _by_model(requests)
+            return
+        arms: dict[str, list[Request]] = defaultdict(list)
+        for each in requests:
+            arm = self._arm(each) or arm
+            each.conversation = replace(each.conversation, arm=arm)
+            arms[arm].append(each)
+        for own in arms.values():
+            others = _answers(requests) - _answers(own)
+            yield [each.without_turns(others) for each in own] if others else own
 
-def _by_arm(requests: list[Request]) -> list[list[Request]]:
+
+def _answers(requests: list[Request]) -> set[str]:
+    return {final_words(each.conversation.messages) for each in requests} - {""}
+
+
+def _by_model(requests: list[Request]) -> list[list[Request]]:
     """Split a session in which several models each answered the same request, side by side."""
     answering: dict[str, set[str | None]] = defaultdict(set)
     for each in requests:

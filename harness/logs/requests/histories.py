@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from harness.core.messages import Message
-from harness.logs.requests.request import Request, final_words, split_at_user
+from harness.logs.requests.request import Entry, Request, final_words, split_at_user, with_entries
 
 _SHARE_WITH_EXAMPLES = 0.25
 """Of the requests with one system prompt. A few may share a real history, and branch from it."""
@@ -60,12 +60,8 @@ class Histories:
             kept = [n for n in kept[:end] if messages[n]["role"] == "system"] + kept[end:]
         if len(kept) == len(messages):
             return request
-        conversation = replace(
-            request.conversation,
-            messages=[messages[index] for index in kept],
-            message_metadata={new: fields[old] for new, old in enumerate(kept) if old in fields},
-        )
-        return replace(request, conversation=conversation)
+        entries = [Entry(messages[index], fields.get(index, {})) for index in kept]
+        return replace(request, conversation=with_entries(request.conversation, entries))
 
     def tell_of_unlogged_turns(self, messages: list[Message], session: str | None) -> None:
         self._notes[_ONLY_IN_HISTORY] += sum(

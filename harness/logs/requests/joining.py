@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from harness.core.conversation import LATENCY, MODEL_CALLS, Conversation
-from harness.logs.requests.request import Entry, LoggedTurn, Request
+from harness.logs.requests.request import Entry, LoggedTurn, Request, with_entries
 
 REPLACED = "turns that were edited or answered again gave way to the later version"
 
@@ -29,10 +29,8 @@ def joined(requests: list[Request], notes: Counter[str]) -> Conversation:
             turns[-1].entries += [e for e in request.opening if e.message["role"] != "system"]
     entries = requests[0].opening + [entry for turn in turns for entry in turn.entries]
     return replace(
-        conversations[-1],
+        with_entries(conversations[-1], entries),
         place=conversations[0].place,
-        messages=[each for each, _ in entries],
-        message_metadata={index: fields for index, (_, fields) in enumerate(entries) if fields},
         metadata=shared,
         user_id=next(filter(None, (each.user_id for each in conversations)), None),
         arm=next(filter(None, (each.arm for each in conversations)), None),

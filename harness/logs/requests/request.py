@@ -1,6 +1,6 @@
 """A record that may be one part of a conversation, and its turns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -95,6 +95,20 @@ class Request:
     def voice(self) -> str:
         """The start of its system prompt, which all the calls for one purpose share."""
         return self.system_prompt[:_VOICE_LENGTH]
+
+    def without_turns(self, answers: set[str]) -> "Request":
+        """The request without the turns that ended in these answers."""
+        kept = (turn for turn in self.turns if turn.answer not in answers)
+        entries = self.opening + [entry for turn in kept for entry in turn.entries]
+        return replace(self, conversation=with_entries(self.conversation, entries))
+
+
+def with_entries(conversation: Conversation, entries: list[Entry]) -> Conversation:
+    return replace(
+        conversation,
+        messages=[each for each, _ in entries],
+        message_metadata={index: fields for index, (_, fields) in enumerate(entries) if fields},
+    )
 
 
 def split_at_user(messages: list[Message]) -> tuple[list[Message], list[Message]]:
