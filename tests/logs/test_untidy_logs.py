@@ -79,3 +79,35 @@ def test_an_arm_is_not_credited_with_the_turns_of_the_one_before_it(read):
     found = read([*records[:2], *(each | {"arm": "new"} for each in records[2:])])
     assert messages_of(found) == [chat("a", 4)[:4], chat("a", 4)[4:]]
     assert [each.arm for each in found] == ["old", "new"]
+
+
+def in_a_template(messages):
+    return [*messages[:-1], user(f"Context: a page.\nQuestion: {messages[-1]['content']}")]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize(
+    ("field", "change"),
+    [
+        ("messages", lambda messages: messages[-3:]),
+        ("messages", lambda messages: messages[-4:]),
+        ("messages", in_a_template),
+        ("response", lambda text: f"<think>Let me see.</think>{text}"),
+        ("response", lambda text: f"{text} [1]"),
+    ],
+)
+def test_a_history_with_no_session_need_not_be_an_exact_copy(read, field, change, step):
+    chats = [chat("a", 6), chat("b", 6)]
+    records = [r | {field: change(r[field])} for each in chats for r in requests_of(each)]
+    found = messages_of(read(records[::step]))[::step]
+    for logged, messages in zip(chats, found, strict=True):
+        assert all(a["content"] in b["content"] for a, b in zip(logged, messages, strict=True))
+
+
+def test_a_turn_that_several_requests_have_joins_nothing(read, capsys):
+    chats = [[*chat("all", 1), *chat(name, 1)] for name in "ab"]
+    records = [
+        r | {"messages": in_a_template(r["messages"])} for c in chats for r in requests_of(c)
+    ]
+    assert len(read(records)) == 4
+    assert "history may count twice: 2" in capsys.readouterr().err

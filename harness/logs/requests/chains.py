@@ -6,7 +6,8 @@ from collections.abc import Container, Iterator
 
 from harness.core.conversation import user_turns
 from harness.core.messages import Message
-from harness.logs.requests.request import Request, final_words
+from harness.logs.requests.request import TELLING_LENGTH, Request, final_words
+from harness.models.reasoning import split_reasoning
 from harness.store.spool import Spool
 
 _SHARE_CONTINUED = 0.8
@@ -14,6 +15,7 @@ _SHARE_CONTINUED = 0.8
 logs one chat may by chance be the start of another."""
 _MESSAGES_IN_A_BATCH = 300
 _NOT_JOINED = "records start with all the messages of another, and were not joined to it"
+_AMBIGUOUS = "requests could continue any of several others, so their history may count twice"
 
 
 class Chains:
@@ -32,6 +34,10 @@ class Chains:
         self._by_response: dict[int, int] = {}
         self._continues: dict[int, int] = {}
         """Records by the hash of their response's id, and the hash of the one that each names."""
+        self._by_mark: dict[int, int | None] = {}
+        """Requests by the marks of their last turn. None if several have the mark."""
+        self._owners: dict[int, int] = {}
+        """For the requests with a history, a hash of their owner."""
 
     def add(self, request: Request, owner: object) -> None:
         each, index = request.conversation, len(self._is_doubtful)
@@ -41,6 +47,12 @@ class Chains:
         if is_compared and request.previous_id:
             self._continues[index] = hash((owner, request.previous_id))
             is_compared = False
+        if is_compared and request.is_partial:
+            *history, own = _marks(each.messages, hash(owner)) or [()]
+            for mark in set(own).difference(*history):
+                self._by_mark[mark] = None if mark in self._by_mark else index
+            if history:
+                self._owners[index] = hash(owner)
         said = (m["content"].strip() for m in each.messages if m["role"] == "user")
         self._openings.append(hash((owner, next(said, ""))) if is_compared else 0)
         self._records.add(request)
@@ -59,6 +71,8 @@ class Chains:
         for index, response in self._continues.items():
             if response in self._by_response:
                 earlier[index] = self._by_response[response]
+        loose = dict(self._loose_links(self._owners.keys() - earlier.keys()))
+        earlier |= loose
         later: dict[int, list[int]] = defaultdict(list)
         for index, before in earlier.items():
             later[before].append(index)
@@ -69,7 +83,9 @@ class Chains:
                 chain = [first]
                 for index in chain:  # which grows
                     chain += later.pop(index, ())
-                yield [request if n == first else spool[offsets[n]] for n in sorted(chain)]
+                if loose.keys().isdisjoint(chain):  # else a history's length gives no order
+                    chain.sort()
+                yield [request if n == first else spool[offsets[n]] for n in chain]
             elif first not in earlier:
                 yield [request]
         for indexes in later.values():  # ids that run in a circle have no first
@@ -92,6 +108,17 @@ class Chains:
                 may_branch = len(free) == 1 and free[0] not in self._unanswered
                 links[index] = free[0] if may_branch else free.pop()
         return links
+
+    def _loose_links(self, unlinked: Container[int]) -> Iterator[tuple[int, int]]:
+        """Link a history that is a window, or reworded, by its latest turn that one request has."""
+        for index, request in self._records.among(unlinked):
+            history = _marks(request.conversation.messages, self._owners[index])[:-1]
+            logged = [mark for turn in history for mark in turn if mark in self._by_mark]
+            sure = [found for mark in logged if (found := self._by_mark[mark]) is not None]
+            if sure:
+                yield index, sure[-1]
+            elif logged:
+                self._notes[_AMBIGUOUS] += 1
 
 
 class _Records:
@@ -140,3 +167,21 @@ def _starts(messages: list[Message], seed: int) -> Iterator[int]:
         else:
             speech = latest = hash((speech, each["role"], each["content"].strip()))
         yield latest
+
+
+def _marks(messages: list[Message], seed: int) -> list[tuple[int, ...]]:
+    """For each turn, hashes by which it is known in a later history.
+
+    That may hold the question without its template, or the answer without its reasoning or its end.
+    """
+    marks: list[tuple[int, ...]] = []
+    asked = ""
+    for each in messages:
+        if each["role"] == "user":
+            asked = each["content"].strip()
+            marks.append(())
+        elif marks and (answer := split_reasoning(final_words([each]))[0].strip()):
+            marks[-1] = (hash((seed, asked, answer[:TELLING_LENGTH])),)
+            if len(answer) >= TELLING_LENGTH:
+                marks[-1] += (hash((seed, answer)),)
+    return marks
