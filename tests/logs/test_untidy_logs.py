@@ -111,3 +111,14 @@ def test_a_turn_that_several_requests_have_joins_nothing(read, capsys):
     ]
     assert len(read(records)) == 4
     assert "history may count twice: 2" in capsys.readouterr().err
+
+
+def test_a_session_that_is_new_for_each_request_is_none(read):
+    records = [*requests_of(chat("a")), *requests_of(chat("b"))]
+    found = read([each | {"session_id": f"s{n}"} for n, each in enumerate(records)])
+    assert messages_of(found) == [chat("a"), chat("b")]
+
+
+def test_sessions_that_say_the_same_stay_apart(read):
+    records = [each for n in range(4) for each in requests_of(chat("a"), session_id=f"s{n}")]
+    assert [each.id for each in read(records)] == ["s0", "s1", "s2", "s3"]

@@ -10,7 +10,7 @@ from harness.logs.requests.request import TELLING_LENGTH, Request, final_words
 from harness.models.reasoning import split_reasoning
 from harness.store.spool import Spool
 
-_SHARE_CONTINUED = 0.8
+SHARE_CONTINUED = 0.8
 """Records that could be whole conversations are requests if this many continue another. In other
 logs one chat may by chance be the start of another."""
 _MESSAGES_IN_A_BATCH = 300
@@ -65,7 +65,7 @@ class Chains:
     def __iter__(self) -> Iterator[list[Request]]:
         earlier = self._links()
         continued = sum(index in earlier for index in self._doubtful_with_history)
-        if not continued or continued < _SHARE_CONTINUED * len(self._doubtful_with_history):
+        if not continued or continued < SHARE_CONTINUED * len(self._doubtful_with_history):
             self._notes[_NOT_JOINED] += continued
             earlier = {k: v for k, v in earlier.items() if not self._is_doubtful[k]}
         for index, response in self._continues.items():

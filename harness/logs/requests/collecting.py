@@ -14,6 +14,8 @@ from harness.logs.requests.responses import in_linked_order
 from harness.logs.requests.titles import Openings
 from harness.logs.requests.visibility import seen_by_the_user
 
+_NO_SESSIONS = "ids were taken for a request's own, as histories run from one id to another"
+
 
 class Requests:
     def __init__(self, notes: Counter[str], *, has_named_arms: bool) -> None:
@@ -34,6 +36,8 @@ class Requests:
             self._add_to_chains(request)
 
     def conversations(self) -> Iterator[Conversation]:
+        if self._histories.has_sessions_of_one_request():
+            self._forget_sessions()
         for logged in self._sessions.drain():
             for requests in self._by_arm(in_order(list(map(self._histories.cleaned, logged)))):
                 if requests[0].session:
@@ -47,6 +51,14 @@ class Requests:
             requests = [each if each.trace else self._histories.cleaned(each) for each in chain]
             if len(requests) > 1 or not self._openings.is_a_title_call(requests[0]):
                 yield self._conversation(in_order(requests))
+
+    def _forget_sessions(self) -> None:
+        sessions, self._sessions = self._sessions, Groups()
+        self._histories, self._openings = Histories(self._notes), Openings(self._notes)
+        for logged in sessions.drain():
+            self._notes[_NO_SESSIONS] += bool(logged[0].session)
+            for each in logged:
+                self.add(replace(each, session=None))
 
     def _conversation(self, requests: list[Request]) -> Conversation:
         is_partial = any(each.is_partial for each in requests)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from harness.core.messages import Message
+from harness.logs.requests.chains import SHARE_CONTINUED
 from harness.logs.requests.request import Entry, Request, final_words, split_at_user, with_entries
 
 _SHARE_WITH_EXAMPLES = 0.25
@@ -31,6 +32,10 @@ class Histories:
         self._with_start: Counter[int] = Counter()
         self._with_voice: Counter[int] = Counter()
         """How many requests have each start of a history, and each system prompt."""
+        self._answered: set[int] = set()
+        self._continued: list[tuple[int, int]] = []
+        """Of requests with a session, the answers, and those that end a history. Each is hashed
+        both alone and with its session."""
 
     def add(self, request: Request) -> None:
         session = request.session
@@ -42,6 +47,9 @@ class Histories:
         own = {question, final_words(reply)}.difference(*(each[2:] for each in exchanges))
         self._logged.update(hash((session, text)) for text in own)
         self._own_prompts.update(hash((session, text)) for text in request.own_prompts)
+        if session:
+            self._answered.update(_alone_and_with(session, final_words(reply)))
+            self._continued += [_alone_and_with(session, each[3]) for each in exchanges[-1:]]
         if request.has_stated_history:
             return
         self._with_voice[hash(request.voice)] += 1
@@ -50,6 +58,12 @@ class Histories:
             following = hash(asking[end]["content"])
             if self._next_question.setdefault(start, following) != following:
                 self._next_question[start] = None
+
+    def has_sessions_of_one_request(self) -> bool:
+        """Whether histories go on from another session's answer, as a proxy's own ids make them."""
+        logged = self._answered
+        crossing = sum(alone in logged and own not in logged for alone, own in self._continued)
+        return crossing > 2 and crossing >= SHARE_CONTINUED * len(self._continued)
 
     def cleaned(self, request: Request) -> Request:
         messages, fields = request.conversation.messages, request.conversation.message_metadata
@@ -94,6 +108,10 @@ class Histories:
 
     def _is_logged(self, asked: str, answer: str, session: str | None) -> bool:
         return hash((session, asked)) in self._logged or hash((session, answer)) in self._logged
+
+
+def _alone_and_with(session: str, text: str) -> tuple[int, int]:
+    return hash(text), hash((session, text))
 
 
 def _exchanges(messages: list[Message]) -> Iterator[tuple[int, int, str, str]]:
