@@ -76,7 +76,7 @@ class _Reader:
     def __init__(self, mapping: Columns, account: Account) -> None:
         self._mapping, self._account = mapping, account
         self._traces = Traces(mapping, account)
-        self._requests = Requests(account.notes, has_named_arms="arm" in mapping.named)
+        self._requests = Requests(account.notes, mapping.named)
         self._rows = FlatRows(mapping, account)
 
     def conversations(self, source: str, report: OnUnreadable) -> Iterator[Conversation]:

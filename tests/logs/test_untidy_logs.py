@@ -115,8 +115,27 @@ def test_a_turn_that_several_requests_have_joins_nothing(read, capsys):
 
 def test_a_session_that_is_new_for_each_request_is_none(read):
     records = [*requests_of(chat("a")), *requests_of(chat("b"))]
-    found = read([each | {"session_id": f"s{n}"} for n, each in enumerate(records)])
-    assert messages_of(found) == [chat("a"), chat("b")]
+    records = [each | {"session_id": f"s{n}"} for n, each in enumerate(records)]
+    assert messages_of(read(records)) == [chat("a"), chat("b")]
+    assert len(read(records, id="session_id")) == 6
+
+
+def test_an_example_that_one_user_asked_does_not_undo_the_sessions(read):
+    example = chat("example", 1)
+    records = [requests_of(example + chat(n, 1), session_id=f"s{n}")[1] for n in range(5)]
+    assert len(read(records + requests_of(example, session_id="s"))) == 6
+
+
+def test_a_sample_of_requests_is_not_joined_by_a_stock_phrase(read):
+    thanks = [user("Thanks"), assistant("You are welcome. Is there anything else?")]
+    chats = [chat("a", 1) + thanks, chat("b", 1) + thanks + chat("more", 1), chat("c")]
+    assert messages_of(read([requests_of(each)[-1] for each in chats])) == chats
+
+
+def test_an_edit_is_joined_in_a_log_of_only_messages(read):
+    messages, edited = chat("a"), [*chat("a", 2), user("Edited")]
+    records = [{"messages": each} for each in (messages[:1], messages[:3], messages[:5], edited)]
+    assert messages_of(read(records)) == [edited]
 
 
 def test_sessions_that_say_the_same_stay_apart(read):

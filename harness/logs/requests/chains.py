@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator
 
 from harness.core.conversation import user_turns
 from harness.core.messages import Message
-from harness.logs.requests.request import TELLING_LENGTH, Request, final_words
+from harness.logs.requests.request import TELLING_LENGTH, Request, final_words, is_empty_reply
 from harness.models.reasoning import split_reasoning
 from harness.store.spool import Spool
 
@@ -15,7 +15,7 @@ SHARE_CONTINUED = 0.8
 logs one chat may by chance be the start of another."""
 _MESSAGES_IN_A_BATCH = 300
 _NOT_JOINED = "records start with all the messages of another, and were not joined to it"
-_AMBIGUOUS = "requests could continue any of several others, so their history may count twice"
+_AMBIGUOUS = "requests may continue another but were not joined, so their history may count twice"
 
 
 class Chains:
@@ -29,7 +29,7 @@ class Chains:
         self._is_doubtful: list[bool] = []
         """Whether a record may as well be a whole conversation."""
         self._doubtful_with_history = array("q")
-        self._unanswered: set[int] = set()
+        self._failed: set[int] = set()
         """One request may try each of these again. Others that open alike are other users'."""
         self._by_response: dict[int, int] = {}
         self._continues: dict[int, int] = {}
@@ -56,8 +56,8 @@ class Chains:
         said = (m["content"].strip() for m in each.messages if m["role"] == "user")
         self._openings.append(hash((owner, next(said, ""))) if is_compared else 0)
         self._records.add(request)
-        if not final_words(each.messages):
-            self._unanswered.add(index)
+        if is_empty_reply(each.messages[-1]):
+            self._failed.add(index)
         self._is_doubtful.append(not request.is_partial and request.session is None)
         if self._is_doubtful[-1] and len(user_turns(each.messages)) > 1:
             self._doubtful_with_history.append(index)
@@ -71,7 +71,7 @@ class Chains:
         for index, response in self._continues.items():
             if response in self._by_response:
                 earlier[index] = self._by_response[response]
-        loose = dict(self._loose_links(self._owners.keys() - earlier.keys()))
+        loose = self._loose_links(self._owners.keys() - earlier.keys())
         earlier |= loose
         later: dict[int, list[int]] = defaultdict(list)
         for index, before in earlier.items():
@@ -105,20 +105,26 @@ class Chains:
         links = {}
         for index, starts in hashes.items():
             if free := next(filter(None, map(ending.get, reversed(starts[:-1]))), None):
-                may_branch = len(free) == 1 and free[0] not in self._unanswered
+                may_branch = len(free) == 1 and free[0] not in self._failed
                 links[index] = free[0] if may_branch else free.pop()
         return links
 
-    def _loose_links(self, unlinked: Container[int]) -> Iterator[tuple[int, int]]:
-        """Link a history that is a window, or reworded, by its latest turn that one request has."""
+    def _loose_links(self, unlinked: set[int]) -> dict[int, int]:
+        """Link a history that is a window, or reworded, by its latest turn that one request has.
+
+        In a sample of a log, where many histories match nothing, a match may be by chance.
+        """
+        links, matched = {}, 0
         for index, request in self._records.among(unlinked):
             history = _marks(request.conversation.messages, self._owners[index])[:-1]
-            logged = [mark for turn in history for mark in turn if mark in self._by_mark]
-            sure = [found for mark in logged if (found := self._by_mark[mark]) is not None]
-            if sure:
-                yield index, sure[-1]
-            elif logged:
-                self._notes[_AMBIGUOUS] += 1
+            logged = [self._by_mark[m] for turn in history for m in turn if m in self._by_mark]
+            matched += bool(logged)
+            if sure := [found for found in logged if found is not None]:
+                links[index] = sure[-1]
+        if len(unlinked) - matched > (1 - SHARE_CONTINUED) * len(self._owners):
+            links = {}
+        self._notes[_AMBIGUOUS] += matched - len(links)
+        return links
 
 
 class _Records:

@@ -1,7 +1,7 @@
 """Sorting records into conversations: by their session, or else by the history that they repeat."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 
 from harness.core.conversation import Conversation, user_turns
@@ -18,9 +18,10 @@ _NO_SESSIONS = "ids were taken for a request's own, as histories run from one id
 
 
 class Requests:
-    def __init__(self, notes: Counter[str], *, has_named_arms: bool) -> None:
+    def __init__(self, notes: Counter[str], named: Container[str]) -> None:
+        """`named` has the fields whose columns the user gave."""
         self._notes = notes
-        self._has_named_arms = has_named_arms
+        self._named = named
         self._sessions: Groups[Request] = Groups()
         self._chains = Chains(notes)
         self._histories = Histories(notes)
@@ -36,7 +37,7 @@ class Requests:
             self._add_to_chains(request)
 
     def conversations(self) -> Iterator[Conversation]:
-        if self._histories.has_sessions_of_one_request():
+        if "id" not in self._named and self._histories.has_sessions_of_one_request():
             self._forget_sessions()
         for logged in self._sessions.drain():
             for requests in self._by_arm(in_order(list(map(self._histories.cleaned, logged)))):
@@ -87,7 +88,7 @@ class Requests:
 
     def _arm(self, request: Request) -> str | None:
         """The model may change within a conversation, but an arm starts another."""
-        is_named = self._has_named_arms or "arm" in request.conversation.metadata
+        is_named = "arm" in self._named or "arm" in request.conversation.metadata
         return request.conversation.arm if is_named else None
 
     def _by_arm(self, requests: list[Request]) -> Iterator[list[Request]]:

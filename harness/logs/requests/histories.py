@@ -9,7 +9,14 @@ from dataclasses import replace
 
 from harness.core.messages import Message
 from harness.logs.requests.chains import SHARE_CONTINUED
-from harness.logs.requests.request import Entry, Request, final_words, split_at_user, with_entries
+from harness.logs.requests.request import (
+    TELLING_LENGTH,
+    Entry,
+    Request,
+    final_words,
+    split_at_user,
+    with_entries,
+)
 
 _SHARE_WITH_EXAMPLES = 0.25
 """Of the requests with one system prompt. A few may share a real history, and branch from it."""
@@ -33,8 +40,8 @@ class Histories:
         self._with_voice: Counter[int] = Counter()
         """How many requests have each start of a history, and each system prompt."""
         self._answered: set[int] = set()
-        self._continued: list[tuple[int, int]] = []
-        """Of requests with a session, the answers, and those that end a history. Each is hashed
+        self._continued: dict[int, int] = {}
+        """Of requests with a session, the turns, and those that end a history. Each is hashed
         both alone and with its session."""
 
     def add(self, request: Request) -> None:
@@ -48,8 +55,8 @@ class Histories:
         self._logged.update(hash((session, text)) for text in own)
         self._own_prompts.update(hash((session, text)) for text in request.own_prompts)
         if session:
-            self._answered.update(_alone_and_with(session, final_words(reply)))
-            self._continued += [_alone_and_with(session, each[3]) for each in exchanges[-1:]]
+            self._answered.update(_alone_and_with(session, question, final_words(reply)))
+            self._continued.update(_alone_and_with(session, *each[2:]) for each in exchanges[-1:])
         if request.has_stated_history:
             return
         self._with_voice[hash(request.voice)] += 1
@@ -61,8 +68,8 @@ class Histories:
 
     def has_sessions_of_one_request(self) -> bool:
         """Whether histories go on from another session's answer, as a proxy's own ids make them."""
-        logged = self._answered
-        crossing = sum(alone in logged and own not in logged for alone, own in self._continued)
+        logged, continued = self._answered, self._continued.items()
+        crossing = sum(alone in logged and own not in logged for alone, own in continued)
         return crossing > 2 and crossing >= SHARE_CONTINUED * len(self._continued)
 
     def cleaned(self, request: Request) -> Request:
@@ -110,7 +117,8 @@ class Histories:
         return hash((session, asked)) in self._logged or hash((session, answer)) in self._logged
 
 
-def _alone_and_with(session: str, text: str) -> tuple[int, int]:
+def _alone_and_with(session: str, asked: str, answer: str) -> tuple[int, int]:
+    text = answer if len(answer) >= TELLING_LENGTH else (asked, answer)
     return hash(text), hash((session, text))
 
 

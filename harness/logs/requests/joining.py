@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from harness.core.conversation import LATENCY, MODEL_CALLS, Conversation
-from harness.logs.requests.request import Entry, LoggedTurn, Request, with_entries
+from harness.logs.requests.request import Entry, LoggedTurn, Request, is_empty_reply, with_entries
 
 REPLACED = "turns that were edited or answered again gave way to the later version"
 
@@ -58,7 +58,7 @@ def _add(turns: list[LoggedTurn], logged: list[LoggedTurn], has_histories: bool)
     is_first_again = has_histories and len(turns) == 1
     # Examples that every request starts with are no earlier turn to branch from.
     branches = known == repeated > 0 and not turns[known - 1].is_from_history
-    if len(later) == 1 and later[0].has_failed and not is_asked_again:
+    if len(later) == 1 and is_empty_reply(later[0].entries[-1].message) and not is_asked_again:
         branches = False  # a history leaves out a turn that failed, but the user met it
     if branches or (is_asked_again and (repeated or is_first_again or not later[0].answer)):
         del turns[len(turns) - len(later) :]

@@ -32,11 +32,6 @@ class LoggedTurn:
     def answer(self) -> str:
         return final_words([self.entries[-1].message])
 
-    @property
-    def has_failed(self) -> bool:
-        last = self.entries[-1].message
-        return last["role"] == "assistant" and not (self.answer or last.get("tool_calls"))
-
 
 @dataclass
 class Request:
@@ -122,6 +117,10 @@ def final_words(reply: list[Message]) -> str:
     if not reply or reply[-1]["role"] != "assistant" or reply[-1].get("tool_calls"):
         return ""
     return reply[-1]["content"].strip()
+
+
+def is_empty_reply(last: Message) -> bool:
+    return last["role"] == "assistant" and not (last["content"] or last.get("tool_calls"))
 
 
 def in_order(requests: list[Request]) -> list[Request]:
