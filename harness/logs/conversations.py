@@ -13,12 +13,14 @@ from harness.files.tables import Row, Table
 from harness.logs.account import Account
 from harness.logs.columns import Columns
 from harness.logs.exchanges import as_request
-from harness.logs.flat import FlatRows, is_flat
+from harness.logs.flat import COPIES, FlatRows, is_flat
 from harness.logs.formats.base import Converted
 from harness.logs.requests.collecting import Requests
+from harness.logs.requests.request import Request
 from harness.logs.shapes import from_finished_chat, from_record, messages_column
 from harness.logs.sources import records_by_file
 from harness.logs.suggestions import unknown_shape
+from harness.logs.times import has_seconds
 from harness.logs.traces.collecting import NO_SPEECH, Traces
 from harness.logs.traces.span import Span
 
@@ -78,6 +80,9 @@ class _Reader:
         self._traces = Traces(mapping, account)
         self._requests = Requests(account.notes, mapping.named)
         self._rows = FlatRows(mapping, account)
+        self._timed: set[int] = set()
+        """Hashes of the records that have a time."""
+        self._has_seconds = False
 
     def conversations(self, source: str, report: OnUnreadable) -> Iterator[Conversation]:
         mapping, account = self._mapping, self._account
@@ -106,12 +111,23 @@ class _Reader:
             row.cells[self._mapping.named["messages"]] = row.cells.pop("messages", None)
         columns = self._mapping.of(row)
         if request := from_finished_chat(row, columns, self._mapping, self._account):
-            self._requests.add(request)
+            self._add_once(request, row)
             shape = "lists of messages"
         else:
             shape = self._add_by_shape(row, columns)
         if not isinstance(record, Converted):
             self._account.formats.add(shape)
+
+    def _add_once(self, request: Request, row: Row) -> None:
+        """Exports may overlap. Without the second, or for a task, a like record may be a repeat."""
+        each = request.conversation
+        if each.started_at and each.task is None:
+            self._has_seconds |= has_seconds(each.started_at)
+            if (whole := hash(str(row.cells))) in self._timed and self._has_seconds:
+                self._account.notes[COPIES] += 1
+                return
+            self._timed.add(whole)
+        self._requests.add(request)
 
     def _add_by_shape(self, row: Row, columns: dict[str, str]) -> str:
         """Returns the name of the shape."""
@@ -123,7 +139,7 @@ class _Reader:
         if column := messages_column(row, columns, self._mapping):
             request = from_record(row, column, self._mapping, self._account)
             request.has_stated_history = bool(rewritten)
-            self._requests.add(request)
+            self._add_once(request, row)
             return "requests and responses" if request.is_partial else "lists of messages"
         if is_flat(columns):
             self._rows.add(row)

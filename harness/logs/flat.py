@@ -24,8 +24,10 @@ from harness.logs.roles import TRUE_MEANS, role_of
 from harness.logs.row_groups import RowGroup, SpooledRow, conversations_among
 from harness.logs.shapes import OWN_FIELDS, arm_of, assemble, position_of, trial_of
 from harness.logs.tagged_calls import with_tagged_calls
-from harness.logs.times import TIMES, date_beside, time_of
+from harness.logs.times import TIMES, date_beside, has_seconds, time_of
 from harness.store.spool import Spool
+
+COPIES = "records are copies of another, and were read once"
 
 _OWN_FIELDS = ("id", "user_id", "arm", "task", "trial", "completed", "end_time")
 _OF_A_MESSAGE = ("tool_calls", "tool_call_id")
@@ -125,7 +127,7 @@ class FlatRows:
         transcript = ParsedMessages(self._columns.roles, self._account.notes)
         times = []
         own: dict[str, Any] = {}
-        rows = self._on_one_path(self._in_order(rows))
+        rows = self._on_one_path(self._in_order(self._without_copies(rows)))
         if _is_message(self._columns.of(rows[0])):
             rows = without_private_notes(rows, [row.cells for row in rows], self._account.notes)
         for row in rows:
@@ -184,6 +186,30 @@ class FlatRows:
         speaker = row.cells[columns["role"]]
         speaker = speaker.get("role") if isinstance(speaker, dict) else speaker
         return role_of(speaker, columns["role"], self._columns.roles) == "user"
+
+    def _without_copies(self, rows: list[Row]) -> list[Row]:
+        """Exports may overlap, and a join with ratings repeats an exchange for each.
+
+        A user may also say the same twice, so rows are copies only if they have one place.
+        """
+        columns = self._columns_of(rows[0])
+        places = [columns[field] for field in ("order", "message_id", "time") if field in columns]
+        if not places:
+            return rows
+        compared = [*places, columns.get("user", ""), columns.get("assistant", "")]
+        firsts: dict[str, Row] = {}
+        for row in rows:
+            cells = row.cells if _is_message(columns) else [*map(row.cells.get, compared)]
+            firsts.setdefault(str(cells), row)
+        if len(firsts) == len(rows):
+            return rows
+        exact = set(places) - {columns.get("id")}
+        if not any(has_seconds(time_of(row, columns.get("time", ""))) for row in rows):
+            exact.discard(columns.get("time", ""))
+        if not (exact if len(firsts) == 1 else exact & self._varying):
+            return rows
+        self._account.notes[COPIES] += len(rows) - len(firsts)
+        return list(firsts.values())
 
     def _on_one_path(self, rows: list[Row]) -> list[Row]:
         columns = self._columns.of(rows[0])

@@ -27,6 +27,11 @@ def time_of(row: Row, column: str) -> datetime | None:
     return row.moment(column)
 
 
+def has_seconds(time: datetime | None) -> bool:
+    """Whether the time shows that its log is more exact than to the minute."""
+    return time is not None and bool(time.second or time.microsecond)
+
+
 def date_beside(row: Row, column: str) -> str | None:
     """The column with the date for a time of day: `start_date` for `start_time`, or else `date`."""
     if not _TIME_OF_DAY.fullmatch(str(row.cells.get(column)).strip()):

@@ -141,3 +141,47 @@ def test_an_edit_is_joined_in_a_log_of_only_messages(read):
 def test_sessions_that_say_the_same_stay_apart(read):
     records = [each for n in range(4) for each in requests_of(chat("a"), session_id=f"s{n}")]
     assert [each.id for each in read(records)] == ["s0", "s1", "s2", "s3"]
+
+
+def exchanges(name, **places):
+    return [
+        {
+            "session_id": name,
+            "question": each["messages"][-1]["content"],
+            "answer": each["response"],
+        }
+        | {column: place(n) for column, place in places.items()}
+        for n, each in enumerate(requests_of(chat(name)))
+    ]
+
+
+def at(second):
+    return f"2025-03-01T10:00:{second + 1:02}Z"
+
+
+@pytest.mark.parametrize(
+    "records",
+    [
+        exchanges("a", timestamp=at),
+        exchanges("a", turn=int),
+        [each | {"chat_id": "a", "message_id": n} for n, each in enumerate(chat("a"))],
+        [each | {"timestamp": at(n)} for n, each in enumerate(requests_of(chat("a")))],
+        [{"id": "a", "timestamp": at(0), "messages": chat("a")}],
+    ],
+)
+def test_exports_that_overlap_are_read_once(read, records, capsys):
+    assert messages_of(read(records + records)) == [chat("a")]
+    assert f"were read once: {len(records)}" in capsys.readouterr().err
+
+
+def test_an_exchange_with_a_row_for_each_score_is_one_turn(read):
+    rows = [row | {"score": name} for row in exchanges("a", turn=int) for name in ("kind", "true")]
+    assert messages_of(read(rows)) == [chat("a")]
+
+
+@pytest.mark.parametrize(
+    "places", [{}, {"started_at": lambda n: at(0)}, {"date": lambda n: f"2025-03-0{n + 1}"}]
+)
+def test_a_user_may_say_the_same_twice(read, places):
+    rows = exchanges("a", **places)
+    assert messages_of(read([*rows, rows[-1]])) == [chat("a") + chat("a")[-2:]]
