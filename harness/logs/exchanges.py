@@ -12,6 +12,18 @@ HISTORIES = ("history", "chat_history", "conversation_history")
 _QUESTIONS = (*USUAL_NAMES["user"], "message")
 
 
+def refuse_doubtful_user(row: Row, columns: dict[str, str], mapping: Columns) -> None:
+    """Beside another column that could hold the question, `user` may be a name."""
+    if columns.get("user") != "user" or "user" in mapping.named:
+        return
+    if columns.get("assistant", "assistant") == "assistant":
+        return
+    for name in (*_QUESTIONS, "text", "content"):
+        if name != "user" and name not in mapping.named.values() and name in row.cells:
+            advice = f"--column user={name} --column user_id=user, or else --column user=user"
+            raise row.error("user", f"it may say who spoke, and `{name}` what: give {advice}")
+
+
 def history_in(row: Row, question: Any) -> list[Any]:
     """The messages that a row lists as having come before its question."""
     listed = decoded(next((row.cells[name] for name in HISTORIES if name in row.cells), None))
@@ -44,6 +56,7 @@ def as_request(row: Row, columns: dict[str, str], mapping: Columns) -> tuple[Row
     history = next((name for name in HISTORIES if name in cells), None)
     if columns.get("messages", history) != history or mapping.named.keys() & SPEECH:
         return None
+    refuse_doubtful_user(row, columns, mapping)
     asked = [name for name in _QUESTIONS if isinstance(cells.get(name), str)][:1]
     if isinstance(cells.get("instruction"), str) and asked in ([], ["input"]):
         asked = [name for name in ("instruction", "input", "context") if name in cells]

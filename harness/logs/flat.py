@@ -15,7 +15,7 @@ from harness.files.values import is_empty, key
 from harness.logs.account import Account
 from harness.logs.branches import OTHER_BRANCHES, Node, main_path
 from harness.logs.columns import Columns
-from harness.logs.exchanges import history_in
+from harness.logs.exchanges import history_in, refuse_doubtful_user
 from harness.logs.identifiers import id_in, user_in
 from harness.logs.lists import reply_in, without_private_notes
 from harness.logs.messages import ParsedMessages, is_bare_message
@@ -54,6 +54,8 @@ class FlatRows:
     def add(self, row: Row) -> None:
         columns = self._columns.of(row)
         identity = self._identity(row, columns)
+        if not _is_message(columns):
+            refuse_doubtful_user(row, columns, self._columns)
         speech = ("role", "content") if _is_message(columns) else ("user",)
         said = hash(str([row.cells.get(columns.get(field, "")) for field in (*speech, "order")]))
         arm = arm_of(row, columns.get("arm", ""))

@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.core.errors import InputError
 from harness.logs.conversations import read_conversations
 from tests.logs.tracing import assistant, user, write
 
@@ -185,3 +186,13 @@ def test_an_exchange_with_a_row_for_each_score_is_one_turn(read):
 def test_a_user_may_say_the_same_twice(read, places):
     rows = exchanges("a", **places)
     assert messages_of(read([*rows, rows[-1]])) == [chat("a") + chat("a")[-2:]]
+
+
+@pytest.mark.parametrize("column", ["query", "message", "text"])
+def test_a_users_name_is_not_taken_for_the_question(read, column):
+    rows = [{"session_id": "s", "user": "u17", column: "Q", "response": "A"}]
+    with pytest.raises(InputError, match=f"--column user={column} --column user_id=user"):
+        read(rows)
+    [found] = read(rows, user=column, user_id="user")
+    assert (found.messages, found.user_id) == ([user("Q"), assistant("A")], "u17")
+    assert read(rows, user="user")[0].messages[0] == user("u17")
