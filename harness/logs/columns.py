@@ -15,7 +15,8 @@ from harness.logs.roles import ROLES, MappedRole
 _CONVERSATION_IDS = "conversation_id session_id chat_id thread_id dialogue_id dialog_id conv_id"
 
 _USUAL_NAMES = {
-    "id": f"{_CONVERSATION_IDS} convo_id message_tree_id conversation_hash id conversation session",
+    "id": f"{_CONVERSATION_IDS} convo_id message_tree_id conversation_hash conversation_uuid "
+    "session_uuid chat_uuid thread_uuid id conversation session",
     "messages": "messages conversations conversation traj turns dialogue dialog chat utterances "
     "chat_messages contents",
     "system": "system system_prompt",

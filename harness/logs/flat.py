@@ -3,8 +3,11 @@
 The rows of a conversation may lie anywhere, so they wait in a temporary file until all are seen.
 """
 
+import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 from harness.core.conversation import Conversation
@@ -35,6 +38,7 @@ _MOST_USERS = 2
 """A user's id may change once within a conversation, when they sign in."""
 _SEVERAL_USERS = "conversations with the messages of several users are under the first"
 _UNSORTED = "conversations stay in the file's order, as a row lacks its position, date or time"
+_ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:")
 _FIRST_PARTS = ("text", "input_text", "output_text", "image_url", "thinking", "tool_use")
 
 
@@ -49,6 +53,8 @@ class FlatRows:
         self._ids: dict[tuple[object, ...], list[SpooledRow]] = {}
         self._varying: set[str] = set()
         """The columns that differ inside some conversation, and so describe messages."""
+        self._steps: Counter[tuple[str, bool]] = Counter()
+        """How often each column of times or row numbers falls (true) or rises from row to row."""
         self._last: Row | None = None
 
     def add(self, row: Row) -> None:
@@ -114,6 +120,11 @@ class FlatRows:
         for row in rows[1:]:
             names = (row.cells.keys() | first.keys()) - self._varying
             self._varying.update(name for name in names if row.cells.get(name) != first.get(name))
+        if self._columns.of(rows[0]).keys().isdisjoint(("order", "time")):
+            for name in self._varying:
+                if _stamp(rows[0], name) is not None:
+                    steps = pairwise(filter(None, (_stamp(row, name) for row in rows)))
+                    self._steps.update((name, a > b) for a, b in steps if a != b)
 
     def _columns_of(self, row: Row) -> dict[str, str]:
         """The row's columns, with its own time in place of one that its conversation has."""
@@ -236,11 +247,14 @@ class FlatRows:
         """Sort by the order column, then by time, and then as they came."""
         columns = self._columns_of(rows[0])
         readers = {"order": position_of, "time": time_of}
-        found = [
+        found: list[list[Any]] = [
             [read(row, columns[field]) for row in rows]
             for field, read in readers.items()
             if field in columns and len(rows) > 1
         ]
+        for (name, falls), count in self._steps.items():
+            if falls and count > 2 and not self._steps[name, False]:  # the table is newest first
+                found.append([_stamp(row, name) for row in rows])
         if not (complete := [values for values in found if None not in values]):
             self._account.notes[_UNSORTED] += bool(found)
             return rows
@@ -251,7 +265,28 @@ class FlatRows:
             tied = [row for each, row in pairs if each == keys[-1]]
             if key(str(tied[0].cells.get(columns.get("role", "")))) not in ("user", "human"):
                 pairs.reverse()
-        return [row for _, row in sorted(pairs, key=lambda pair: pair[0])]
+        ordered = [row for _, row in sorted(pairs, key=lambda pair: pair[0])]
+        is_one_time_a_pair = set(Counter(keys).values()) == {2}
+        if _is_message(columns) and "order" not in columns and is_one_time_a_pair:
+            return self._questions_first(ordered, is_as_logged=ordered == rows)
+        return ordered
+
+    def _questions_first(self, rows: list[Row], *, is_as_logged: bool) -> list[Row]:
+        """A question and its answer that were stored at one time may come either way round."""
+        asks = list(map(self._has_question, rows))
+        are_exchanges = all(a != b for a, b in zip(asks[::2], asks[1::2], strict=True))
+        assistant_leads = is_as_logged and not any(asks[::2])
+        if assistant_leads or not are_exchanges:
+            return rows
+        return [rows[n] for n in sorted(range(len(rows)), key=lambda n: (n // 2, not asks[n]))]
+
+
+def _stamp(row: Row, column: str) -> tuple[int, str] | None:
+    """What a row's number, or a time under any name, sorts by."""
+    text = str(row.cells.get(column))
+    if column in ("id", "message_id") and text.isdecimal():
+        return len(text), text
+    return (0, text) if _ISO_TIME.match(text) else None
 
 
 def _is_message(columns: dict[str, str]) -> bool:

@@ -196,3 +196,27 @@ def test_a_users_name_is_not_taken_for_the_question(read, column):
     [found] = read(rows, user=column, user_id="user")
     assert (found.messages, found.user_id) == ([user("Q"), assistant("A")], "u17")
     assert read(rows, user="user")[0].messages[0] == user("u17")
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize("places", [{"inserted_at": at}, {"id": lambda n: n + 9}])
+def test_a_table_that_is_newest_first_by_any_column_is_turned_round(read, places, step):
+    rows = exchanges("a", **places) + exchanges("b", **places)
+    assert messages_of(read(rows[::step]))[::step] == [chat("a"), chat("b")]
+
+
+def test_numbers_that_rise_and_fall_give_no_order(read):
+    rows = exchanges("a", id=[9, 5, 1].__getitem__) + exchanges("b", id=[8, 2, 4].__getitem__)
+    assert messages_of(read(rows)) == [chat("a"), chat("b")]
+
+
+@pytest.mark.parametrize("order", [[1, 3, 5, 0, 2, 4], [0, 1, 3, 2, 4, 5]])
+def test_a_question_goes_before_the_answer_that_has_its_time(read, order):
+    rows = [each | {"chat_id": "a", "created_at": at(n // 2)} for n, each in enumerate(chat("a"))]
+    assert messages_of(read([rows[n] for n in order])) == [chat("a")]
+
+
+def test_a_conversations_uuid_goes_before_a_rows_id(read):
+    rows = exchanges("a", id=int)
+    rows = [{"conversation_uuid": row.pop("session_id"), **row} for row in rows]
+    assert messages_of(read(rows)) == [chat("a")]
