@@ -220,3 +220,9 @@ def test_a_conversations_uuid_goes_before_a_rows_id(read):
     rows = exchanges("a", id=int)
     rows = [{"conversation_uuid": row.pop("session_id"), **row} for row in rows]
     assert messages_of(read(rows)) == [chat("a")]
+
+
+def test_examples_before_a_window_do_not_keep_it_from_being_joined(read):
+    records = [r for name in "ab" for r in requests_of(chat(name, 5))]
+    records = [r | {"messages": chat("example", 1) + r["messages"][-3:]} for r in records]
+    assert messages_of(read(records)) == [chat("a", 5), chat("b", 5)]

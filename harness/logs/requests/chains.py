@@ -6,14 +6,14 @@ from collections.abc import Container, Iterator
 
 from harness.core.conversation import user_turns
 from harness.core.messages import Message
-from harness.logs.requests.request import TELLING_LENGTH, Request, final_words, is_empty_reply
-from harness.models.reasoning import split_reasoning
+from harness.logs.requests.request import Request, final_words, is_empty_reply
 from harness.store.spool import Spool
 
 SHARE_CONTINUED = 0.8
 """Records that could be whole conversations are requests if this many continue another. In other
 logs one chat may by chance be the start of another."""
 _MESSAGES_IN_A_BATCH = 300
+_END_LENGTH = 10
 _NOT_JOINED = "records start with all the messages of another, and were not joined to it"
 _AMBIGUOUS = "requests may continue another but were not joined, so their history may count twice"
 
@@ -112,16 +112,19 @@ class Chains:
     def _loose_links(self, unlinked: set[int]) -> dict[int, int]:
         """Link a history that is a window, or reworded, by its latest turn that one request has.
 
-        In a sample of a log, where many histories match nothing, a match may be by chance.
+        In a sample of a log a stock phrase may match by chance. A sample is known by the many turns
+        that only a history has.
         """
         links, matched = {}, 0
+        unlogged: set[int] = set()
         for index, request in self._records.among(unlinked):
             history = _marks(request.conversation.messages, self._owners[index])[:-1]
             logged = [self._by_mark[m] for turn in history for m in turn if m in self._by_mark]
             matched += bool(logged)
+            unlogged.update(hash(t) for t in history if t and self._by_mark.keys().isdisjoint(t))
             if sure := [found for found in logged if found is not None]:
                 links[index] = sure[-1]
-        if len(unlinked) - matched > (1 - SHARE_CONTINUED) * len(self._owners):
+        if len(unlogged) > (1 - SHARE_CONTINUED) * len(self._owners):
             links = {}
         self._notes[_AMBIGUOUS] += matched - len(links)
         return links
@@ -178,7 +181,7 @@ def _starts(messages: list[Message], seed: int) -> Iterator[int]:
 def _marks(messages: list[Message], seed: int) -> list[tuple[int, ...]]:
     """For each turn, hashes by which it is known in a later history.
 
-    That may hold the question without its template, or the answer without its reasoning or its end.
+    That may hold the question without its template, or the answer without its reasoning or sources.
     """
     marks: list[tuple[int, ...]] = []
     asked = ""
@@ -186,8 +189,7 @@ def _marks(messages: list[Message], seed: int) -> list[tuple[int, ...]]:
         if each["role"] == "user":
             asked = each["content"].strip()
             marks.append(())
-        elif marks and (answer := split_reasoning(final_words([each]))[0].strip()):
-            marks[-1] = (hash((seed, asked, answer[:TELLING_LENGTH])),)
-            if len(answer) >= TELLING_LENGTH:
-                marks[-1] += (hash((seed, answer)),)
+        elif marks and (answer := final_words([each])):
+            ends = answer[:_END_LENGTH], answer[-_END_LENGTH:]
+            marks[-1] = (hash((seed, answer)), *(hash((seed, asked, end)) for end in ends))
     return marks
