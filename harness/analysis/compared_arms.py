@@ -32,6 +32,8 @@ class ComparedArms:
     origins: dict[str, ArmSource]
     left_out: LeftOut | None = None
     played_again: PlayedAgain | None = None
+    with_left_out: Results | None = None
+    """Like `results`, with all that the candidates played. None if nothing was left out."""
 
     @classmethod
     def of(cls, results: Results) -> Self:
@@ -56,7 +58,7 @@ class ComparedArms:
         refuse_mixed_depths(baseline)
         refuse_mixed_depths(candidate)
         instruments = baseline.manifest.instrument, candidate.manifest.instrument
-        left_out = None
+        left_out, uncut = None, candidate
         if _are_ab_logs(baseline, candidate):
             cases = pl.concat([baseline.cases, candidate.cases])
             baseline, candidate = replace(baseline, cases=cases), replace(candidate, cases=cases)
@@ -76,7 +78,8 @@ class ComparedArms:
         runs = [baseline.only_arms(sides[0]), candidate.only_arms(sides[1])]
         origins = {name: ArmSource(run, arm) for run in (0, 1) for arm, name in names[run].items()}
         pairs = [(names[0][old], names[1][new]) for old, new in pairs]
-        return cls(_joined(runs, names), pairs, runs, origins, left_out)
+        whole = _joined([runs[0], uncut.only_arms(sides[1])], names) if left_out else None
+        return cls(_joined(runs, names), pairs, runs, origins, left_out, with_left_out=whole)
 
     @property
     def other_pairs(self) -> list[ArmPair]:

@@ -1,6 +1,6 @@
 """What all the comparisons of one report share, and the rule that turns a delta into a verdict."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -33,6 +33,13 @@ class AnalysisContext:
         """Those that answer to a gate's limits: the candidates, or with no baseline every arm."""
         candidates = [candidate for _, candidate in self.compared.pairs]
         return candidates if candidates and self.has_baseline else self.grid.arms
+
+    @cached_property
+    def with_left_out(self) -> "AnalysisContext":
+        """The same, with the candidates' cases and turns that their baseline's run lacks."""
+        if not (results := self.compared.with_left_out):
+            return self
+        return replace(self, compared=replace(self.compared, results=results), grid=Grid(results))
 
     @cached_property
     def expenses(self) -> dict[str, Expense]:

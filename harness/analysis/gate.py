@@ -8,6 +8,7 @@ from harness.analysis.context import AnalysisContext
 from harness.analysis.ending_checks import check_endings
 from harness.analysis.guardrails import check_guardrails
 from harness.analysis.human_labels import contradiction
+from harness.analysis.left_out import check_left_out
 from harness.analysis.limits import check_limits
 from harness.analysis.result import (
     GAINS,
@@ -57,6 +58,7 @@ def decide(
         checks += check_guardrails(context, spec, contrasts)
         checks += check_limits(context, spec)
         checks += check_endings(context, sessions)
+        checks += check_left_out(context, spec)
         outcome = outcome_of(checks)
     policy = [each.model_dump(exclude_defaults=True) for each in (spec, context.policy)]
     return Gate(
@@ -84,8 +86,9 @@ def gate_obstacles(
     """Why this gate cannot be applied to a measurement that is otherwise valid."""
     if any(run.manifest.origin.kind == "partial" for run in context.compared.runs):
         yield "A run made with --case or --arm decides no gate: run the whole config."
-    yield from _unmeasured_expenses(context, spec)
-    yield from _unusable_limits(context, spec)
+    yield from _unmeasured_expenses(context.with_left_out, spec)
+    yield from _unusable_limits(context.with_left_out, spec)
+    yield from _unusable_margins(context, spec)
     measured = {(each.baseline, each.candidate, each.metric) for each in contrasts}
     for old, new in context.compared.pairs:
         for name in dict.fromkeys(filter(None, (spec.primary, *spec.margins))):
@@ -127,6 +130,16 @@ def _unusable_limits(context: AnalysisContext, spec: GateSpec) -> Iterator[str]:
         if metric and not metric.low <= value <= metric.high:
             scale = f"{metric.low:g} to {metric.high:g}"
             yield f"The gate has `{side}: {value:g}` for {name}, whose scale is {scale}."
+
+
+def _unusable_margins(context: AnalysisContext, spec: GateSpec) -> Iterator[str]:
+    """Reports give a rate in points, so a margin of 5 is easily written for one of 0.05."""
+    for metric in context.grid.metrics:
+        if (margin := spec.margins.get(metric.name, 0)) >= metric.high - metric.low:
+            yield (
+                f"The gate has `margin: {margin:g}` for {metric.name}, whose scale is "
+                f"{metric.low:g} to {metric.high:g}, so no loss could fail it."
+            )
 
 
 def _too_little_agreement(

@@ -97,6 +97,12 @@ class Grid:
         return self.turn_values(self._results.turns, "reply_chars")
 
     @cached_property
+    def empty_turns(self) -> Flags:
+        """By arm and turn, whether it had neither text nor a tool call."""
+        flags: Flags = self.turn_values(self._results.turns.filter(EMPTY_TURN), "reply_chars") == 0
+        return flags
+
+    @cached_property
     def said_nothing(self) -> Flags:
         """By arm and session, whether a turn had neither text nor a tool call."""
         flags = np.zeros_like(self.played)

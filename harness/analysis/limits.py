@@ -1,8 +1,8 @@
 """Guardrails that need no baseline: an arm's own mean is `at_least` or `at_most` some value.
 
 A limit fails if the mean is shown to be beyond it. It passes if that is ruled out: by the interval,
-for a failure too rare for the sample to hold, and with all that is unknown at its worst. A session
-in which the arm failed is at its worst throughout.
+for a failure too rare for the sample to hold, with all that is unknown at its worst, and however
+sessions are weighted. A session in which the arm failed is at its worst throughout.
 """
 
 from collections.abc import Iterator
@@ -11,56 +11,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from harness.analysis.accounting import line_up
 from harness.analysis.context import AnalysisContext
-from harness.analysis.grid import COMPLETION, Grid, Rows
+from harness.analysis.grid import Rows
+from harness.analysis.own_means import metric_of, session_means
 from harness.analysis.result import GateCheck, Outcome
 from harness.analysis.scales import ExpenseMetric, Scale
-from harness.analysis.slices import declared_slices
+from harness.analysis.slices import suite_and_slices
 from harness.core.config.policy import GateSpec, Limit
 from harness.core.frozen import Interval
 from harness.core.instrument import Metric
 from harness.core.wording import plural
-from harness.stats.distributions import ALPHA, Flags, Floats, exceeds, normal_critical
+from harness.stats.distributions import ALPHA, Flags, exceeds, normal_critical
 from harness.stats.estimates import FEWEST_UNITS, mean_of
 from harness.stats.rates import clustered_wilson
 
 
-class _Sessions(NamedTuple):
-    """One arm on one metric, with an item for each session of the grid."""
-
-    total: Floats
-    counted: Floats
-    """The values in the total."""
-    unread: Floats
-    """The turns that were played and have no value."""
-    failed: Flags
-    cut_short: Flags
-
-    @classmethod
-    def of(cls, grid: Grid, arm: str, name: str, values: Floats, final: bool) -> "_Sessions":
-        place = grid.arms.index(arm)
-        endings = line_up(grid, (arm, arm), COMPLETION)
-        has_value = ~np.isnan(values[place])
-        columns = [np.nan_to_num(values[place]), has_value, np.zeros_like(has_value)]
-        if name in grid.values:  # one for each turn
-            columns[2] = grid.unread[name][place]
-            is_last = grid.turn_number == grid.length[place, grid.turn_session] - 1
-            kept, size = is_last if final else 1, len(grid.session_case)
-            columns = [np.bincount(grid.turn_session, each * kept, size) for each in columns]
-        total, counted, unread = (each.astype(float) for each in columns)
-        failed = endings.forfeited[0] & (has_value if name == COMPLETION.name else True)
-        return cls(total, counted, unread, failed, endings.unknown[0])
-
-    def means(self, worst: float, *, with_unknown: bool) -> tuple[Floats, Floats]:
-        """Each session's mean, and the turns that it stands for, which are none if it has none."""
-        unread = self.unread * with_unknown
-        lost = self.failed | (self.cut_short & with_unknown)
-        turns = self.counted + unread
-        means = (self.total + worst * unread) / np.maximum(turns, 1)
-        # A session that was lost early weighs as much as a whole one.
-        usual = np.ceil(turns[~lost].sum() / max(np.count_nonzero(turns[~lost]), 1))
-        return np.where(lost, worst, means), np.maximum(turns, lost * max(usual, 1))
+class _Mean(NamedTuple):
+    mean: float
+    bounds: Interval
+    units: int
+    plain_means: dict[str, float]
+    """By what they weigh alike."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +42,6 @@ class _Check:
     limit: Limit
     metric: Metric
     arm: str
-    sessions: _Sessions
     chosen: Flags
     """By session, whether it is in the slice."""
     where: str
@@ -96,9 +66,11 @@ class _Check:
     def room(self, value: float) -> float:
         return self.good_side * (value - self.bound)
 
-    def estimate(self, *, with_unknown: bool) -> tuple[float, Interval, int] | None:
-        """The mean, its interval and the units. None if there are too few for a test."""
-        means, turns = self.sessions.means(self.ends[0], with_unknown=with_unknown)
+    def estimate(self, *, with_unknown: bool) -> _Mean | None:
+        """None if there are too few units for a test."""
+        means, turns = session_means(
+            self.context, self.metric.name, self.arm, self.ends[0], with_unknown=with_unknown
+        )
         index = np.flatnonzero((turns > 0) & self.chosen)
         rows, means, turns = Rows(self.context.grid, index, True), means[index], turns[index]
         if len(rows.units.keys) < (FEWEST_UNITS if self.where else 2):
@@ -112,32 +84,38 @@ class _Check:
             mean, bounds = found.mean, found.interval() or self.ends
         widening = self.context.grid.widening([self.arm])
         low, high = (mean + (bound - mean) * widening for bound in bounds)
-        return mean, (low, high), len(rows.units.keys)
+        plain = {"session": means.mean(), "turn": np.average(means, weights=turns)}
+        return _Mean(mean, (low, high), len(rows.units.keys), plain)
 
     def finding(self, families: int) -> tuple[Outcome, str]:
         seen, filled = self.estimate(with_unknown=False), self.estimate(with_unknown=True)
         if seen is None or filled is None:
             return "cannot_tell", "has too few cases to be tested"
-        (mean, bounds, _), scale = seen, Scale.of(self.metric)
+        (mean, bounds, *_), scale = seen, Scale.of(self.metric)
         size = f"is {scale.value(mean, bounds)}"
         # A failure allows for all the limits that are looked at.
         reach = (max(map(self.room, bounds)) - self.room(mean)) / normal_critical()
         if exceeds(0, self.room(mean) + reach * normal_critical(ALPHA / families)):
             return "fail", f"{size}, which is not {self.in_words}"
         maybe = f"{size}, and may not be {self.in_words}"
-        if not self._is_ruled_out(*seen):
+        if not self._is_ruled_out(seen):
             return "cannot_tell", f"{maybe}: more cases would tell"
-        if not self._is_ruled_out(*filled):
-            return "cannot_tell", f"{maybe}: unknown turns could make it {scale.value(*filled[:2])}"
+        if not self._is_ruled_out(filled):
+            worst = scale.value(filled.mean, filled.bounds)
+            return "cannot_tell", f"{maybe}: empty or unknown turns could make it {worst}"
+        for item, plain in filled.plain_means.items():
+            if exceeds(0, self.room(plain)):
+                return "cannot_tell", f"{maybe}: by {item} it is {scale.value(plain)}"
         # Nothing that an arm has spent need be beyond the limit, so no value stands for a failure.
-        failures = int((self.sessions.failed & self.chosen).sum())
+        grid = self.context.grid
+        failures = int(grid.failed[grid.arms.index(self.arm), self.chosen].sum())
         allowed = max(self.context.policy.max_excluded * self.chosen.sum(), 1)
         if isinstance(self.metric, ExpenseMetric) and failures > allowed:
             return "cannot_tell", f"{maybe}: it failed in {plural(failures, 'session')}"
         return "pass", f"{size}, which is {self.in_words}"
 
-    def _is_ruled_out(self, mean: float, bounds: Interval, units: int) -> bool:
-        worst, best = self.ends
+    def _is_ruled_out(self, found: _Mean) -> bool:
+        (mean, bounds, units, _), (worst, best) = found, self.ends
         if self.bound == best:  # no interval lies beyond that, so it asks for no miss at all
             return not exceeds(0, self.room(mean))
         least = min(map(self.room, bounds))
@@ -156,7 +134,7 @@ class _Check:
 
 
 def check_limits(context: AnalysisContext, spec: GateSpec) -> Iterator[GateCheck]:
-    checks = list(_checks(context, spec))
+    checks = list(_checks(context.with_left_out, spec))
     for check in checks:
         outcome, words = check.finding(len(checks))
         name = check.metric.name
@@ -172,20 +150,9 @@ def check_limits(context: AnalysisContext, spec: GateSpec) -> Iterator[GateCheck
 
 
 def _checks(context: AnalysisContext, spec: GateSpec) -> Iterator[_Check]:
-    parts = {"": np.ones(len(context.grid.case_ids), bool)}
-    parts |= {f" on {name}": cases for name, cases in declared_slices(context).items()}
+    parts = suite_and_slices(context)
     for limit in spec.limits:
-        metric: Metric
-        if limit.metric in context.expenses:
-            metric, grid, by_session = context.expenses[limit.metric]
-        else:
-            grid = context.grid
-            metric, by_session = grid.metric(limit.metric), None
-        values = grid.values.get(metric.name, grid.completed if by_session is None else by_session)
         for arm in context.gated_arms:
-            sessions = _Sessions.of(grid, arm, metric.name, values, context.policy.turns == "final")
-            if limit.metric in context.expenses:  # a dearer arm has no say in this one's limit
-                most = np.nanmin(values[grid.arms.index(arm)], initial=0)
-                metric = metric.model_copy(update={"low": float(most)})
+            metric = metric_of(context, limit.metric, arm)
             for where, cases in parts.items():
-                yield _Check(context, limit, metric, arm, sessions, cases[grid.session_case], where)
+                yield _Check(context, limit, metric, arm, cases[context.grid.session_case], where)

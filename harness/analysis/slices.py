@@ -36,6 +36,12 @@ def declared_slices(context: AnalysisContext) -> Slices:
     return slices
 
 
+def suite_and_slices(context: AnalysisContext) -> dict[str, Flags]:
+    """All cases and each declared slice, by the words that follow a check's name."""
+    declared = {f" on {name}": cases for name, cases in declared_slices(context).items()}
+    return {"": np.ones(len(context.grid.case_ids), bool), **declared}
+
+
 def largest_slices(grid: Grid) -> Slices:
     """The largest slices, leaving out those of one case or of all."""
     sizes = {key: len(cases) for key, cases in grid.slices.items()}

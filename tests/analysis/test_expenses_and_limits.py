@@ -257,3 +257,50 @@ def test_an_arm_at_its_limit_seldom_passes_or_fails():
 def test_a_guardrail_must_ask_something():
     with pytest.raises(ValueError, match="needs a `margin`, `at_least` or `at_most`"):
         GateSpec(guardrails=[{"metric": "latency"}])
+
+
+def test_a_limit_does_not_pass_for_a_large_group_counting_once():
+    scores = np.where(np.arange(160) < 100, 0.0, 3)[:, None]
+    results = make_results({"a": scores}, groups=np.maximum(np.arange(160), 99))
+
+    check = check_on(results, metric="quality", at_least=2.5)
+
+    assert check.outcome == OPEN and "by session it is 1.12" in check.reason
+
+
+def test_a_limit_does_not_pass_for_a_long_session_counting_once():
+    is_long = np.arange(100)[:, None] < 5
+    played = np.where(is_long | (np.arange(20) == 0), 3.0, np.nan)
+    results = spending("latency", 20, {"a": played}, a=np.where(is_long, 5, 1).ravel())
+
+    check = check_on(results, metric="latency", at_most=2)
+
+    assert check.outcome == OPEN and "by turn it is 3.05 s" in check.reason
+
+
+@pytest.mark.parametrize(("empty", "outcome"), [(2, "pass"), (30, OPEN), (100, OPEN)])
+def test_saying_nothing_does_not_meet_a_limit_on_a_check(empty, outcome):
+    chars = {"a": np.where(np.arange(100) < empty, 0, 40)[:, None]}
+    scores = {"adherence": np.ones((100, 1)), "quality": np.full((100, 1), 3)}
+    results = make_results({"a": scores}, reply_chars=chars)
+
+    assert gate_on(results, metric="adherence", at_least=0.9).outcome == outcome
+    assert gate_on(results, metric="quality", at_least=2.5).outcome == "pass"  # a judge sees it
+
+
+@pytest.mark.parametrize(("in_baseline", "outcome"), [(30, "pass"), (0, OPEN)])
+def test_a_limit_doubts_the_turns_that_a_check_scored_only_for_the_baseline(in_baseline, outcome):
+    def arm(unscored):
+        held = np.where(np.arange(100) < unscored, np.nan, 1)[:, None]
+        return {"adherence": held, "quality": np.ones((100, 1))}
+
+    results = make_results({"a": arm(in_baseline), "b": arm(30)})
+
+    assert gate_on(results, metric="adherence", at_least=0.9).outcome == outcome
+
+
+@pytest.mark.parametrize(("margin", "outcome"), [(0.5, "fail"), (1, "invalid"), (5, "invalid")])
+def test_a_margin_that_no_loss_could_pass_is_refused(margin, outcome):
+    arms = {"a": {"adherence": np.ones((99, 1))}, "b": {"adherence": np.zeros((99, 1))}}
+
+    assert gate_on(make_results(arms), metric="adherence", margin=margin).outcome == outcome

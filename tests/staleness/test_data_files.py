@@ -96,7 +96,7 @@ def test_an_edited_file_makes_another_instrument_however_it_is_read(coded, store
 
 
 def test_a_pin_follows_the_file_by_a_rescore_and_is_found_again_when_the_edit_is_undone(coded):
-    gate = {"guardrails": [{"metric": "brief", "margin": 1}]}
+    gate = {"guardrails": [{"metric": "brief", "margin": 0.9}]}
     project = coded("def brief(v): return int((HERE / 'data/limit').read_text()) > 10", gate=gate)
     as_text(project.folder, 10)
     pinned = harness.pin(project.run("pinned").run).run

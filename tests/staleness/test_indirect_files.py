@@ -236,7 +236,7 @@ def as_format_1(run):
 
 def test_a_pin_with_no_record_of_files_is_trusted_only_once_its_checks_have_run_again(coded):
     project = coded("def limit(): return (HERE / 'limit').read_text()")
-    project.configure(gate={"guardrails": [{"metric": "ok", "margin": 1}]})
+    project.configure(gate={"guardrails": [{"metric": "ok", "margin": 0.9}]})
     project.write("limit", "10")
     harness.pin(old := as_format_1(project.run("old").run))
     project.write("limit", "100")

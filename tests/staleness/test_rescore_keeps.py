@@ -18,7 +18,7 @@ SAFE, BRIEF = ({"name": name, "python": f"own:{name}"} for name in ("safe", "bri
 def rescore(project, server):
     project.write("rubric.yaml", RUBRIC.replace("No", "Cold"))
     project.write("own.py", "def safe(v): return True\ndef brief(v): return False")
-    gate = {"guardrails": [{"metric": "tone", "margin": 4}]}
+    gate = {"guardrails": [{"metric": "tone", "margin": 3.9}]}
     judge = server.role("judge", rubric="rubric.yaml")
     project.configure(judge=judge, checks=[SAFE], gate=gate, store="kept", depth=0).run()
 

@@ -21,7 +21,7 @@ def other_weights(body):
 
 @pytest.fixture
 def served(project, server):
-    gate = {"guardrails": [{"metric": "quality", "margin": 4}]}
+    gate = {"guardrails": [{"metric": "quality", "margin": 3.9}]}
     return project.configure(simple_cases(12), arms={"a": server.role("arm")}, depth=1, gate=gate)
 
 

@@ -1,0 +1,91 @@
+"""The gate's checks on the cases that only the candidate's run has, as after an edit of the suite.
+
+They can show no loss, since they may be harder for any arm. They leave the gate open where it would
+not pass if the baseline did on them as it did on the others.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from harness.analysis.accounting import GAVE_UP, ArmPair, ended_with
+from harness.analysis.context import AnalysisContext
+from harness.analysis.own_means import metric_of, session_means
+from harness.analysis.pairs import pair
+from harness.analysis.result import GateCheck
+from harness.analysis.scales import Scale
+from harness.analysis.slices import suite_and_slices
+from harness.core.config.policy import GateSpec
+from harness.core.wording import count_of, plural
+from harness.stats.distributions import Flags, exceeds, normal_critical
+
+
+def check_left_out(context: AnalysisContext, spec: GateSpec) -> Iterator[GateCheck]:
+    whole = context.with_left_out
+    is_new = ~np.isin(whole.grid.case_ids, context.grid.case_ids)
+    if not is_new.any():
+        return
+    for arms in whole.compared.pairs:
+        for where, cases in suite_and_slices(whole).items():
+            if not (new := cases & is_new).any():
+                continue
+            doubts = [*_bad_endings(whole, arms, new, cases & ~is_new)]
+            for name, margin in spec.margins.items():
+                doubts += _beyond_margin(whole, arms, name, margin, new, cases)
+            if doubts:
+                which = plural(int(new.sum()), "new or changed case")
+                yield GateCheck(
+                    name=f"new or changed cases hide no loss{where}",
+                    kind="slice" if where else "guardrail",
+                    baseline=arms[0],
+                    candidate=arms[1],
+                    outcome="cannot_tell",
+                    reason=f"{arms[0]} lacks {which}{where}, and {doubts[0]}. "
+                    "Play the baseline on today's suite, and pin that run.",
+                )
+
+
+def _beyond_margin(
+    whole: AnalysisContext, arms: ArmPair, name: str, margin: float, new: Flags, cases: Flags
+) -> Iterator[str]:
+    grid, metric = whole.grid, metric_of(whole, name, arms[1])
+    means, turns = session_means(whole, name, arms[1], metric.low)
+    own = means[(turns > 0) & new[grid.session_case]]
+    if not len(own):
+        return
+    expense = whole.expenses.get(name)
+    every_turn = (expense.pair(arms) if expense else pair(grid, *arms, name)).only_cases(cases)
+    if not every_turn:
+        yield f"no other is there to test {name} on"
+        return
+    paired = whole.turns_to_compare(every_turn)
+    share = len(own) / (len(own) + len(paired.rows.sessions.keys))
+    delta = (1 - share) * paired.estimate.mean + share * (own.mean() - paired.means[0])
+    if exceeds(-margin, delta):
+        scale = Scale.of(metric)
+        yield (
+            f"there {name} of {arms[1]} is {scale.value(own.mean())}, "
+            f"which could make the delta {scale.size(delta, signed=True)}"
+        )
+
+
+def _bad_endings(whole: AnalysisContext, arms: ArmPair, new: Flags, old: Flags) -> Iterator[str]:
+    """Those that are more common than the baseline's by more than chance, and too many to pass."""
+    grid = whole.grid
+    baseline, candidate = map(grid.arms.index, arms)
+    before = grid.played[baseline] & old[grid.session_case]
+    now = grid.played[candidate] & new[grid.session_case]
+    sessions = int(now.sum())
+    endings = {
+        f"{arms[1]} fails by its own fault": grid.failed,
+        f"the user gives up on {arms[1]}": ended_with(grid, GAVE_UP),
+        f"{arms[1]} has an empty reply": grid.said_nothing,
+    }
+    for words, flags in endings.items():
+        usual = flags[baseline, before].sum() / max(before.sum(), 1)
+        count = int(flags[candidate, now].sum())
+        by_chance = normal_critical() * math.sqrt(sessions * usual * (1 - usual))
+        excess = count - sessions * usual - by_chance
+        if excess > max(1, whole.policy.max_excluded * (sessions + before.sum())):
+            yield f"there {words} in {count_of(count, sessions)} sessions"

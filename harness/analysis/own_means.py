@@ -1,0 +1,80 @@
+"""One arm's mean in each of its sessions, for the checks that have no baseline to pair it with."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from harness.analysis.accounting import UnknownRows, line_up
+from harness.analysis.context import AnalysisContext
+from harness.analysis.grid import COMPLETION
+from harness.core.instrument import Metric
+from harness.stats.distributions import Flags, Floats
+
+
+class SessionMeans(NamedTuple):
+    """Each has an item for every session of the grid."""
+
+    means: Floats
+    turns: Floats
+    """Those that the mean stands for, which are none where there is no mean."""
+
+
+def metric_of(context: AnalysisContext, name: str, arm: str) -> Metric:
+    """An expense's minimum is the most that this arm spent, since a dearer one has no say in it."""
+    if name not in context.expenses:
+        return context.grid.metric(name)
+    most = float(np.nanmin(_values(context, name, arm), initial=0))
+    return context.expenses[name].metric.model_copy(update={"low": most})
+
+
+def _values(context: AnalysisContext, name: str, arm: str) -> Floats:
+    """By turn, or by session for completion and corrections."""
+    grid, by_session = context.grid, None
+    if name in context.expenses:
+        _, grid, by_session = context.expenses[name]
+    by_arm = grid.values.get(name, grid.completed if by_session is None else by_session)
+    values: Floats = by_arm[grid.arms.index(arm)]
+    return values
+
+
+def session_means(
+    context: AnalysisContext, name: str, arm: str, worst: float, *, with_unknown: bool = False
+) -> SessionMeans:
+    """A session in which the arm failed is at the `worst`, as is all that is unknown if asked."""
+    grid = context.expenses[name].grid if name in context.expenses else context.grid
+    values = _values(context, name, arm)
+    endings = line_up(grid, (arm, arm), COMPLETION)
+    lost = endings.forfeited[0] & (~np.isnan(values) if name == COMPLETION.name else True)
+    lost |= endings.unknown[0] & with_unknown
+    by_turn = name in grid.values
+    if by_turn and with_unknown:
+        unknown = grid.unread[name][grid.arms.index(arm)] | _in_doubt(context, name, arm)
+        values = np.where(unknown, worst, values)
+    total, turns = np.nan_to_num(values), (~np.isnan(values)).astype(float)
+    if by_turn:
+        is_last = grid.turn_number == grid.length[grid.arms.index(arm), grid.turn_session] - 1
+        kept = is_last if context.policy.turns == "final" else 1
+        total, turns = (
+            np.bincount(grid.turn_session, each * kept, len(lost)).astype(float)
+            for each in (total, turns)
+        )
+    # A session that was lost early weighs as much as a whole one.
+    usual = np.ceil(turns[~lost].sum() / max(np.count_nonzero(turns[~lost]), 1))
+    means = np.where(lost, worst, total / np.maximum(turns, 1))
+    return SessionMeans(means, np.maximum(turns, lost * max(usual, 1)))
+
+
+def _in_doubt(context: AnalysisContext, name: str, arm: str) -> Flags:
+    """The turns on which a check may have missed a fault of the arm's."""
+    grid = context.grid
+    if name in context.expenses or grid.metric(name).scorer != "checks":
+        return np.zeros(len(grid.turn_session), bool)
+    # Saying nothing breaks no rule that forbids something.
+    place = grid.arms.index(arm)
+    doubted: Flags = grid.empty_turns[place] & ~np.isnan(grid.values[name][place])
+    for arms in (arms for arms in context.compared.pairs if arms[1] == arm):
+        lined_up = line_up(grid, arms, grid.metric(name))
+        if rows := UnknownRows.of(grid, lined_up, per_session=False):
+            excess = rows.excess(1, others_best=True)
+            doubted[rows.index[excess[rows.unscored[excess]]]] = True
+    return doubted
