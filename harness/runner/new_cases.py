@@ -13,11 +13,12 @@ from harness.analysis.pinned import folder_for_new_cases, new_cases, stored_case
 from harness.core.config.model import ModelSpec, origin
 from harness.core.config.roles import AgentArm, ArmSpec, ModelArm
 from harness.core.config.root import Config
-from harness.core.errors import MeasurementError
+from harness.core.errors import HarnessError, MeasurementError
 from harness.core.hashing import content_hash
 from harness.core.manifest import Manifest
 from harness.files.documents import validate
 from harness.runner.dependencies import changed_files
+from harness.runner.drift import open_live_models
 from harness.runner.plan import Plan, arm_identity, role_of
 from harness.store.pins import Pin
 from harness.store.sealed import read_manifest
@@ -59,6 +60,28 @@ def plan_new_cases(plan: Plan, pin: Pin) -> NewCases | None:
     return NewCases(own, folder_for_new_cases(pin, cases))
 
 
+async def refuse_a_stand_in(new: NewCases, config: Config) -> None:
+    """Raise an error if another model of today's config could answer in the pinned one's name."""
+    ((name, arm),) = new.plan.config.arms.items()
+    if not (isinstance(arm, ModelArm) and arm.base_url):
+        return
+    roles = (each for each in _roles(config) if _source(each) == _source(arm))
+    if any(each.revision == arm.revision for each in roles):
+        return
+    made_up = arm.model_copy(update={"model": "no-such-model", "retries": 0})
+    async with open_live_models(config) as models:
+        try:
+            await models.open(role_of(name), made_up)
+        except HarnessError:
+            return
+    raise MeasurementError(f"its server answers to any name, so it may no longer have {arm.model}")
+
+
+def _roles(config: Config) -> list[ModelSpec]:
+    roles = (*config.arms.values(), config.user, config.judge)
+    return [role for role in roles if isinstance(role, ModelSpec)]
+
+
 def _arm_today(pinned: Manifest, name: str, config: Config) -> ArmSpec:
     arms = pinned.config.get("arms")
     if pinned.origin.kind == "import" or not isinstance(arms, dict) or name not in arms:
@@ -82,7 +105,7 @@ def _arm_today(pinned: Manifest, name: str, config: Config) -> ArmSpec:
     return arm
 
 
-def _source(arm: ArmSpec) -> tuple[str, ...]:
+def _source(arm: AgentArm | ModelSpec) -> tuple[str, ...]:
     """Where an arm's replies come from, as far as a stored config tells."""
     return (arm.agent,) if isinstance(arm, AgentArm) else (arm.model, *_hosts(arm))
 
@@ -96,8 +119,8 @@ def _address_today(arm: ModelArm, config: Config) -> tuple[str, ...]:
 
     A path of its own can choose the model, as on Azure, so that is taken only from the same model.
     """
-    for role in (*config.arms.values(), config.user, config.judge):
-        if isinstance(role, ModelSpec) and _hosts(role) == _hosts(arm):
+    for role in _roles(config):
+        if _hosts(role) == _hosts(arm):
             paths = {urlsplit(url).path.rstrip("/") for url in role.base_url}
             if paths == {"/v1"} or (role.model, role.revision) == (arm.model, arm.revision):
                 return role.base_url

@@ -22,6 +22,7 @@ from harness.runner.baseline import baseline_outlook, new_cases_to_play
 from harness.runner.dependencies import LoggingFiles, check_resume, log_model_files, with_files
 from harness.runner.drift import note_checked_setup
 from harness.runner.loop import run_async
+from harness.runner.new_cases import refuse_a_stand_in
 from harness.runner.plan import Plan, role_of
 from harness.runner.pool import WorkerPool, Workload, open_pool, serving_plan, too_many_failed
 from harness.runner.repeating import refuse_unless_current
@@ -67,6 +68,7 @@ def _play_baseline_on_new_cases(plan: Plan, instrument: Instrument, ray: str | N
     new = new_cases_to_play(plan, instrument)
     if new and not is_sealed(new.folder):
         try:
+            run_async(refuse_a_stand_in(new, plan.config))
             execute_plan(new.plan, new.folder, ray=ray)
         except HarnessError as error:
             say(f"The pinned arm could not play the new cases, so they are left out: {error}")

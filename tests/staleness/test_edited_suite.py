@@ -17,6 +17,8 @@ def pinned(project, server):
 
     def respond(body):
         text = str(body["messages"])
+        if body["model"] == "no-such-model":
+            return failure(404)
         if body["model"] == "judge":
             return verdict(body, 0 if "Go away" in text else 3)
         is_new = any(f"Case {n}:" in text for n in range(40, 60))
@@ -91,6 +93,19 @@ def test_a_later_revision_is_never_played_as_the_baseline(pinned, server):
     assert "another `revision`" in harness.dry_run(project.path).baseline
     assert project.run("night").played_again is None
     assert len(server.calls("good")) == 45
+
+
+def test_a_server_that_answers_to_any_name_does_not_play_the_baseline(pinned, server, capsys):
+    project = pinned(server.role("good", revision="1"))
+    usual = server.respond
+    server.respond = lambda body: usual(
+        body if body["model"] == "judge" else body | {"model": "bad"}
+    )
+    project.configure(simple_cases(60), arms={"a": server.role("bad", revision="2")})
+    report = project.run("night")
+
+    assert report.exit_code == 3 and report.played_again is None
+    assert "its server answers to any name" in capsys.readouterr().err
 
 
 def test_an_agent_whose_code_has_changed_is_not_the_baseline(pinned, project):
