@@ -1,5 +1,6 @@
 """A session's model calls: seeded by their key, made once, and counted."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -17,6 +18,8 @@ class Calls:
     ) -> None:
         self.journal = journal
         self.usage: list[Usage] = []
+        self.outages: Counter[CallKey] = Counter()
+        """How many each call of an agent has met, even if the session has started again."""
         self._run_seed = run_seed
         self._prices = prices or {}
 

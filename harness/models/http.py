@@ -297,5 +297,9 @@ def backoff(state: tenacity.RetryCallState) -> float:
     """The seconds before the next try: what the server asked for, and a growing random wait."""
     error = state.outcome.exception() if state.outcome else None
     asked = max(0, error.retry_after) if isinstance(error, TransientError) else 0
-    longest = min(_LONGEST_BACKOFF, 0.2 * 3.0 ** min(state.attempt_number - 1, 10))
-    return asked + random.uniform(longest / 2, longest)
+    return asked + wait_after(state.attempt_number)
+
+
+def wait_after(failures: int) -> float:
+    longest = min(_LONGEST_BACKOFF, 0.2 * 3.0 ** min(failures - 1, 10))
+    return random.uniform(longest / 2, longest)

@@ -27,7 +27,7 @@ class SessionEnded(Exception):
 
 
 class StateLost(Exception):
-    """A resumed agent's state cannot be restored, so its session must start again."""
+    """After a resume or an outage, state cannot be restored, so the session must start again."""
 
 
 class Agent(Protocol):

@@ -34,6 +34,7 @@ def current_environment() -> Any:
     """The environment of the session that an agent is playing, for tools that it runs by itself."""
     if (call := current_call.get()) is None or call.environment is None:
         raise RuntimeError("only an agent has one, in a run whose config names an `environment`")
+    call.has_used_environment = True
     return call.environment
 
 

@@ -1,5 +1,6 @@
 """A user's own agent as an arm: a function, a class, or the agent object of a framework."""
 
+import asyncio
 import copy
 import inspect
 import uuid
@@ -9,8 +10,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import tenacity
-
 from harness.core.case import Case
 from harness.core.config.roles import AgentArm
 from harness.core.errors import CallError, InputError
@@ -19,11 +18,12 @@ from harness.core.session import EndReason, Usage
 from harness.files import usercode
 from harness.files.running.call import Call
 from harness.models.calls import Calls
-from harness.models.http import backoff
+from harness.models.http import wait_after
 from harness.models.limits import Slots
 from harness.rollout.agents import Declarations, SessionEnded, StateLost
 from harness.rollout.crashes import end_reason_of, with_traceback
 from harness.rollout.frameworks import session_class_for
+from harness.rollout.frameworks.base import FrameworkSession
 from harness.rollout.returned import AgentStep, step_from
 from harness.store.journal import CallKey
 
@@ -78,7 +78,10 @@ class FunctionAgent:
 
     def __post_init__(self) -> None:
         self._wants = _parameters_of(self.function)
-        self._is_restorable = not inspect.isclass(self.function) and "session_id" not in self._wants
+        self._is_a_class = inspect.isclass(self.function)
+        self._is_restorable = not self._is_a_class and "session_id" not in self._wants
+        self._has_used_environment = False
+        """In its latest call."""
         self._offer: dict[str, Any] = {"state": {}, "tools": self.tools}
         self._offer["session_id"] = uuid.uuid4().hex
         # Copies, so that what one session changes reaches no other.
@@ -114,14 +117,27 @@ class FunctionAgent:
             self._offer["state"] = copy.deepcopy(self._saved_state)
 
     async def _through_outages(self, messages: Sequence[Message], key: CallKey) -> dict[str, Any]:
-        retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception_type(_OutageError),
-            stop=tenacity.stop_after_attempt(self.spec.retries + 1),
-            wait=backoff,
-            before_sleep=lambda _: self._restore_state(),
-            reraise=True,
+        while True:
+            try:
+                return await self._attempt(messages, key)
+            except _OutageError:
+                self.calls.outages[key] += 1
+                if self.calls.outages[key] > self.spec.retries:
+                    raise
+            await asyncio.sleep(wait_after(self.calls.outages[key]))
+            if not self._can_try_again():
+                raise StateLost
+            self._restore_state()
+
+    def _can_try_again(self) -> bool:
+        """Whether all that a failed call may have changed can be put back."""
+        if self._has_used_environment:
+            return False
+        if isinstance(self.function, FrameworkSession):
+            return self.function.can_try_again
+        return not self._is_a_class and (
+            "state" not in self._wants or self._saved_state is not None
         )
-        return await retrying(self._attempt, messages, key)
 
     async def _attempt(self, messages: Sequence[Message], key: CallKey) -> dict[str, Any]:
         offer = self._offer | {"seed": self.calls.seed(key)}
@@ -147,5 +163,8 @@ class FunctionAgent:
     async def _call(self, *args: Any, **kwargs: Any) -> tuple[Any, float]:
         """What the function returned, and the seconds that it took."""
         running = Call(f"the arm {self.calls.journal.key.arm}", self.spec.timeout)
-        returned = await usercode.call_as(running, partial(self.function, *args, **kwargs))
+        try:
+            returned = await usercode.call_as(running, partial(self.function, *args, **kwargs))
+        finally:
+            self._has_used_environment = running.has_used_environment
         return returned, running.latency

@@ -252,3 +252,45 @@ def test_a_guardrail_that_would_see_nothing_is_refused_before_the_run(project, s
     with pytest.raises(harness.InputError, match=f"`{metric}` needs a"):
         project.run()
     assert not server.requests
+
+
+_PAYS_BEFORE_AN_OUTAGE = """
+import harness
+
+OUTAGES = [{outages}]
+
+class Till:
+    def __init__(self):
+        self.state = {{}}
+
+def pay(messages, kept):
+    kept.setdefault("payments", set()).add(object())
+    if len(messages) > 1 and OUTAGES[0]:
+        OUTAGES[0] -= 1
+        raise harness.Unavailable("the gateway is down")
+    return f"Paid {{len(kept['payments'])}}"
+
+def in_the_environment(messages):
+    return pay(messages, vars(harness.current_environment()))
+
+def in_state_that_is_not_json(messages, state):
+    return pay(messages, state)
+
+class InItself:
+    def __call__(self, messages):
+        return pay(messages, vars(self))
+"""
+
+
+@pytest.mark.parametrize("agent", ["in_the_environment", "in_state_that_is_not_json", "InItself"])
+@pytest.mark.parametrize("outages", [1, 2])
+def test_what_a_call_changed_before_an_outage_does_not_stay(project, agent, outages):
+    project.configure(environment="bot:Till")
+
+    code = _PAYS_BEFORE_AN_OUTAGE.format(outages=outages)
+    report = run(project, code, agent=f"bot:{agent}", retries=1)
+
+    if outages == 1:
+        assert replies(project) == ["Paid 1", "Paid 2"]
+    else:
+        assert report.arms["a"].accounting.excluded_by_cause == {"server_error": 1}

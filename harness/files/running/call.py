@@ -37,6 +37,7 @@ class Call:
     is_on_loop: bool = False
     threads: set["CallThread"] = field(default_factory=set)
     environment: Any = field(default_factory=for_agents.get)
+    has_used_environment: bool = False
 
     @property
     def latency(self) -> float:

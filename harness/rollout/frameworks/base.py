@@ -32,6 +32,10 @@ class FrameworkSession(ABC):
     spec: ClassVar[AgentArm]
     step_limit_error: ClassVar[type[Exception]]
     """What the framework raises when a turn takes more than the arm's `max_steps`."""
+    context: Any = None
+    """The object that the agent's tools are given, and may change."""
+    can_try_again = True
+    """After an outage, whether the turn can be played again, or only the whole session."""
     _has_started = False
 
     @classmethod
@@ -52,11 +56,14 @@ class FrameworkSession(ABC):
             history = [each for each in messages[:-1] if each["role"] != "system"]
             await self.start(history, case.metadata | params)
             self._has_started = True
+        context_before = repr(self.context)
         try:
             answer = await self.answer(messages[-1]["content"])
         except self.step_limit_error as error:
             problem = f"{type(error).__name__}, with a `max_steps` of {self.spec.max_steps}"
             raise SessionEnded(EndReason.TOOL_LOOP, problem) from None
+        finally:
+            self.can_try_again = repr(self.context) == context_before
         return answer._asdict()
 
 

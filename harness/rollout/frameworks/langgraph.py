@@ -86,7 +86,7 @@ class Session(FrameworkSession):
         saver = InMemorySaver(serde=JsonPlusSerializer(pickle_fallback=True))
         self._graph = self.agent.copy({"checkpointer": saver, "store": store, "cache": None})
         self._configurable = context | {"thread_id": uuid.uuid4().hex}
-        self._context = as_instance(self.agent.context_schema, context)
+        self.context = as_instance(self.agent.context_schema, context)
         own = [message("system", self.spec.system_prompt)] if self.spec.system_prompt else []
         self._history = _with_ids([*own, *history])
         self._sent = 0
@@ -98,7 +98,7 @@ class Session(FrameworkSession):
         given = None if self._listener else self._input(text)
         listener = self._listener = self._listener or _Listener(self.spec.max_steps)
         config = {"configurable": self._configurable, "callbacks": [listener]}
-        state = await self._graph.ainvoke(given, config, context=self._context)
+        state = await self._graph.ainvoke(given, config, context=self.context)
         self._listener = None
         new = self._new_in(state["messages"])
         questions = [each.value for each in state.get("__interrupt__", ())]

@@ -26,13 +26,13 @@ class Session(FrameworkSession):
         self._items = [item for each in (*own, *history) for item in _items_of(each)]
         self._speaker = self.agent
         declared = get_args(getattr(self.agent, "__orig_class__", None))  # `Agent[Context](...)`
-        self._context = as_instance(next(iter(declared), None), context)
+        self.context = as_instance(next(iter(declared), None), context)
 
     async def answer(self, text: str) -> Answer:
         result = await Runner.run(
             self._speaker,
             [*self._items, message("user", text)],
-            context=self._context,
+            context=self.context,
             max_turns=self.spec.max_steps,
             # Or the SDK would upload every conversation to OpenAI, whoever serves the model.
             run_config=RunConfig(tracing_disabled=True),

@@ -22,18 +22,18 @@ class Session(FrameworkSession):
     async def start(self, history: Sequence[Message], context: dict[str, Any]) -> None:
         kind = self.agent.deps_type
         # A plain type, such as `deps_type=str`, has no fields to fill.
-        self._deps = context["deps"] if "deps" in context else as_instance(kind, context)
+        self.context = context["deps"] if "deps" in context else as_instance(kind, context)
         names = {call["id"]: call["function"]["name"] for call in tool_calls_in(history)}
         self._history = [_as_native(each, names) for each in history]
         # The framework adds an agent's `system_prompt` only to an empty history.
-        if history and (parts := await self.agent.system_prompt_parts(deps=self._deps)):
+        if history and (parts := await self.agent.system_prompt_parts(deps=self.context)):
             self._history.insert(0, native.ModelRequest(parts))
 
     async def answer(self, text: str) -> Answer:
         result = await self.agent.run(
             text,
             message_history=self._history,
-            deps=self._deps,
+            deps=self.context,
             instructions=self.spec.system_prompt or None,
             usage_limits=UsageLimits(request_limit=self.spec.max_steps),
         )
