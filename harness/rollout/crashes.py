@@ -8,13 +8,19 @@ from pathlib import Path
 from harness.core.errors import ContextOverflowError, Unavailable
 from harness.core.session import EndReason
 from harness.files.usercode import describe
-from harness.models.protocols.failures import QuotaError, TransientError, error_kind
+from harness.models.protocols.failures import AccessError, QuotaError, TransientError, error_kind
 from harness.rollout.agents import SessionEnded
 
-_CLIENTS = r"openai|anthropic|google\.genai|litellm|groq|mistralai|cohere|ollama"
-_PROVIDERS_CODE = re.compile(rf"({_CLIENTS})\b")
+_CLIENTS = r"openai|anthropic|google\.genai|litellm|groq|mistralai|cohere|ollama|botocore"
+_PROVIDERS_CODE = re.compile(rf"({_CLIENTS}|langchain_openai|agents\.models\.openai\w+)\b")
 _PROVIDERS_ERROR = re.compile(rf"({_CLIENTS}|pydantic_ai|langchain\w*)\b")
-_NO_ANSWER = re.compile("Connect|Timeout|Transport|RateLimit|Unavailable")
+_NO_ANSWER = re.compile("Connect|Timeout|Transport|RateLimit|Throttling|Unavailable")
+_HTTP_LIBRARY = re.compile(r"(requests|httpx\d?|aiohttp|urllib|http\.client)\b")
+_NO_CONNECTION = re.compile("Connect|Disconnected|ClientOSError|ReadError|RemoteProtocolError")
+_NOT_THE_AGENTS_DOING = (401, 429, 502, 503, 504)
+"""Of the statuses from an agent's own API. A 500 is how that agent crashes."""
+_ERROR_IN_A_BODY = re.compile(r"(?:^ValueError: |has no choices.*)\{.*?'code': '?([45]\d\d)\b")
+"""How LangChain and the Agents SDK quote an error that a gateway sent with status 200."""
 _HARNESS = str(Path(__file__).parents[1])
 _MOST_FRAMES, _MOST_CAUSES = 30, 5
 
@@ -26,18 +32,29 @@ def end_reason_of(raised: BaseException) -> EndReason:
             return error.reason
         status = _providers_status(error)
         kind = None if status is None else error_kind(status, describe(error))
-        if isinstance(error, Unavailable) or kind in (TransientError, QuotaError):
+        is_the_providers = kind in (TransientError, QuotaError, AccessError)
+        if is_the_providers or isinstance(error, Unavailable) or _is_an_http_outage(error):
             return EndReason.SERVER_ERROR
         if kind is ContextOverflowError:
             return EndReason.ARM_CONTEXT_OVERFLOW
     return EndReason.ARM_ERROR
 
 
+def _is_an_http_outage(error: BaseException) -> bool:
+    """Whether an HTTP library says that a service is down or busy. A slow one is not down."""
+    if not _HTTP_LIBRARY.match(type(error).__module__):
+        return False
+    response = getattr(error, "response", None)
+    if status := getattr(response, "status_code", None) or getattr(error, "status", None):
+        return status in _NOT_THE_AGENTS_DOING
+    names = (each.__name__ for each in (type(error), type(getattr(error, "reason", None))))
+    return any(map(_NO_CONNECTION.search, names))
+
+
 def _providers_status(error: BaseException) -> int | None:
     """The HTTP status of a model provider's failure, 0 if it gave no answer, or else None.
 
-    Some clients let the errors of their HTTP library through, which only the traceback shows. The
-    same errors from the agent's own code may well be its fault.
+    Some clients let the errors of their HTTP library through, which only the traceback shows.
     """
     frames = traceback.walk_tb(error.__traceback__)
     modules = (str(frame.f_globals.get("__name__")) for frame, _ in frames)
@@ -48,6 +65,8 @@ def _providers_status(error: BaseException) -> int | None:
     for name in ("status_code", "code"):
         if isinstance(status := getattr(error, name, None), int) and status >= 400:
             return status
+    if quoted := _ERROR_IN_A_BODY.search(describe(error)):
+        return int(quoted[1])
     return 0 if any(_NO_ANSWER.search(each.__name__) for each in type(error).__mro__) else None
 
 

@@ -15,6 +15,7 @@ import pydantic_core
 
 from harness.core import jsonio
 from harness.core.conversation import ModelCall
+from harness.core.errors import Unavailable
 from harness.core.messages import Message, message, reports_failure
 from harness.core.redaction import excerpt
 from harness.logs.items import from_pydantic_ai, is_item, is_pydantic_ai
@@ -23,6 +24,7 @@ from harness.logs.parts import Fields, first_of, parts_of
 from harness.logs.payloads import response_messages, value_at
 from harness.logs.traces.span import model_call_in
 from harness.models.chat import arguments_object
+from harness.models.protocols.failures import TransientError, error_inside, error_kind
 from harness.scoring.turn_view import NO_RESULT
 
 _MOST_TOKENS = 2**31 - 1  # what the column holds
@@ -37,7 +39,10 @@ class AgentStep(NamedTuple):
 
 
 def step_from(returned: Any, history: Sequence[Message]) -> AgentStep:
-    """Read text, messages or a provider's whole response, or raise a `ValueError`."""
+    """Read text, messages or a provider's whole response, or raise a `ValueError`.
+
+    A provider's report of an outage raises `Unavailable`.
+    """
     if isinstance(returned, str):  # the usual reply, so kept quick
         return AgentStep([message("assistant", jsonio.scrub(returned))])
     items = returned if isinstance(returned, list | tuple) else [returned]
@@ -47,7 +52,15 @@ def step_from(returned: Any, history: Sequence[Message]) -> AgentStep:
         return _read(jsonio.loads(jsonio.dumps(_without_models(items))), history)
     except (ValueError, TypeError, RecursionError) as error:
         shown = excerpt(returned)
+        if isinstance(returned, dict) and _is_an_outage(returned):
+            raise Unavailable(f"the agent returned {shown}") from None
         raise ValueError(f"the agent returned {shown}, not text or messages: {error}") from None
+
+
+def _is_an_outage(body: Fields) -> bool:
+    """Whether it is a provider's error, which some gateways send with status 200."""
+    status, said = error_inside(pydantic_core.to_json(body, serialize_unknown=True))
+    return status != 200 and error_kind(status, said.decode()) is TransientError
 
 
 def _without_models(value: Any) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 
 from harness.core.case import Case
 from harness.core.config.roles import AgentArm
-from harness.core.errors import CallError, InputError
+from harness.core.errors import CallError, InputError, Unavailable
 from harness.core.messages import Message
 from harness.core.session import EndReason, Usage
 from harness.files import usercode
@@ -155,6 +155,8 @@ class FunctionAgent:
             if (reason := end_reason_of(error.raised)) is EndReason.SERVER_ERROR:
                 raise _OutageError(str(error)) from None
             return {"failure": reason, "error": with_traceback(error.raised)}
+        except Unavailable as error:
+            raise _OutageError(str(error)) from None
         except ValueError as error:
             return {"failure": EndReason.ARM_ERROR, "error": str(error)}
         state = usercode.as_json(self._offer["state"]) if self._is_restorable else None

@@ -5,11 +5,13 @@ import json
 import time
 
 import pytest
+from aiohttp import web
 
 import harness
 from harness.files.running.call import Call
 from harness.files.usercode import call_as
 from tests.support.projects import simple_cases
+from tests.support.server import Server
 
 CASE = {"id": "c", "opening": "Hello.", "user": {"script": ["Thanks."]}}
 
@@ -156,12 +158,17 @@ def test_a_lasting_outage_is_not_the_arms_failure_and_is_played_again(project):
         ("raise RateLimitError()", "server_error"),
         ("raise ValueError('wrapped') from RateLimitError()", "server_error"),
         ("raise ExceptionGroup('tasks', [RateLimitError()])", "server_error"),
+        ("raise type('Expired', (RateLimitError,), WRONG_KEY)()", "server_error"),
+        ("return {'error': {'message': 'Overloaded', 'code': 502}}", "server_error"),
+        ("return {'error': {'message': 'No such setting', 'code': 400}}", "arm_error"),
     ],
 )
 def test_only_a_providers_failure_is_taken_for_an_outage(project, statement, end_reason):
     code = f"""
     class RateLimitError(Exception):
         __module__, status_code = "openai", 429
+
+    WRONG_KEY = {{"__module__": "openai", "status_code": 401}}
 
     def reply(messages):
         {statement}
@@ -294,3 +301,40 @@ def test_what_a_call_changed_before_an_outage_does_not_stay(project, agent, outa
         assert replies(project) == ["Paid 1", "Paid 2"]
     else:
         assert report.arms["a"].accounting.excluded_by_cause == {"server_error": 1}
+
+
+_OVER_HTTP = """
+import urllib.request
+import aiohttp, requests
+
+def by_requests(messages, params):
+    requests.post(params["url"], json={}).raise_for_status()
+
+def by_urllib(messages, params):
+    urllib.request.urlopen(params["url"], b"{}")
+
+async def by_aiohttp(messages, params):
+    async with aiohttp.request("POST", params["url"], json={}, raise_for_status=True):
+        pass
+"""
+
+
+@pytest.mark.parametrize(
+    ("status", "end_reason"), [(503, "server_error"), (None, "server_error"), (500, "arm_error")]
+)
+def test_an_api_that_is_down_is_an_outage_and_one_that_crashes_is_not(project, status, end_reason):
+    class Deployed(Server):
+        async def _chat(self, request):
+            await request.read()
+            if status is None:
+                request.transport.close()
+            return web.Response(status=status or 200)
+
+    pytest.importorskip("requests")
+    project.write("bot.py", _OVER_HTTP)
+    with Deployed() as api:
+        arm = {"retries": 0, "params": {"url": f"{api.url}/chat/completions"}}
+        arms = {by: {"agent": f"bot:by_{by}", **arm} for by in ("requests", "urllib", "aiohttp")}
+        project.configure([CASE], arms=arms, user=None, judge=None).run()
+
+    assert project.table("sessions")["end_reason"].to_list() == [end_reason] * 3
