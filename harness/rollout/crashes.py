@@ -25,15 +25,19 @@ _HARNESS = str(Path(__file__).parents[1])
 _MOST_FRAMES, _MOST_CAUSES = 30, 5
 
 
-def end_reason_of(raised: BaseException) -> EndReason:
-    """`server_error` for an outage, and otherwise the way in which the arm failed."""
+def end_reason_of(raised: BaseException, *, was_handled: bool = False) -> EndReason:
+    """`server_error` for an outage, and otherwise the way in which the arm failed.
+
+    An HTTP error that a framework handled is a tool's answer, such as that a link is dead.
+    """
     for error in _with_causes(raised):
         if isinstance(error, SessionEnded):
             return error.reason
         status = _providers_status(error)
         kind = None if status is None else error_kind(status, describe(error))
-        is_the_providers = kind in (TransientError, QuotaError, AccessError)
-        if is_the_providers or isinstance(error, Unavailable) or _is_an_http_outage(error):
+        if isinstance(error, Unavailable) or kind in (TransientError, QuotaError, AccessError):
+            return EndReason.SERVER_ERROR
+        if _is_an_http_outage(error) and not was_handled:
             return EndReason.SERVER_ERROR
         if kind is ContextOverflowError:
             return EndReason.ARM_CONTEXT_OVERFLOW

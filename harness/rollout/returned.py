@@ -45,6 +45,8 @@ def step_from(returned: Any, history: Sequence[Message]) -> AgentStep:
     """
     if isinstance(returned, str):  # the usual reply, so kept quick
         return AgentStep([message("assistant", jsonio.scrub(returned))])
+    if isinstance(returned, AgentStep):  # a framework's session has read it
+        return returned
     items = returned if isinstance(returned, list | tuple) else [returned]
     if list(items[: len(history)]) == list(history):
         items, history = items[len(history) :], ()  # quicker than reading them all again

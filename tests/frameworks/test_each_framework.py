@@ -4,9 +4,11 @@ import json
 import sys
 
 import pytest
+from aiohttp import web
 
 import harness
-from tests.frameworks.shop import answer, case, set_up, text_of, transcript
+from tests.frameworks.shop import answer, case, scripted, set_up, text_of, transcript
+from tests.support.server import failure
 
 REFUND = 'Call refund {"order": 7}'
 _RECEIPT = """
@@ -289,3 +291,91 @@ def test_a_graph_without_messages_is_refused(project):
 
     with pytest.raises(harness.InputError, match="app:agent has no `messages`"):
         set_up(project, "langgraph", [case("Hello.")], _GRAPH + app).run()
+
+
+def test_a_tool_that_a_node_runs_by_itself_is_seen(project):
+    app = """
+from langchain.tools import tool
+
+def refunding(state):
+    tool(refund).invoke({"order": 7})
+    return {"messages": [("ai", "Done.")]}
+
+agent = graph_of(refunding)
+"""
+    set_up(project, "langgraph", [case("Hello.")], _GRAPH + app).run()
+
+    assert transcript(project)[:3] == [("refund", {"order": 7}), "refunded 7", "Done."]
+
+
+_GIVES_UP = """
+from langchain.agents.middleware import ModelRetryMiddleware
+
+agent = create_agent(model, middleware=[ModelRetryMiddleware(max_retries=0)])
+"""
+
+
+@pytest.mark.parametrize(
+    ("framework", "app", "status"),
+    [("langgraph", _GIVES_UP, 503), ("langgraph", "", 200), ("agents", "", 200)],
+    ids=["made a reply", "langchain, in a 200", "agents, in a 200"],
+)
+def test_an_outage_in_disguise_leaves_no_mark(project, server, framework, app, status):
+    set_up(project, framework, [case("Hello.")], app)
+    in_a_200 = web.json_response({"error": {"message": "Overloaded", "code": 502}})
+    failures = iter([in_a_200 if status == 200 else failure(status)])
+    server.respond = lambda body: next(failures, scripted(body)) if scripted(body) else None
+
+    project.run()
+
+    assert transcript(project) == ["Heard: Hello.", "Thanks.", "Heard: Thanks."]
+
+
+@pytest.mark.parametrize("side", ["input", "output"])
+def test_a_guardrail_that_trips_is_a_refusal(project, side):
+    app = f"""
+    from agents import GuardrailFunctionOutput, {side}_guardrail
+
+    @{side}_guardrail({"run_in_parallel=False" if side == "input" else ""})
+    def no_refunds(context, agent, said):
+        return GuardrailFunctionOutput(None, "Thanks" not in str(said))
+
+    agent.{side}_guardrails = [no_refunds]
+    """
+    set_up(project, "agents", [case(REFUND)], app).run()
+
+    calls = [("refund", {"order": 7}), "refunded 7"] if side == "output" else []
+    refusal = "Sorry, I can't help with that."
+    assert transcript(project) == [*calls, refusal, "Thanks.", "Heard: Thanks."]
+
+
+def test_what_a_tool_did_to_the_context_before_an_outage_does_not_stay(project, server):
+    app = """
+    from agents import RunContextWrapper
+
+    @function_tool
+    def refund(run: RunContextWrapper, order: int) -> str:
+        run.context.setdefault("refunds", []).append(order)
+        return str(run.context["refunds"])
+
+    agent.tools = [refund]
+    """
+    set_up(project, "agents", [case(REFUND)], app)
+    failures = iter([None, failure(503)])
+    server.respond = lambda body: scripted(body) and (next(failures, None) or scripted(body))
+
+    project.run()
+
+    assert transcript(project)[1] == "[7]"
+
+
+@pytest.mark.parametrize(
+    ("error", "end_reason"),
+    [("harness.Unavailable", "server_error"), ("httpx.ConnectError", "script_ended")],
+)
+def test_a_dead_link_in_a_tool_is_no_outage_unless_the_tool_says_so(project, error, end_reason):
+    app = "import harness, httpx" + _FAILING["agents"].replace("ValueError", error)
+
+    set_up(project, "agents", [case(REFUND)], app, retries=0).run()
+
+    assert project.session()["end_reason"] == end_reason

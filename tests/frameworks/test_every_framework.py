@@ -134,3 +134,98 @@ def test_its_own_failures_count_against_it(project, server, framework, respond, 
 
     assert project.session()["end_reason"] == end_reason
     assert len(server.calls("shop")) == (3 if end_reason == "tool_loop" else 1)
+
+
+_DELEGATING = {
+    "langgraph": """
+inner = agent
+
+async def clerk(input: str) -> str:
+    "Ask the clerk."
+    return (await inner.ainvoke({"messages": [("user", input)]}))["messages"][-1].content
+
+agent = create_agent(model, [sign_in, clerk])
+""",
+    "agents": """
+tools = [function_tool(sign_in), agent.as_tool("clerk", "Ask the clerk.")]
+agent = Agent(name="desk", model=model, tools=tools)
+""",
+    "pydantic_ai": """
+inner = agent
+
+async def clerk(input: str) -> str:
+    return (await inner.run(input)).output
+
+agent = Agent(model, tools=[sign_in, clerk])
+""",
+    "google.adk": """
+from google.adk.tools.agent_tool import AgentTool
+
+agent.name = "clerk"
+agent = Agent(name="desk", model=model, tools=[sign_in, AgentTool(agent)])
+""",
+}
+
+
+def set_up_a_desk(project, framework, steps, fail=lambda: None, **rules):
+    """The desk calls these tools one after another, and its clerk makes a refund."""
+    sign_in = 'def sign_in() -> str:\n    "Sign in."\n    return "ok"\n'
+    set_up(project, framework, [case("Hello.", **rules)], sign_in + _DELEGATING[framework])
+    arguments = {"sign_in": {}, "clerk": {"request" if "adk" in framework else "input": REFUND}}
+
+    def respond(body):
+        offered = [each["function"]["name"] for each in body.get("tools", ())]
+        if "refund" in offered:
+            return fail() or scripted(body)
+        done = sum(each["role"] == "tool" for each in body["messages"])
+        if offered and done < len(steps):
+            return calling(body, steps[done], json.dumps(arguments[steps[done]]))
+        return scripted(body)
+
+    project.server.respond = respond
+    return project
+
+
+@pytest.mark.parametrize(("steps", "held"), [(["sign_in", "clerk"], 1), (["clerk", "sign_in"], 0)])
+def test_the_calls_of_an_agent_that_is_a_tool_are_seen_in_order(project, framework, steps, held):
+    rule = {"name": "signed in", "never_called": "refund", "before": "sign_in"}
+
+    set_up_a_desk(project, framework, steps, constraints=rule, goal={"called": "refund"}).run()
+
+    assert project.session()["completed"]
+    assert project.table("scores", metric="adherence", turn=0)["value"].to_list() == [held]
+    assert project.table("usage", role="arm", turn=0)["prompt_tokens"].to_list() == [100] * 5
+    said = project.session()["messages"]
+    assert len([each for each in said if each["role"] == "assistant" and each["content"]]) == 2
+
+
+def test_an_outage_inside_a_tool_leaves_no_mark(project, framework):
+    failures = iter([failure(503)])
+
+    set_up_a_desk(project, framework, ["clerk"], lambda: next(failures, None)).run()
+
+    assert transcript(project)[0] == ("refund", {"order": 7})
+    assert "error" not in json.dumps(transcript(project))
+
+
+def test_a_payment_before_an_outage_is_made_once(project, server, framework):
+    app = """
+    import harness
+
+    class Till:
+        def __init__(self):
+            self.state = {"refunds": []}
+
+    class REFUNDS:
+        append = lambda order: harness.current_environment().state["refunds"].append(order)
+    """
+    cases = [case(REFUND, goal={"state": "refunds", "equals": [7]})]
+    set_up(project, framework, cases, app).configure(environment="app:Till")
+    requests = count(1)
+    server.respond = lambda body: (
+        failure(503) if body["model"] == "shop" and next(requests) == 2 else scripted(body)
+    )
+
+    project.run()
+
+    assert project.session()["completed"]

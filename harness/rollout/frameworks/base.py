@@ -12,6 +12,9 @@ from harness.core.config.roles import AgentArm
 from harness.core.messages import Message
 from harness.core.session import EndReason
 from harness.rollout.agents import SessionEnded
+from harness.rollout.crashes import end_reason_of
+from harness.rollout.frameworks.inner_calls import Timeline, with_inner_calls
+from harness.rollout.returned import step_from
 
 
 class Answer(NamedTuple):
@@ -19,6 +22,7 @@ class Answer(NamedTuple):
     """Those that are new, in any shape that an agent may return."""
     usage: list[Any]
     """That of each model call."""
+    timeline: Timeline = ()
 
 
 class FrameworkSession(ABC):
@@ -37,6 +41,10 @@ class FrameworkSession(ABC):
     can_try_again = True
     """After an outage, whether the turn can be played again, or only the whole session."""
     _has_started = False
+
+    def __init__(self) -> None:
+        self.errors: dict[str, BaseException] = {}
+        """What a model or a tool raised in this turn, which the framework may have hidden."""
 
     @classmethod
     def bound_to(cls, agent: Any, spec: AgentArm) -> type[Self]:
@@ -57,14 +65,25 @@ class FrameworkSession(ABC):
             await self.start(history, case.metadata | params)
             self._has_started = True
         context_before = repr(self.context)
+        self.errors.clear()
+        self.can_try_again = True
         try:
             answer = await self.answer(messages[-1]["content"])
         except self.step_limit_error as error:
+            self._raise_a_hidden_outage()
             problem = f"{type(error).__name__}, with a `max_steps` of {self.spec.max_steps}"
             raise SessionEnded(EndReason.TOOL_LOOP, problem) from None
         finally:
-            self.can_try_again = repr(self.context) == context_before
-        return answer._asdict()
+            self.can_try_again &= repr(self.context) == context_before
+        self._raise_a_hidden_outage()
+        step = step_from({"messages": answer.messages, "usage": answer.usage}, messages)
+        return step._replace(messages=with_inner_calls(step.messages, answer.timeline))
+
+    def _raise_a_hidden_outage(self) -> None:
+        for error in self.errors.values():
+            if end_reason_of(error, was_handled=True) is EndReason.SERVER_ERROR:
+                self.can_try_again = False  # the framework's history now has the turn
+                raise error
 
 
 def as_reply(output: Any) -> str:

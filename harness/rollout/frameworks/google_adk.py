@@ -8,6 +8,7 @@ from google.adk.agents.invocation_context import LlmCallsLimitExceededError
 from google.adk.agents.run_config import RunConfig
 from google.adk.apps import App
 from google.adk.events import Event
+from google.adk.plugins import BasePlugin
 from google.adk.plugins.global_instruction_plugin import GlobalInstructionPlugin
 from google.adk.runners import InMemoryRunner
 from google.genai import types
@@ -17,14 +18,29 @@ from harness.models.chat import arguments_object
 from harness.rollout.frameworks.base import Answer, FrameworkSession, as_reply, waits_for_approval
 
 
+class _Listener(BasePlugin):  # type: ignore[misc]
+    """Hears every event of a turn, even of an agent that runs as a tool."""
+
+    def __init__(self) -> None:
+        super().__init__("harness")
+        self.events: list[tuple[str, Any]] = []
+        """Each with the id of its session. An agent that runs as a tool has one of its own."""
+
+    async def on_event_callback(self, *, invocation_context: Any, event: Any) -> None:
+        if not event.partial:
+            self.events.append((invocation_context.session.id, event))
+
+
 class Session(FrameworkSession):
     step_limit_error = LlmCallsLimitExceededError
 
     async def start(self, history: Sequence[Message], context: dict[str, Any]) -> None:
         app = self.agent if isinstance(self.agent, App) else App(name="app", root_agent=self.agent)
+        self._listener = _Listener()
+        plugins = [self._listener, *app.plugins]
         if prompt := self.spec.system_prompt:
-            plugin = GlobalInstructionPlugin(lambda _: prompt)  # text would be read as a template
-            app = app.model_copy(update={"plugins": [*app.plugins, plugin]})
+            plugins.append(GlobalInstructionPlugin(lambda _: prompt))  # text would be a template
+        app = app.model_copy(update={"plugins": plugins})
         # With services of its own, so that no `user:` or `app:` state reaches another session. It
         # is never closed, since that would close the toolsets which all sessions share.
         self._runner = InMemoryRunner(app=app)
@@ -44,6 +60,7 @@ class Session(FrameworkSession):
                 rewind_before_invocation_id=self._unfinished, **self._keys
             )
         self._unfinished = uuid.uuid4().hex
+        self._listener.events.clear()
         running = self._runner.run_async(
             new_message=types.UserContent(text),
             invocation_id=self._unfinished,
@@ -57,10 +74,26 @@ class Session(FrameworkSession):
         spoken = [event for event in events if event.content and event.content.parts]
         if not spoken and events and events[-1].error_code:
             raise RuntimeError(f"{events[-1].error_code}: {events[-1].error_message}")
-        said = [each.content.model_dump(mode="json", exclude_none=True) for each in spoken]
+        said = list(map(_message_of, spoken))
         if spoken and (results := spoken[-1].get_function_responses()):  # `skip_summarization`
             said.append(as_reply(results[-1].response.get("result", results[-1].response)))
-        return Answer(said or [""], [each.usage_metadata for each in events if each.usage_metadata])
+        timeline: list[str | list[Any]] = []
+        inner: dict[str, list[Any]] = {}
+        for session_id, event in self._listener.events:
+            if session_id == self._keys["session_id"]:
+                timeline += [each.id for each in event.get_function_responses()]
+                continue
+            events.append(event)
+            if session_id not in inner:
+                timeline.append(inner.setdefault(session_id, []))
+            if event.get_function_calls() or event.get_function_responses():
+                inner[session_id].append(_message_of(event))
+        usage = [each.usage_metadata for each in events if each.usage_metadata]
+        return Answer(said or [""], usage, timeline)
+
+
+def _message_of(event: Any) -> Any:
+    return event.content.model_dump(mode="json", exclude_none=True)
 
 
 def _content_of(said: Message, names: dict[str, str]) -> Any:

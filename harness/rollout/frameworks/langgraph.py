@@ -2,7 +2,7 @@
 
 import copy
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -34,37 +34,49 @@ class _Listener(BaseCallbackHandler):  # type: ignore[misc]
 
     run_inline = raise_error = True
 
-    def __init__(self, max_steps: int) -> None:
+    def __init__(self, max_steps: int, errors: dict[str, BaseException]) -> None:
         self.usage: list[Any] = []
         self.calls: dict[Any, Any] = {}
         self.results: dict[Any, Any] = {}
-        self._steps_left = max_steps
+        self._steps_left, self._errors = max_steps, errors
 
     def on_llm_end(self, response: Any, **_: Any) -> None:
+        self._errors.pop("", None)  # a retry or a fallback has worked
         said = getattr(response.generations[0][0], "message", None)
         self.usage.append(getattr(said, "usage_metadata", None) or {})
         self._steps_left -= bool(getattr(said, "tool_calls", None))
         if self._steps_left <= 0:
             raise GraphRecursionError("the model still calls tools")
 
+    def on_llm_error(self, error: BaseException, **_: Any) -> None:
+        self._errors[""] = error
+
     def on_tool_start(self, tool: Any, text: str, *, run_id: Any, **more: Any) -> None:
-        if call_id := more.get("tool_call_id"):  # a model asked for it
-            self.calls[run_id] = tool_call(call_id, tool["name"], as_reply(more["inputs"] or {}))
+        call_id = more.get("tool_call_id")  # None if a node or another tool runs it
+        if call_id or more.get("parent_run_id") not in self.calls:
+            arguments = as_reply(more["inputs"] or {})
+            self.calls[run_id] = tool_call(call_id or run_id.hex, tool["name"], arguments)
 
     def on_tool_end(self, output: Any, *, run_id: Any, **_: Any) -> None:
-        text = as_reply(getattr(output, "content", "done"))  # a `Command` has none
-        self.results[run_id] = {"content": text, "status": getattr(output, "status", None)}
+        if call := self.calls.get(run_id):
+            self._errors.pop(call["function"]["name"], None)
+            text = "done" if isinstance(output, Command) else getattr(output, "content", output)
+            status = getattr(output, "status", None)
+            self.results[run_id] = {"content": as_reply(text), "status": status}
 
-    def missing_from(self, messages: Sequence[Any]) -> list[Any]:
-        """The calls that ran and are not among these messages, each with its result."""
-        known = {call["id"] for each in messages for call in getattr(each, "tool_calls", ())}
-        missing = []
-        for run_id, call in self.calls.items():
-            if call["id"] not in known:
-                result = self.results.get(run_id, {"content": "", "status": "error"})
-                missing.append({"role": "assistant", "tool_calls": [call]})
-                missing.append({"role": "tool", "tool_call_id": call["id"], **result})
-        return missing
+    def on_tool_error(self, error: BaseException, *, run_id: Any, **_: Any) -> None:
+        if call := self.calls.get(run_id):
+            self._errors[call["function"]["name"]] = error
+            self.results[run_id] = {"content": "", "status": "error"}
+
+    def timeline(self, messages: Sequence[Any]) -> Iterator[str | list[Any]]:
+        own = {call["id"] for each in messages for call in getattr(each, "tool_calls", ())}
+        for run_id, result in self.results.items():
+            if (call := self.calls[run_id])["id"] in own:
+                yield call["id"]
+            else:
+                answered = {"role": "tool", "tool_call_id": call["id"], **result}
+                yield [{"role": "assistant", "tool_calls": [call]}, answered]
 
 
 class Session(FrameworkSession):
@@ -96,7 +108,7 @@ class Session(FrameworkSession):
     async def answer(self, text: str) -> Answer:
         # After an outage, no input means to go on from the last checkpoint, so no tool runs twice.
         given = None if self._listener else self._input(text)
-        listener = self._listener = self._listener or _Listener(self.spec.max_steps)
+        listener = self._listener = self._listener or _Listener(self.spec.max_steps, self.errors)
         config = {"configurable": self._configurable, "callbacks": [listener]}
         state = await self._graph.ainvoke(given, config, context=self.context)
         self._listener = None
@@ -105,17 +117,17 @@ class Session(FrameworkSession):
         self._is_interrupted = bool(questions)
         if questions and new and getattr(new[-1], "tool_calls", None):
             new.pop()  # it is reported with its result, once the user has answered
-            listener.calls.clear()
+            listener.results.clear()
         self._history += new
         self._sent = len(self._history)
-        said = listener.missing_from(new) + [each for each in new if each.type in ("ai", "tool")]
+        said = [each for each in new if each.type in ("ai", "tool")]
         if len(questions) == 1 and isinstance(questions[0], str):
             said += questions
         elif questions or getattr(said[-1] if said else None, "tool_calls", None):
             raise waits_for_approval()
         elif new and new[-1].type == "tool":  # structured output, or a tool with `return_direct`
             said.append(as_reply(state.get("structured_response") or new[-1].content))
-        return Answer(said, listener.usage)
+        return Answer(said, listener.usage, list(listener.timeline(new)))
 
     def _input(self, text: str) -> Any:
         if self._is_interrupted:

@@ -3,7 +3,15 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, get_args
 
-from agents import MaxTurnsExceeded, RunConfig, Runner
+from agents import (
+    InputGuardrailTripwireTriggered,
+    MaxTurnsExceeded,
+    OutputGuardrailTripwireTriggered,
+    RunConfig,
+    RunHooks,
+    Runner,
+)
+from agents.run import AgentRunner
 
 from harness.core.messages import Message, message
 from harness.rollout.frameworks.base import (
@@ -13,9 +21,24 @@ from harness.rollout.frameworks.base import (
     as_reply,
     waits_for_approval,
 )
+from harness.rollout.frameworks.inner_calls import recorded, recording_runs
+
+AgentRunner.run = recorded(AgentRunner.run)
 
 _TOOL_RAISED = "An error occurred while "
 """How the result starts that the SDK gives in place of a tool's error."""
+_REFUSAL = "Sorry, I can't help with that."
+"""The reply when a guardrail trips, which the SDK leaves to the application."""
+
+
+class _CallEnds(RunHooks):  # type: ignore[misc]
+    """Notes the id of each of the agent's own calls among the runs, as it ends."""
+
+    def __init__(self, runs: list[Any]) -> None:
+        self._runs = runs
+
+    async def on_tool_end(self, context: Any, *_: Any) -> None:
+        self._runs.append(getattr(context, "tool_call_id", ""))
 
 
 class Session(FrameworkSession):
@@ -29,21 +52,51 @@ class Session(FrameworkSession):
         self.context = as_instance(next(iter(declared), None), context)
 
     async def answer(self, text: str) -> Answer:
-        result = await Runner.run(
-            self._speaker,
-            [*self._items, message("user", text)],
-            context=self.context,
-            max_turns=self.spec.max_steps,
-            # Or the SDK would upload every conversation to OpenAI, whoever serves the model.
-            run_config=RunConfig(tracing_disabled=True),
-        )
+        given = [*self._items, message("user", text)]
+        # With tracing, the SDK would upload every conversation to OpenAI, whoever serves the model.
+        config = RunConfig(tracing_disabled=True, tool_error_formatter=self._note_error)
+        try:
+            with recording_runs() as ended:
+                result = await Runner.run(
+                    self._speaker,
+                    given,
+                    context=self.context,
+                    max_turns=self.spec.max_steps,
+                    hooks=_CallEnds(ended),
+                    run_config=config,
+                )
+        except (InputGuardrailTripwireTriggered, OutputGuardrailTripwireTriggered):
+            self._items = [*given, message("assistant", _REFUSAL)]
+            return _answer([_REFUSAL], ended)
+        finally:  # the SDK hides the error of an agent that it runs as a tool
+            self.errors |= {str(id(each)): each for each in ended if isinstance(each, Exception)}
         if result.interruptions:
             raise waits_for_approval()
         self._items, self._speaker = result.to_input_list(), result.last_agent
-        new: list[Any] = [_with_failure_marked(each.to_input_item()) for each in result.new_items]
+        new = _new_items(result)
         if not new or new[-1].get("type") == "function_call_output":  # as with `stop_on_first_tool`
             new.append(as_reply(result.final_output))
-        return Answer(new, result.context_wrapper.usage.request_usage_entries)
+        return _answer(new, ended, own=result)
+
+    def _note_error(self, failure: Any) -> None:
+        if failure.error:
+            self.errors[failure.call_id] = failure.error
+
+
+def _answer(said: list[Any], ended: list[Any], own: Any = None) -> Answer:
+    # A run that failed may have made calls too, which its error holds.
+    outcomes = (getattr(e, "run_data", None) if isinstance(e, Exception) else e for e in ended)
+    ended = list(filter(None, outcomes))
+    runs = [each for each in ended if not isinstance(each, str)]
+    usage = [response.usage for run in runs for response in run.raw_responses]
+    if own and len(usage) < own.context_wrapper.usage.requests:  # a tool has streamed a run
+        usage = own.context_wrapper.usage.request_usage_entries
+    others = (each for each in ended if each is not own)
+    return Answer(said, usage, [e if isinstance(e, str) else _new_items(e) for e in others])
+
+
+def _new_items(run: Any) -> list[Any]:
+    return [_with_failure_marked(each.to_input_item()) for each in run.new_items]
 
 
 def _items_of(said: Message) -> Iterator[Any]:

@@ -1,10 +1,13 @@
 """An `Agent` of Pydantic AI."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 from pydantic_ai import DeferredToolRequests, UsageLimitExceeded, UsageLimits
 from pydantic_ai import messages as native
+from pydantic_ai.agent import AbstractAgent
 
 from harness.core.messages import Message, message, tool_calls_in
 from harness.rollout.frameworks.base import (
@@ -14,6 +17,9 @@ from harness.rollout.frameworks.base import (
     as_reply,
     waits_for_approval,
 )
+from harness.rollout.frameworks.inner_calls import Timeline, recorded, recording_runs
+
+AbstractAgent.run = recorded(AbstractAgent.run)
 
 
 class Session(FrameworkSession):
@@ -30,22 +36,36 @@ class Session(FrameworkSession):
             self._history.insert(0, native.ModelRequest(parts))
 
     async def answer(self, text: str) -> Answer:
-        result = await self.agent.run(
-            text,
-            message_history=self._history,
-            deps=self.context,
-            instructions=self.spec.system_prompt or None,
-            usage_limits=UsageLimits(request_limit=self.spec.max_steps),
-        )
+        with recording_runs() as runs:
+            result = await self.agent.run(
+                text,
+                message_history=self._history,
+                deps=self.context,
+                instructions=self.spec.system_prompt or None,
+                usage_limits=UsageLimits(request_limit=self.spec.max_steps),
+            )
         if isinstance(result.output, DeferredToolRequests):
             raise waits_for_approval()
         self._history, new = result.all_messages(), result.new_messages()
         said = list(_shown(new))
         if new[-1].kind == "request":  # structured output comes as a call, which has a result
             said.append(as_reply(result.output))
-        own = [each.usage for each in new if each.kind == "response"]
-        # Only the total has the calls of other agents that its tools ran.
-        return Answer(said, own if len(own) >= result.usage.requests else [result.usage])
+        finished = (each for each in runs if not isinstance(each, Exception))
+        others = [each.new_messages() for each in finished if each.run_id != result.run_id]
+        usage = [each.usage for each in chain(new, *others) if each.kind == "response"]
+        if len(usage) < result.usage.requests:  # a tool has streamed another agent's run
+            usage = [result.usage]
+        return Answer(said, usage, _timeline(new, others))
+
+
+def _timeline(own: Sequence[Any], others: Sequence[Sequence[Any]]) -> Timeline:
+    results = (part for each in own if each.kind == "request" for part in each.parts)
+    ended = [
+        (part.timestamp, part.tool_call_id) for part in results if hasattr(part, "tool_call_id")
+    ]
+    for run in others:
+        ended.append((max(each.timestamp for each in run if each.timestamp), list(_shown(run))))
+    return [entry for _, entry in sorted(ended, key=itemgetter(0))]
 
 
 def _as_native(said: Message, names: dict[str, str]) -> Any:
