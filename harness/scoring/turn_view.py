@@ -1,8 +1,11 @@
 """A session as rules and checks see it."""
 
+import ast
 import copy
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -16,6 +19,8 @@ from harness.models.chat import arguments_object
 
 NO_RESULT = '{"error": "the call was given no result"}'
 """Stands for the result of a call that has none, since nothing shows that it ran."""
+_ERROR_MESSAGE = re.compile(r"\s*error(:| executing tool)", re.IGNORECASE)
+"""The second is how an MCP server words what a tool raised."""
 
 
 class ToolUse(NamedTuple):
@@ -26,8 +31,15 @@ class ToolUse(NamedTuple):
 
     @property
     def failed(self) -> bool:
-        is_an_error_message = self.result.lstrip()[:6].lower() == "error:"
-        return is_an_error_message or reports_failure(arguments_object(self.result) or {})
+        return bool(_ERROR_MESSAGE.match(self.result)) or reports_failure(_fields_in(self.result))
+
+
+def _fields_in(result: str) -> dict[str, Any]:
+    """A result that is a dict, as JSON or as `str` writes it, which the Agents SDK does."""
+    if result.startswith("{'"):
+        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            return dict(ast.literal_eval(result))
+    return arguments_object(result) or {}
 
 
 @dataclass(frozen=True, slots=True)

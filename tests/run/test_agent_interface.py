@@ -338,3 +338,22 @@ def test_an_api_that_is_down_is_an_outage_and_one_that_crashes_is_not(project, s
         project.configure([CASE], arms=arms, user=None, judge=None).run()
 
     assert project.table("sessions")["end_reason"].to_list() == [end_reason] * 3
+
+
+@pytest.mark.parametrize(
+    ("result", "worked"),
+    [
+        (str({"error": "wrong PIN"}), False),
+        (str({"success": False}), False),
+        ("Error executing tool sign_in: wrong PIN", False),
+        (str({"success": True, "error": None}), True),
+        ("{'cut off", True),
+    ],
+)
+def test_a_failure_is_seen_as_python_or_mcp_writes_it(project, result, worked):
+    call = {"id": "1", "function": {"name": "sign_in", "arguments": "{}"}}
+    said = [{"tool_calls": [call]}, {"role": "tool", "tool_call_id": "1", "content": result}, "Hi"]
+
+    run(project, f"def reply(messages): return {said!r}", [CASE | {"goal": {"called": "sign_in"}}])
+
+    assert project.session()["completed"] is worked
