@@ -157,6 +157,14 @@ def _validator(name: str, schema_text: bytes) -> Any:
     except jsonschema.SchemaError as error:
         problem = f"{error.json_path}: {error.message}"
         raise InputError(f"tools: the parameters of {name} are no JSON Schema: {problem}") from None
+    check_type = kind.VALIDATORS["type"]
+
+    def type_or_null(validator: Any, types: Any, value: Any, part: Any) -> Any:
+        """OpenAPI's `nullable`, which tools generated from an API's description keep."""
+        allowed = value is None and part.get("nullable") is True
+        return () if allowed else check_type(validator, types, value, part)
+
+    kind = jsonschema.validators.extend(kind, {"type": type_or_null})  # type: ignore[no-untyped-call]
     return kind(schema, registry=Registry())  # an empty one, so that no `$ref` is fetched
 
 

@@ -272,6 +272,13 @@ def test_tools_may_be_declared_in_json_schema(shop):
     assert shop.table("sessions")["completed"].all()
 
 
+@pytest.mark.parametrize(("nullable", "bad_calls"), [(True, 0), (False, 1)])
+def test_null_is_a_good_argument_where_it_is_declared_nullable(shop, nullable, bad_calls):
+    shop.write("declared.py", DECLARED.replace('"integer"', f'"integer", "nullable": {nullable}'))
+    shop.configure([{"id": "c", "opening": ask(("book", {"seats": None}))}], tools="declared").run()
+    assert set(shop.table("turns")["bad_tool_calls"]) == {bad_calls}
+
+
 def test_a_declaration_that_is_no_schema_is_refused(shop):
     shop.write(
         "declared.py", DECLARED.replace('"integer"', '"int"').replace("definitions", "$defs")
