@@ -32,6 +32,11 @@ def test_the_project_records_and_replays(shop):
         assert arm.metrics["adherence"].mean == arm.metrics["brief"].mean == 1
 
 
+@pytest.mark.parametrize("name", ["bot.py", "own_tools.py", "styled.py", "deployed.py"])
+def test_each_way_to_bring_an_agent_takes_under_ten_lines(shop, name):
+    assert len((shop.folder / name).read_text().splitlines()) < 10
+
+
 def test_a_class_reports_its_own_tool_calls(shop):
     shop.configure(arms={"mine": {"agent": "own_tools:Bot"}}, cassettes=None)
     arm = shop.run().arms["mine"]
@@ -80,7 +85,8 @@ def test_declared_tools_and_an_environment_run_side_by_side(shop):
     shop.write(
         "payer.py",
         """
-        from bot import call
+        def call(name, **arguments):
+            return {"tool_calls": [{"name": name, "arguments": arguments}]}
 
         def reply(messages):
             steps = call("in_stock", item="tea"), call("pay", amount=3), "Paid."
