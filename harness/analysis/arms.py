@@ -184,7 +184,7 @@ def _common_errors(sessions: pl.DataFrame, turns: pl.DataFrame) -> list[CommonEr
         .select(
             "case_id",
             cause=pl.when(failed).then("end_reason").otherwise(pl.lit("missed_goal")),
-            text=text.cast(pl.String).str.slice(0, _LONGEST_ERROR),
+            text=text.cast(pl.String).str.extract(f"(.{{0,{_LONGEST_ERROR}}})"),
         )
         .group_by("cause", like=pl.col("text").str.replace_all(r"\d+", "0"), maintain_order=True)
         .agg(pl.first("text", "case_id"), sessions=pl.len())

@@ -128,7 +128,7 @@ class CommonError(Frozen):
     """An end reason, or `missed_goal`."""
     sessions: int
     text: str
-    """That of the first, whose case follows."""
+    """The first line of the first of them, whose case follows."""
     case_id: str
 
 

@@ -94,7 +94,7 @@ def _candidates(opened: OpenedRun, arm: str | None, searched: Flags) -> list[lis
 
 def _shows_a_loss(contrasted: Contrasted) -> bool:
     loss = mean_of(-contrasted.paired.take(contrasted.searched).unit_deltas)
-    return loss.mean > 0 and loss.p_value() < _WORTH_A_JUDGE
+    return not contrasted.has_failures and loss.mean > 0 and loss.p_value() < _WORTH_A_JUDGE
 
 
 def _settings_of(opened: OpenedRun) -> Config:

@@ -1,6 +1,6 @@
 """Has the judge propose behaviours from the worst pairs, and look for each in the other turns."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -67,7 +67,7 @@ async def judged_tables(contrasts: Sequence[Contrasted], config: Config) -> list
 
 async def _table(contrast: Contrasted, pool: WorkerPool[None, JudgeItem]) -> Table:
     pairs = contrast.pairs
-    worst = [pairs[row] for row in contrast.worst if all(each.turns for each in pairs[row])]
+    worst = [pairs[row] for row in contrast.worst]
     one_a_case = list({pair[0].session.case_id: pair for pair in reversed(worst)}.values())[::-1]
     asks = {str(list(map(_quoted, p))): partial(_propose, p) for p in one_a_case[:_PROPOSALS]}
     proposed = sorted(set(filter(None, (await _answers(pool, asks, "proposals")).values())))
@@ -89,7 +89,7 @@ async def _look_for(
     asks = {
         f"{text}{each}": partial(_check, text, each)
         for pair in texts
-        for text in filter(None, pair)
+        for text in pair
         for each in behaviours
     }
     answers = await _answers(pool, asks, "questions")
@@ -102,7 +102,7 @@ async def _look_for(
 
 
 async def _answers(
-    pool: WorkerPool[None, JudgeItem], asks: dict[str, Ask], noun: str
+    pool: WorkerPool[None, JudgeItem], asks: Mapping[str, Ask], noun: str
 ) -> dict[str, Any]:
     """Give the answer to each question by its name, and ask none of one name twice."""
     keys = {name: SessionKey("explain", content_hash(name), 0) for name in asks}

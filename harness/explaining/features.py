@@ -5,10 +5,10 @@ are behaviours, in which arms can differ. Those of what came before it are situa
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 from harness.core import jsonio
@@ -20,7 +20,8 @@ from harness.scoring.turn_view import tool_uses_in
 _LONGEST_PHRASE, _LONGEST_TOPIC = 3, 2  # words
 _CHARACTERS_READ = 10_000
 _LONGEST_QUOTE = 100
-_CHARACTERS_TO_TELL_A_LANGUAGE = 40
+_SHORTEST_SAMPLE, _LONGEST_SAMPLE = 40, 160
+"""Of the text that a language is told from."""
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # scripts in which each sign counts as a word
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+(?:['\u2019]\w+)?")
 _SENTENCE = re.compile(r"\w[^.!?\n\u3002]{6,}")
@@ -62,12 +63,12 @@ class Played:
 
     @property
     def start(self) -> int:
-        return self.turns[0].start if self.turns else len(self.session.messages)
+        return self.turns[0].start
 
     @property
     def messages(self) -> list[Message]:
         """From the user's message to the end of the reply."""
-        return self.session.messages[self.start - 1 : self.turns[-1].end] if self.turns else []
+        return self.session.messages[self.start - 1 : self.turns[-1].end]
 
     @cached_property
     def reply(self) -> str:
@@ -75,13 +76,14 @@ class Played:
 
     @property
     def question(self) -> str:
-        return self.messages[0]["content"][:_CHARACTERS_READ] if self.turns else ""
+        return self.messages[0]["content"][:_CHARACTERS_READ]
 
     @property
     def failure(self) -> str:
         session = self.session
         if session.end_reason in ARM_FAULTS and (self.number is None or not self.turns):
-            return f"{session.end_reason}: {session.error or ''}".strip(": ")
+            first_line = (session.error or "").partition("\n")[0]
+            return f"{session.end_reason}: {first_line}".strip(": ")
         return ""
 
 
@@ -89,18 +91,22 @@ def words(text: str) -> list[str]:
     return _WORD.findall(text.lower().replace("\u2019", "'"))
 
 
+def errors_of(own: Played) -> set[Feature]:
+    return (
+        {Feature("error", f"fails with {_without_numbers(own.failure)}")} if own.failure else set()
+    )
+
+
 def features_of(own: Played, other: Played) -> set[Feature]:
-    """All that holds of an arm's turn, beside the other arm's turn in the same place."""
-    found = {Feature("situation", text) for text in _situations(own)}
-    if own.failure:
-        found.add(Feature("error", f"fails with {_without_numbers(own.failure)}"))
-    if own.turns:
-        tools = list(_tools(own))
-        found.update(Feature("tool", text) for text in tools)
-        found.update(Feature("situation", f"an arm {text}") for text in tools)
-        found.update(Feature("form", text) for text in _forms(own, other))
-        found.update(Feature("phrase", text) for text in _phrases(own.reply, _LONGEST_PHRASE))
-    return found
+    """All that holds of an arm's turn, beside the other arm's. Neither arm has failed."""
+    tools = list(_tools(own))
+    texts: dict[Kind, Iterable[str]] = {
+        "situation": chain(_situations(own), (f"an arm {each}" for each in tools)),
+        "tool": tools,
+        "form": _forms(own, other),
+        "phrase": _phrases(own.reply, _LONGEST_PHRASE),
+    }
+    return {Feature(kind, text) for kind, each in texts.items() for text in each}
 
 
 def _phrases(text: str, longest: int) -> Iterator[str]:
@@ -119,7 +125,7 @@ def _situations(own: Played) -> Iterator[str]:
     asked = own.question
     yield from (f'the user says "{each}"' for each in _phrases(asked, _LONGEST_TOPIC))
     yield from (f"the user's message {form}" for form, rx in _FORMS.items() if rx.search(asked))
-    if language := _language(asked):
+    if language := _language(asked[:_LONGEST_SAMPLE]):
         yield f"the user writes in the language `{language}`"
     before = sum(len(each["content"]) for each in own.session.messages[: own.start])
     sizes = (1_000, 2_000, 4_000, 8_000, 16_000, 32_000, 64_000)
@@ -132,7 +138,7 @@ def _forms(own: Played, other: Played) -> Iterator[str]:
     earlier = [each["content"] for each in history if each["role"] == "assistant"]
     given = [*history, *(each for each in own.messages if each["role"] != "assistant")]
     numbers = set(_NUMBER.findall(reply))
-    language = _language(reply)
+    language = _language(reply[:_LONGEST_SAMPLE])
     holds = {
         "gives an empty reply": not reply.strip(),
         "is cut off at the token limit": own.is_cut_off,
@@ -183,10 +189,10 @@ def _without_numbers(error: str) -> str:
     return _NUMBER.sub("#", " ".join(error.split()))[:_LONGEST_QUOTE]
 
 
-@lru_cache(64)
+@lru_cache(2**14)
 def _language(text: str) -> str | None:
-    if len(text.encode()) < _CHARACTERS_TO_TELL_A_LANGUAGE:
+    if len(text.encode()) < _SHORTEST_SAMPLE:
         return None
     import py3langid  # type: ignore[import-untyped]
 
-    return str(py3langid.classify(text[:300])[0])
+    return str(py3langid.classify(text)[0])

@@ -28,9 +28,12 @@ def findings_in(searches: Sequence[tuple[Contrasted, Table]]) -> list[Finding]:
         corrected = [lead._replace(p=next(adjusted)) for lead in of_search]
         confirmed = [lead for lead in corrected if is_significant(lead.p)]
         metric = contrast.paired.metric
-        for lead, lost in zip(confirmed, shares_of_loss(confirmed, table.loss), strict=True):
+        losses = shares_of_loss(confirmed, table.loss)
+        if contrast.has_failures:  # a failure is the cause of all that its rows lose
+            losses = [table.loss[lead.column != 0].sum() for lead in confirmed]
+        for lead, lost in zip(confirmed, losses, strict=True):
             if lost > 0:  # or else the other findings account for all of it
-                size = lost / len(table.loss) / (metric.high - metric.low)
+                size = lost / len(contrast.whole) / (metric.high - metric.low)
                 found.append((size, contrast, lead, _finding(contrast, table, lead, lost)))
 
     kept: list[tuple[Contrasted, Lead, Finding]] = []
@@ -48,7 +51,7 @@ def findings_in(searches: Sequence[tuple[Contrasted, Table]]) -> list[Finding]:
 
 
 def _finding(contrast: Contrasted, table: Table, lead: Lead, lost: float) -> Finding:
-    paired, total = contrast.paired, table.loss.sum()
+    paired, total = contrast.paired, -contrast.whole.deltas.sum()
     old, new = (
         Share.of(int(arm[:, [lead.feature]].sum()), len(paired))
         for arm in (table.baseline, table.candidate)
@@ -68,7 +71,7 @@ def _finding(contrast: Contrasted, table: Table, lead: Lead, lost: float) -> Fin
         metric=paired.metric.name,
         baseline_rate=old,
         candidate_rate=new,
-        share_of_loss=min(lost / total, 1) if total > 0 else None,
+        share_of_loss=round(min(lost / total, 1), 3) if total > 0 else None,
         p_adjusted=lead.p,
         also=[_describe(contrast, table, each) for each in lead.also if is_significant(each.p)],
         examples=list(examples.values()),

@@ -3,16 +3,15 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, compress
 
 import numpy as np
 from scipy import sparse
 
-from harness.analysis.grid import Grid
 from harness.analysis.pairs import Paired
 from harness.core.hashing import derive_seed
 from harness.core.session import SessionKey
-from harness.explaining.features import Feature, Played, features_of
+from harness.explaining.features import Feature, Played, errors_of, features_of
 from harness.explaining.search import Table
 from harness.explaining.source import OpenedRun
 from harness.stats.distributions import Flags, Floats, Ints
@@ -30,6 +29,10 @@ class Contrasted:
     paired: Paired
     pairs: Sequence[Pair]
     searched: Flags
+    whole: Paired
+    """With the rows in which an arm failed, which have no reply to describe."""
+    has_failures: bool = False
+    """Whether those rows are among these, so that only errors can be looked for."""
 
     @property
     def loss(self) -> Floats:
@@ -42,10 +45,16 @@ class Contrasted:
         return list(rows[np.argsort(-self.loss[rows], kind="stable")])
 
     def table_without_a_model(self) -> Table:
-        worst = (self.pairs[row] for row in self.worst[:_WORST_ROWS])
-        counts = Counter(chain.from_iterable(old | new for old, new in map(_features, worst)))
+        worst = map(self._features, (self.pairs[row] for row in self.worst[:_WORST_ROWS]))
+        counts = Counter(chain.from_iterable(old | new for old, new in worst))
         features = sorted(each for each, count in counts.items() if count >= _LEAST_COUNT)
-        return self.table(features, map(_features, self.pairs))
+        return self.table(features, map(self._features, self.pairs))
+
+    def _features(self, pair: Pair) -> tuple[set[Feature], set[Feature]]:
+        old, new = pair
+        if self.has_failures:
+            return errors_of(old), errors_of(new)
+        return features_of(old, new), features_of(new, old)
 
     def table(
         self, features: Sequence[Feature], found: Iterable[Sequence[Collection[Feature]]]
@@ -81,7 +90,7 @@ def contrast(opened: OpenedRun, metrics: Sequence[Paired], searched: Flags) -> I
     cut = results.usage.filter(role="arm", finish_reason="length").select(*SESSION_KEY, "turn")
     cut_off = {(row[:3], turn) for row in cut.rows() for turn in (row[3], None)}
 
-    def played(grid: Grid, arm: str, session: int, turn: int | None) -> Played:
+    def played(arm: str, session: int, turn: int | None) -> Played:
         case = grid.session_case[session]
         key = SessionKey(arm, grid.case_ids[case], int(grid.session_repeat[session]))
         return Played(sessions[key], turn, tags[case], (key, turn) in cut_off)
@@ -90,15 +99,17 @@ def contrast(opened: OpenedRun, metrics: Sequence[Paired], searched: Flags) -> I
         rows = paired.rows
         turns = [None] * len(rows) if rows.per_session else rows.turns.tolist()
         pairs = [
-            (played(grid, arms[0], session, turn), played(grid, arms[1], session, turn))
+            (played(arms[0], session, turn), played(arms[1], session, turn))
             for session, turn in zip(_sessions_of(paired), turns, strict=True)
         ]
-        yield Contrasted(paired, pairs, searched[units_of(paired)])
+        half = searched[units_of(paired)]
+        replied = np.array([not (old.failure or new.failure) for old, new in pairs])
+        if not replied.all():
+            yield Contrasted(paired, pairs, half, paired, has_failures=True)
+        yield Contrasted(
+            paired.take(replied), list(compress(pairs, replied)), half[replied], paired
+        )
 
 
 def _sessions_of(paired: Paired) -> Ints:
     return np.repeat(paired.rows.sessions.keys, paired.rows.sessions.sizes)
-
-
-def _features(pair: Pair) -> tuple[set[Feature], set[Feature]]:
-    return features_of(*pair), features_of(*reversed(pair))

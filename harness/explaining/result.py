@@ -31,7 +31,7 @@ class Finding(Frozen):
     metric: str
     baseline_rate: Share
     candidate_rate: Share
-    """Of the compared turns or, for completion, sessions."""
+    """Of the compared turns, or sessions for completion. Failed ones count only for an error."""
     share_of_loss: float | None
     """How much of the loss is bound up with it. None unless the candidate loses on the whole."""
     p_adjusted: float

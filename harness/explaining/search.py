@@ -27,10 +27,12 @@ _LEAST_Z, _LEAST_FIT = 2, 3
 _NEARLY_ALL = 0.9
 _SAME = 0.7
 """The cosine between two columns from which they say the same thing."""
-_PREFERENCE = {"error": 1.1, "tool": 1.08, "form": 1.05, "judged": 1, "situation": 1}
+_PREFERENCE = {"error": 1, "tool": 1.15, "form": 1.05, "judged": 1, "situation": 1}
 """Of features that fit about as well, the one that says most about the cause leads."""
 _CHANCE_WORDING = 0.95
-"""Phrases are so many that one of them fits best by chance."""
+"""Users' phrases are so many that one of them may fit best by chance."""
+_LACKING = 0.95
+"""What the candidate does says more than what it does less often."""
 
 
 @dataclass(frozen=True)
@@ -61,26 +63,25 @@ class Lead(NamedTuple):
 
 def find_leads(table: Table) -> list[Lead]:
     """Pick features one at a time, each the best fit to the loss that the earlier ones leave."""
-    is_situation = np.array([each.kind == "situation" for each in table.features], bool)
+    is_situation: Flags = np.array([each.kind == "situation" for each in table.features], bool)
     differences = table.candidate - table.baseline
     is_less = (differences[table.searched].sum(axis=0) < 0) & ~is_situation
     signs = np.where(is_less, -1, 1) * ~is_situation
     columns = (differences * signs + table.candidate.maximum(table.baseline) * is_situation).tocsc()
-    x, loss, units = (
-        columns[table.searched],
-        table.loss[table.searched],
-        table.units[table.searched],
-    )
+    x = columns[table.searched]
+    loss, units = table.loss[table.searched], table.units[table.searched]
     is_open = _z(x.maximum(0) * loss[:, None], units) >= _LEAST_Z
     counts, sizes = x.sum(axis=0), np.sqrt(x.power(2).sum(axis=0)).clip(1)
     is_everywhere = counts > _NEARLY_ALL * len(loss)
+    is_open &= ~(is_everywhere & is_situation)
     spreads = np.sqrt((sizes**2 - counts**2 / len(loss)).clip(1e-9))
-    preference = np.array([_preference(each) for each in table.features])
+    preference = np.array([_preference(each) for each in table.features], float)
+    # Rows in which a feature goes the other way improve its fit, but cancel out of the loss.
+    preference *= np.sqrt(counts.clip(0)) / sizes * np.where(is_less, _LACKING, 1)
     unexplained = np.ones(len(table.loss), bool)
 
     def differs() -> Flags:
-        z = _z(x * unexplained[table.searched, None], units)
-        return np.logical_or(is_situation, z >= _LEAST_Z)
+        return is_situation | (_z(x * unexplained[table.searched, None], units) >= _LEAST_Z)
 
     def lead(index: int, also: Sequence[Lead] = ()) -> Lead:
         column = columns[:, [index]].toarray().ravel()
@@ -110,7 +111,7 @@ def find_leads(table: Table) -> list[Lead]:
         leads.append(with_its_like(int(fits.argmax()), fits))
         unexplained &= is_situation[leads[-1].feature] | (leads[-1].column == 0)
     weights, left = _fit(leads, table.loss, table.searched)
-    fits = np.where(is_open & is_everywhere & ~is_situation, counts * preference, 0)
+    fits = np.where(is_open & is_everywhere, counts * preference, 0)
     if fits.any() and _z((left + weights[0])[:, None], units)[0] >= _LEAST_Z:
         leads.append(with_its_like(int(fits.argmax()), fits))
     return leads

@@ -28,7 +28,8 @@ def render_junit(report: Report) -> bytes:
     outcome = "invalid" if invalid else "pass"
     _add_case(suite, "harness", "valid measurement", outcome, " ".join(invalid) or report.headline)
     for check in gate.checks if gate else ():
-        group, details = f"gate.{check.candidate}", []
+        group = f"gate.{check.candidate}"
+        details: list[str] = []
         if check.outcome != "pass":  # CI shows the text of a failure, and seldom the suite's output
             details += _lines(*next_steps.where_it_lost(report, [check]))
             details += next_steps.commands(report, [check])

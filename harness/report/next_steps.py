@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness.analysis.result import Contrast, GateCheck, MovedCase, Report
 from harness.analysis.scales import scales
-from harness.report.text import Cell, Listing, plain
+from harness.report.text import Cell, Listing
 
 _MOST_ROWS = 5
 
@@ -37,7 +37,7 @@ def where_it_lost(report: Report, checks: Sequence[GateCheck] = ()) -> list[List
     arms = dict.fromkeys(check.candidate for check in checks)
     found = [(arm, error) for arm in arms for error in report.arms[arm].errors]
     errors: list[list[Cell]] = [
-        [arm, each.sessions, f"{each.cause}: {' '.join(plain(each.text).split())}", each.case_id]
+        [arm, each.sessions, f"{each.cause}: {each.text}", each.case_id]
         for arm, each in sorted(found, key=lambda each: -each[1].sessions)[:_MOST_ROWS]
     ]
     return [

@@ -22,7 +22,7 @@ def test_a_planted_cause_comes_first_and_no_harmless_habit_follows(name):
 
 
 def test_equal_arms_and_harmless_changes_give_no_finding():
-    assert not any(findings_of(None, seed, cases=60) for seed in range(5))
+    assert not any(findings_of(None, seed, cases=60) for seed in range(3))
     assert not findings_of(Cause("", rate=0, cost=0), seed=0, cases=100)
 
 

@@ -103,10 +103,16 @@ def test_a_nightly_is_read_beside_the_pin_of_its_night(shop):
 
     findings = harness.explain(night).findings
     assert (findings[0].baseline, findings[0].candidate) == ("pinned/bot", "bot")
-    assert findings[0].description == "Less often calls refund"
-    assert (findings[0].baseline_rate.count, findings[0].candidate_rate.count) == (120, 60)
+    crashes, skips = sorted(findings, key=lambda each: each.kind)
+    assert crashes.description.startswith("Fails with arm_error: KeyError: 'order #")
+    assert (skips.description, crashes.share_of_loss, skips.share_of_loss) == (
+        "Less often calls refund",
+        0.5,
+        0.5,
+    )
+    assert (skips.baseline_rate.count, skips.candidate_rate.count) == (90, 60)
     assert [each["arm"] for each in harness.show(night, "c110").sessions] == ["pinned/bot", "bot"]
-    assert harness.explain(night, baseline=first).findings[0].baseline_rate.n == 100
+    assert {f.baseline_rate.n for f in harness.explain(night, baseline=first).findings} == {75, 100}
 
     first.rename(first.with_name("moved"))
     assert "--baseline" in harness.show(night, "c1").notes[0]
