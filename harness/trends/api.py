@@ -29,6 +29,7 @@ _NOT_CHARTED = {
     "noise": "it holds reruns for a noise floor",
     "sweep": "it holds a sweep, whose cases differ in depth",
     "partial": "it holds cases or arms that were picked by hand",
+    "baseline": "it holds the pinned arm's sessions on new cases",
 }
 
 

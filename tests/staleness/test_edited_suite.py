@@ -84,6 +84,7 @@ def test_a_baseline_with_a_revision_plays_the_new_cases_once(pinned, server):
     assert all(messages[-1]["content"] in page for messages in later.to_list())
     assert project.run("next").suite.cases == 60
     assert len(server.calls("good")) == 21
+    assert list(harness.trend(report.run.parent).left_out) == [str(report.played_again.run)]
 
 
 def test_a_later_revision_is_never_played_as_the_baseline(pinned, server):
