@@ -4,6 +4,7 @@ from .agreement.api import judge_sample as judge_sample
 from .api.compare import compare as compare
 from .api.compare import load_report as load_report
 from .api.compare import pin as pin
+from .api.run import dry_noise as dry_noise
 from .api.run import dry_run as dry_run
 from .api.run import noise as noise
 from .api.run import run as run
@@ -15,6 +16,8 @@ from .core.errors import MeasurementError as MeasurementError
 from .core.errors import Unavailable as Unavailable
 from .core.messages import Message as Message
 from .curate.api import curate_suite as curate_suite
+from .curate.api import dry_curate as dry_curate
+from .curate.api import dry_fidelity as dry_fidelity
 from .curate.api import simulator_fidelity as simulator_fidelity
 from .explaining.api import explain as explain
 from .explaining.exporting import export as export
@@ -26,6 +29,7 @@ from .online.api import online_audit as online_audit
 from .online.api import online_export as online_export
 from .online.api import online_fit as online_fit
 from .online.api import online_predict as online_predict
+from .rescoring.api import dry_rescore as dry_rescore
 from .rescoring.api import rescore as rescore
 from .rescoring.api import rescore_many as rescore_many
 from .rollout.environments import current_environment as current_environment

@@ -85,7 +85,8 @@ def peer_environment(peers: Path, port: int) -> dict[str, str]:
     url = f"http://127.0.0.1:{port}/v1"
     addresses = {"STUB_BASE_URL": url, "OPENAI_BASE_URL": url}
     keys = {"STUB_API_KEY": "x", "OPENAI_API_KEY": "x"}
-    return _NO_TELEMETRY | addresses | keys | {"PYTHONPATH": str(peers)}
+    path = os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), str(peers))))
+    return _NO_TELEMETRY | addresses | keys | {"PYTHONPATH": path}
 
 
 def write_project(folder: Path, cases: int, ports: Sequence[int], **settings: Any) -> Path:

@@ -33,7 +33,7 @@ from harness.core.errors import InputError
 from harness.core.instrument import Metric
 from harness.core.wording import listed, plural
 from harness.files.opening import StrPath
-from harness.scoring.rubric import rubric_questions
+from harness.scoring.rubric import rubric_guide
 from harness.store.results import read_run
 from harness.store.sealed import refuse_a_run, store_of
 
@@ -67,7 +67,7 @@ def judge_sample(
         guide = "\n".join(f"{m.name}: from {m.low:g} to {m.high:g}" for m in sessions.criteria)
         notes.append("The run's rubric was not found, so the sheet lacks its anchors (--rubric).")
     else:
-        guide = rubric_questions(found)[0].instructions.partition("\n\n")[2]
+        guide = rubric_guide(found)
     names = [metric.name for metric in sessions.criteria]
     write_sheet(path, sheet_rows(sessions, keys), names, guide)
     drawn = len({key.case_id for key in keys})

@@ -204,6 +204,8 @@ def _tokens_by_role(usage: pl.DataFrame) -> dict[str, Tokens]:
         calls=pl.len(),
         cut_off=pl.col("finish_reason").eq("length").sum(),
         cost=pl.when(pl.count("cost") > 0).then(pl.sum("cost")),
+        reused=pl.sum("reused"),
+        spent=pl.when(pl.count("cost") > 0).then(pl.col("cost").filter(~pl.col("reused")).sum()),
     )
     by_role = {}
     for row in totals.iter_rows(named=True):
@@ -220,9 +222,13 @@ def total_by_role(arms: Iterable[Mapping[str, Tokens]]) -> dict[str, Tokens]:
     totals = {}
     for role, parts in by_role.items():
         calls = sum(part.calls for part in parts)
-        counts = {name: sum(getattr(part, name) for part in parts) for name in _TOKEN_COUNTS}
+        counts = {
+            name: sum(getattr(part, name) for part in parts) for name in (*_TOKEN_COUNTS, "reused")
+        }
         cut_off = Share.of(sum(part.cut_off.count for part in parts), calls)
-        totals[role] = Tokens(**counts, calls=calls, cut_off=cut_off, cost=total_cost(parts))
+        cost = total_cost(parts)
+        spent = None if cost is None else sum(part.spent or 0 for part in parts)
+        totals[role] = Tokens(**counts, calls=calls, cut_off=cut_off, cost=cost, spent=spent)
     return totals
 
 

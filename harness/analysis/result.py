@@ -97,7 +97,11 @@ class Tokens(Frozen):
     cut_off: Share
     """Calls that ended at the token limit."""
     cost: float | None = None
-    """Where the role has a price, or an agent reported it."""
+    """Where the role has a price, or an agent reported it. Reused calls count, as in the above."""
+    reused: int = 0
+    """The calls that another arm or an earlier run paid for."""
+    spent: float | None = None
+    """The cost of the other calls."""
 
 
 class Exclusion(Frozen):

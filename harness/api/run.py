@@ -31,6 +31,7 @@ def run(
     seed: int | None = None,
     stop_early: bool | str = False,
     record: bool = False,
+    fresh: bool = False,
     accept_exclusions: bool = False,
     ray: str | None = None,
 ) -> Report:
@@ -39,8 +40,9 @@ def run(
     Without `out`, the run gets a new folder in the config's store. The same `out` resumes.
     With `stop_early`, an arm plays only until its verdict is settled; it may name the metric.
     With `cases` or `arms`, only those are played, and the run decides no gate.
+    With `fresh`, no call is reused.
     """
-    loaded = load_config(config, limit=limit, depth=depth, seed=seed)
+    loaded = load_config(config, limit=limit, depth=depth, seed=seed, fresh=fresh or None)
     # Users' code may change the working folder, even as it is imported.
     folder = loaded.path(loaded.store) / new_run_id() if out is None else Path(out).absolute()
     plan = _plan(loaded, record, stop_early, cases, arms)
@@ -58,11 +60,13 @@ def dry_run(
     arms: Sequence[str] = (),
     limit: int | None = None,
     depth: int | None = None,
+    seed: int | None = None,
     stop_early: bool | str = False,
     record: bool = False,
+    fresh: bool = False,
 ) -> RunEstimate:
     """Check the config, the suite and the models, and count the calls that a run would make."""
-    loaded = load_config(config, limit=limit, depth=depth)
+    loaded = load_config(config, limit=limit, depth=depth, seed=seed, fresh=fresh or None)
     return estimate(_plan(loaded, record, stop_early, cases, arms))
 
 
@@ -89,6 +93,21 @@ def noise(
     Later runs with this instrument and baseline arm derive their floors from them. `arm` is the
     first unless named, and the same `out` resumes.
     """
+    plan, folder = _noise_plan(config, reruns, arm, out)
+    with saying_how_to_resume(folder):
+        return execute_plan(plan, folder, ray=ray)
+
+
+def dry_noise(
+    config: StrPath | Config, *, reruns: int | None = None, arm: str | None = None
+) -> RunEstimate:
+    """Check all that `noise` would, and count its calls."""
+    return estimate(_noise_plan(config, reruns, arm, None)[0])
+
+
+def _noise_plan(
+    config: StrPath | Config, reruns: int | None, arm: str | None, out: StrPath | None
+) -> tuple[Plan, Path]:
     loaded = load_config(config)
     policy = loaded.analysis
     if reruns is not None:
@@ -106,6 +125,7 @@ def noise(
         "repeats": policy.reruns * loaded.repeats,
         # No other run has this seed, and a resume finds it again.
         "seed": derive_seed(loaded.seed, "noise", folder.resolve().name),
+        "fresh": True,
         "cassettes": loaded.cassettes.model_copy(update={"models": None}),
         "analysis": policy.model_copy(update={"baseline": "first_arm"}),
         "map": None,
@@ -113,5 +133,4 @@ def noise(
     }
     plan = replace(make_plan(loaded.model_copy(update=changes)), kind="noise")
     plan = replace(plan, run_id=folder.name if out is None else None)
-    with saying_how_to_resume(folder):
-        return execute_plan(plan, folder, ray=ray)
+    return plan, folder

@@ -6,7 +6,16 @@ from typing import Annotated
 import typer
 
 import harness
-from harness.cli.shared import ConfigArgument, Json, Ray, RunArgument, show, show_report
+from harness.cli.shared import (
+    ConfigArgument,
+    DryRun,
+    Json,
+    Ray,
+    RunArgument,
+    show,
+    show_estimate,
+    show_report,
+)
 
 app = typer.Typer()
 
@@ -76,10 +85,14 @@ def noise(
     out: Annotated[
         Path | None, typer.Option(help="A folder in the store. The same one resumes.")
     ] = None,
+    dry_run: DryRun = False,
     ray: Ray = None,
     as_json: Json = False,
 ) -> None:
     """Rerun the baseline arm with fresh samples, and keep the noise floors for later runs."""
+    if dry_run:
+        show_estimate(harness.dry_noise(config, reruns=reruns, arm=arm), as_json)
+        return
     show_report(harness.noise(config, reruns=reruns, arm=arm, out=out, ray=ray), as_json)
 
 

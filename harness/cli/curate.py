@@ -7,7 +7,7 @@ import typer
 
 import harness
 from harness.cli.log_options import Column, DryRun, Logs, ReadsLogs, SkipUnreadable, column_mapping
-from harness.cli.shared import ConfigOption, Json, Ray, show, show_report
+from harness.cli.shared import ConfigOption, Fresh, Json, Ray, show, show_report
 
 app = typer.Typer()
 
@@ -58,6 +58,7 @@ def curate(
     seed: Seed = None,
     column: Column = None,
     skip_unreadable: SkipUnreadable = False,
+    fresh: Fresh = False,
     ray: Ray = None,
     dry_run: DryRun = False,
     as_json: Json = False,
@@ -75,6 +76,7 @@ def curate(
         order=order,
         seed=seed,
         skip_unreadable=skip_unreadable,
+        fresh=fresh,
         ray=ray,
     )
     show(curation, lambda: curation_summary(curation), as_json)

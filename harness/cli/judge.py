@@ -6,7 +6,17 @@ from typing import Annotated, Any
 import typer
 
 import harness
-from harness.cli.shared import ConfigOption, Json, Ray, RunArgument, show, show_report
+from harness.cli.shared import (
+    ConfigOption,
+    DryRun,
+    Fresh,
+    Json,
+    Ray,
+    RunArgument,
+    show,
+    show_estimate,
+    show_report,
+)
 from harness.core.errors import ExitCode
 
 app = typer.Typer()
@@ -36,6 +46,8 @@ def rescore(
         bool,
         typer.Option("--accept-exclusions", help="Seal despite failed scores, marked invalid."),
     ] = False,
+    dry_run: DryRun = False,
+    fresh: Fresh = False,
     ray: Ray = None,
     as_json: Json = False,
 ) -> None:
@@ -43,8 +55,11 @@ def rescore(
     from harness.rescoring.rendering import render_rescored
     from harness.store.sealed import is_sealed
 
-    options: dict[str, Any] = {"sample": sample, "baseline": baseline, "ray": ray}
-    options["accept_exclusions"] = accept_exclusions
+    options: dict[str, Any] = {"sample": sample, "baseline": baseline, "fresh": fresh}
+    if dry_run:
+        show_estimate(harness.dry_rescore(runs, config, **options), as_json)
+        return
+    options |= {"accept_exclusions": accept_exclusions, "ray": ray}
     if len(runs) == 1 and is_sealed(runs[0]):
         show_report(harness.rescore(runs[0], config, out, **options), as_json)
     result = harness.rescore_many(runs, config, out, **options)

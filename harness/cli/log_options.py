@@ -5,13 +5,16 @@ def command(logs: Logs, column: Column = None, dry_run: DryRun = False) -> None:
     harness.function(logs, columns=column_mapping(column))
 """
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperCommand, TyperOption
 
 import harness
 from harness.cli.shared import show
+
+if TYPE_CHECKING:
+    from harness.runner.spending import Spending
 
 Logs = Annotated[
     str,
@@ -36,7 +39,7 @@ SkipUnreadable = Annotated[
 ]
 DryRun = Annotated[
     bool,
-    typer.Option("--dry-run", help="Only show how the logs are read, and the first conversation."),
+    typer.Option("--dry-run", help="Only show how the logs are read, and count any model calls."),
 ]
 
 
@@ -58,7 +61,22 @@ class ReadsLogs(TyperCommand):
             columns=column_mapping(given["column"]),
             skip_unreadable=given.get("skip_unreadable", False),
         )
-        return show(preview, preview.__str__, given["as_json"])
+        if spending := _spending(given):
+            preview = preview.model_copy(update={"calls": spending.model_dump()})
+        lines = [str(preview), *(["", *spending.describe()] if spending else [])]
+        return show(preview, lambda: "\n".join(lines), given["as_json"])
+
+
+def _spending(given: dict[str, Any]) -> "Spending | None":
+    """Count the calls of `curate` or `fidelity`, if it was given the options that decide them."""
+    if given.get("config") and given.get("top_k"):
+        names = ("cutoff", "order", "seed", "skip_unreadable", "fresh")
+        options = {name: given[name] for name in names}
+        options["columns"] = column_mapping(given["column"])
+        return harness.dry_curate(given["logs"], given["config"], given["top_k"], **options)
+    if given.get("config") and given.get("sample"):
+        return harness.dry_fidelity(given["config"], sample=given["sample"])
+    return None
 
 
 def column_mapping(options: list[str] | None) -> dict[str, str]:

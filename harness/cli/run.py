@@ -1,12 +1,12 @@
 """`harness init` and `harness run`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import harness
-from harness.cli.shared import Json, Ray, show, show_report
+from harness.cli.shared import DryRun, Fresh, Json, Ray, show, show_estimate, show_report
 
 app = typer.Typer()
 
@@ -29,9 +29,7 @@ def run(
     out: Annotated[
         Path | None, typer.Option(metavar="RUN", help="The run's folder. The same one resumes.")
     ] = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Check everything and count the calls.")
-    ] = False,
+    dry_run: DryRun = False,
     cases: Annotated[
         list[str] | None,
         typer.Option("--case", metavar="ID", help="Play and show only this case. Repeatable."),
@@ -56,33 +54,21 @@ def run(
         bool,
         typer.Option("--accept-exclusions", help="Seal despite failed sessions, marked invalid."),
     ] = False,
+    fresh: Fresh = False,
     ray: Ray = None,
     as_json: Json = False,
 ) -> None:
     """Roll out every case with every arm, score each turn, and compare the arms."""
-    stop, cases, arms = stop_on or stop_early, cases or [], arms or []
+    options: dict[str, Any] = {"limit": limit, "depth": depth, "seed": seed, "fresh": fresh}
+    options |= {"stop_early": stop_on or stop_early, "record": record}
+    options |= {"cases": cases or [], "arms": arms or []}
     if dry_run:
-        estimate = harness.dry_run(
-            config, cases=cases, arms=arms, limit=limit, depth=depth, stop_early=stop, record=record
-        )
-        show(estimate, lambda: "\n".join(estimate.describe()), as_json)
+        show_estimate(harness.dry_run(config, **options), as_json)
         return
-    report = harness.run(
-        config,
-        out,
-        cases=cases,
-        arms=arms,
-        limit=limit,
-        depth=depth,
-        seed=seed,
-        stop_early=stop,
-        record=record,
-        accept_exclusions=accept_exclusions,
-        ray=ray,
-    )
+    report = harness.run(config, out, accept_exclusions=accept_exclusions, ray=ray, **options)
     if not cases:
         show_report(report, as_json)
     from harness.explaining.showing import render_played
 
-    show(report, lambda: render_played(report, cases), as_json)
+    show(report, lambda: render_played(report, options["cases"]), as_json)
     raise typer.Exit(report.exit_code)

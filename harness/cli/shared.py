@@ -14,11 +14,17 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
     from harness.analysis.result import Report
+    from harness.runner.spending import Spending
+    from harness.sweeps.run import SweepEstimate
 
 ConfigArgument = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config.")]
 ConfigOption = Annotated[Path, typer.Option("--config", help="A YAML config.")]
 RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A sealed run.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Count the new and the reused calls, and make none.")
+]
+Fresh = Annotated[bool, typer.Option("--fresh", help="Make every call anew, and reuse none.")]
 Ray = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Spread the work over Ray, or `local`.")
 ]
@@ -36,6 +42,10 @@ def show(result: "BaseModel", render: Callable[[], "RenderableType"], as_json: b
     with console.capture() as printed:
         console.print(render(), crop=False)  # a command that is suggested stays whole
     sys.stdout.write(redact(printed.get()))
+
+
+def show_estimate(estimate: "Spending | SweepEstimate", as_json: bool) -> None:
+    show(estimate, lambda: "\n".join(estimate.describe()), as_json)
 
 
 def show_report(report: "Report", as_json: bool) -> None:

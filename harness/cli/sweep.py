@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 import harness
-from harness.cli.shared import Json, Ray, show
+from harness.cli.shared import DryRun, Fresh, Json, Ray, show, show_estimate
 
 app = typer.Typer()
 
@@ -32,9 +32,8 @@ def sweep(
     online: Annotated[
         Path | None, typer.Option(metavar="TABLE", help="The arms' online results.")
     ] = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Check everything and count the calls.")
-    ] = False,
+    dry_run: DryRun = False,
+    fresh: Fresh = False,
     ray: Ray = None,
     as_json: Json = False,
 ) -> None:
@@ -45,10 +44,10 @@ def sweep(
         "unit": unit,
         "metric": metric,
         "online": online,
+        "fresh": fresh,
     }
     if dry_run:
-        estimate = harness.dry_sweep(sources, out, **asked)
-        show(estimate, lambda: "\n".join(estimate.describe()), as_json)
+        show_estimate(harness.dry_sweep(sources, out, **asked), as_json)
         return
     from harness.sweeps.rendering import render_sweep
 

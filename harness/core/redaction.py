@@ -184,7 +184,11 @@ def concealed_json(serialised: bytes, *, indent: bool = False) -> bytes:
 
 
 def has_placeholders(value: Any) -> bool:
-    return _MARK.encode() in jsonio.dumps(value)  # far quicker than a walk through it
+    return holds_placeholders(jsonio.dumps(value))  # far quicker than a walk through it
+
+
+def holds_placeholders(serialised: bytes) -> bool:
+    return _MARK.encode() in serialised
 
 
 def revealed(value: Any, missing: set[str] | None = None) -> Any:
@@ -194,7 +198,7 @@ def revealed(value: Any, missing: set[str] | None = None) -> Any:
 
 def revealed_json(serialised: bytes, missing: set[str] | None = None) -> Any:
     value = jsonio.loads(serialised)
-    return recent_redactor().reveal(value, missing) if _MARK.encode() in serialised else value
+    return recent_redactor().reveal(value, missing) if holds_placeholders(serialised) else value
 
 
 _redactor_for = lru_cache(maxsize=1)(Redactor)

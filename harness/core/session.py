@@ -172,6 +172,8 @@ class Usage:
     """In seconds. A call that was replayed or reused has none."""
     cost: float | None = None
     """The tokens at the role's `price`, or else what an agent reported."""
+    reused: bool = False
+    """Whether another arm or an earlier run paid for the call."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -118,14 +118,15 @@ async def infer_brief(judge: Judge, history: Sequence[Message], calls: Calls) ->
         asked = transcript(spoken(history)) + _BRIEF_QUESTION + _ONCE_MORE * attempt
         messages = [message("system", _BRIEF_TASK), message("user", asked)]
         request = judge.json_request(messages, _FIELDS)
+        key = CallKey(len(history), "judge", "brief", attempt)
         try:
-            key = CallKey(len(history), "judge", "brief", attempt)
             found = json_object((await calls.ask(judge.model.model, key, request)).text)
         except InvalidVerdictError:
             continue
         except (ContextOverflowError, RequestRefusedError):
-            return None
+            break
         texts = {name: found[name] for name in _FIELDS if isinstance(found.get(name), str)}
         if texts.get("goal", "").strip():
             return Brief.model_validate({k: v.strip()[:_LONGEST_FIELD] for k, v in texts.items()})
+    calls.mark_failed(key)
     return None

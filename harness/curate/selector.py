@@ -9,13 +9,16 @@ from harness.core.case import Brief
 from harness.core.config.root import Config
 from harness.core.display import Progress, say
 from harness.core.errors import MeasurementError
+from harness.core.manifest import Setup
 from harness.core.messages import Message
 from harness.core.session import SessionKey
 from harness.curate.pool import Pool
 from harness.curate.result import TurnRating
 from harness.curate.selection import SelectedConversation, ranked
 from harness.curate.worker import BRIEF, RATINGS, CurationSetup, CurationStep, open_curation_worker
+from harness.runner.drift import may_drift, settle
 from harness.runner.pool import WorkerPool, Workload, serve_and_open_pool, too_many_failed
+from harness.runner.reuse import allow_reuse
 from harness.store.run_folder import RunFolder
 
 _FIT_SETTINGS = {"reply_tokens", "user_tokens", "context"}
@@ -35,6 +38,10 @@ async def choose_cases(
             "judge": workers.setup.judge.hash,
         }
         folder.begin(identity)
+        judge = workers.setup.judge
+        if may_drift(config, "judge"):
+            judge = await settle("judge", config, folder)
+        allow_reuse(config, folder, Setup(parts={"judge": judge}))
         say(f"Conversations in the pool: {len(pool.entries):,}")
         selector = CaseSelector(pool, config, workers)
         await selector.choose(top_k)

@@ -52,6 +52,7 @@ class CurationWorker:
             failure = {"error": error.cause, "reason": str(error)}
             is_lasting = error.cause in ("context_overflow", "blocked")
             journal.finish(step.key, failure, provisional=not is_lasting)
+        calls.finish()
 
     async def _value(self, step: CurationStep, calls: Calls) -> object:
         if step.key.arm == RATINGS:

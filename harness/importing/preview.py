@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from harness.core.frozen import Frozen
 from harness.core.messages import Message
@@ -22,6 +23,8 @@ class LogPreview(Frozen):
     """Those of the first conversation, as its user saw them."""
     reasoning: dict[int, str] = {}
     """What was kept apart from them, by index."""
+    calls: dict[str, Any] | None = None
+    """From the command line, what `dry_curate` or `dry_fidelity` gives."""
 
     def __str__(self) -> str:
         skipped = [f"Skipped {problem}" for problem in self.unreadable]

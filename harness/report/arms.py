@@ -115,10 +115,14 @@ def exclusions(report: Report, limit: int = _MOST_LISTED) -> Listing:
 def tokens(report: Report) -> Listing:
     rows: list[list[Cell]] = []
     for role, used in report.tokens.items():
-        counts = used.calls, used.prompt_tokens, used.cached_tokens, used.completion_tokens
-        rows.append([role, *counts, str(used.cut_off), number(used.cost)])
-    headers = ["Role", "Calls", "Prompt", "Cached", "Completion", "Cut off", "Cost"]
+        counts = used.prompt_tokens, used.cached_tokens, used.completion_tokens
+        rows.append([role, used.calls, used.reused or "", *counts, str(used.cut_off)])
+        rows[-1].append(number(used.cost))
+    headers = ["Role", "Calls", "Reused", "Prompt", "Cached", "Completion", "Cut off", "Cost"]
     title = "Tokens" if report.cost is None else f"Tokens, at a cost of {number(report.cost)}"
+    if report.cost is not None and any(used.reused for used in report.tokens.values()):
+        spent = sum(used.spent or 0 for used in report.tokens.values())
+        title += f", of which this run spent {number(spent)}"
     return Listing(headers, rows, title).without_empty_columns()
 
 

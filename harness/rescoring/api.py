@@ -12,9 +12,11 @@ from harness.core.frozen import Frozen
 from harness.files import usercode
 from harness.files.config import load_config
 from harness.files.opening import StrPath
-from harness.rescoring.baseline import carry_baseline
+from harness.rescoring.baseline import carry_baseline, runs_to_carry
+from harness.rescoring.estimate import estimate_rescore
 from harness.rescoring.run import Rescoring
 from harness.runner.loop import run_async
+from harness.runner.spending import Spending
 from harness.store.run_folder import SERVER_LOGS
 from harness.store.sealed import UNFINISHED, is_sealed, read_manifest, refuse_a_run, sealed_runs
 
@@ -34,6 +36,7 @@ def rescore(
     sample: int | None = None,
     baseline: bool = False,
     accept_exclusions: bool = False,
+    fresh: bool = False,
     ray: str | None = None,
 ) -> Report:
     """Score a run's sessions with those of the config's scorers that differ from its own.
@@ -42,7 +45,8 @@ def rescore(
     noise reruns over to the new instrument. The same `out` resumes.
     """
     outs = {Path(run): Path(out)}
-    return _rescore(outs, config, sample, baseline, accept_exclusions, ray).reports[0]
+    loaded = load_config(config, fresh=fresh or None)
+    return _rescore(outs, loaded, sample, baseline, accept_exclusions, ray).reports[0]
 
 
 def rescore_many(
@@ -53,6 +57,7 @@ def rescore_many(
     sample: int | None = None,
     baseline: bool = False,
     accept_exclusions: bool = False,
+    fresh: bool = False,
     ray: str | None = None,
 ) -> Rescored:
     """`rescore` for each run, and each run under a folder, into a folder of its name in `out`."""
@@ -67,14 +72,33 @@ def rescore_many(
     # Reruns first, for the others' reports to have their floors.
     order = {run: (m.kind != "noise", m.created_at) for run in outs for m in [read_manifest(run)]}
     outs = {run: outs[run] for run in sorted(outs, key=order.__getitem__)}
-    return _rescore(outs, config, sample, baseline, accept_exclusions, ray, folder / SERVER_LOGS)
+    loaded = load_config(config, fresh=fresh or None)
+    return _rescore(outs, loaded, sample, baseline, accept_exclusions, ray, folder / SERVER_LOGS)
 
 
-def _runs_at(place: Path, out: Path) -> Iterator[Path]:
+def dry_rescore(
+    runs: Iterable[StrPath],
+    config: StrPath | Config,
+    *,
+    sample: int | None = None,
+    baseline: bool = False,
+    fresh: bool = False,
+) -> Spending:
+    """Count the calls that scoring these runs again would make, with no model up."""
+    loaded = load_config(config, fresh=fresh or None)
+    folders = [each.resolve() for place in runs for each in _runs_at(Path(place))]
+    if baseline:
+        folders += (each.resolve() for each in runs_to_carry(loaded, folders))
+    return estimate_rescore(dict.fromkeys(folders), loaded, sample)
+
+
+def _runs_at(place: Path, out: Path | None = None) -> Iterator[Path]:
     if is_sealed(place) or (place / UNFINISHED).exists() or not place.is_dir():
         yield place
         return
-    inside = [run for run in sealed_runs(place) if not run.resolve().is_relative_to(out.resolve())]
+    inside = [
+        r for r in sealed_runs(place) if not (out and r.resolve().is_relative_to(out.resolve()))
+    ]
     ids = {run: read_manifest(run) for run in inside}
     played = {manifest.id for manifest in ids.values()}
     # An earlier rescore would only give its parent's sessions a second time.
@@ -85,14 +109,13 @@ def _runs_at(place: Path, out: Path) -> Iterator[Path]:
 
 def _rescore(
     outs: Mapping[Path, Path],
-    config: StrPath | Config,
+    loaded: Config,
     sample: int | None,
     baseline: bool,
     accept_exclusions: bool,
     ray: str | None,
     logs: Path | None = None,
 ) -> Rescored:
-    loaded = load_config(config)
     has_policy = {"gate", "analysis"} & loaded.model_fields_set
     if not (loaded.judge or loaded.checks or loaded.engagement or loaded.suite or has_policy):
         raise InputError("the config names no `judge`, `checks` or `engagement` to score with")

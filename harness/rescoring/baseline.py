@@ -80,6 +80,11 @@ async def carry_baseline(rescoring: Rescoring, outs: Mapping[Path, Path]) -> lis
     return reports
 
 
+def runs_to_carry(config: Config, folders: list[Path]) -> list[Path]:
+    pins, reruns = _on_record(store_for(config, folders[0], read_manifest(folders[0])), folders)
+    return [*reruns, *(pin.run for pin in pins)]
+
+
 def _refuse_unless_scoring_is_enough(pin: Pin, config: Config) -> None:
     """Refuse, before any call, if the config's runs could not meet the pin even when rescored."""
     pinned = read_manifest(pin.run)

@@ -26,6 +26,9 @@ def config_for(config: Config, folder: Path, source: Manifest, *, alone: bool) -
     kept: dict[str, Any] = {"arms": {}, "tools": None, "user": None}  # no session is played
     if "gate" not in config.model_fields_set and not _is_the_baseline(folder, source):
         kept["gate"] = own.gate
+    if source.kind == "noise" or "seed" not in config.model_fields_set:
+        # With the run's own seed, a question that it asked already is not paid for again.
+        kept["seed"] = source.seed if source.judge_seed is None else source.judge_seed
     if source.kind == "noise":
         policy["reruns"] = source.analysis.reruns  # it says how the repeats fall into reruns
     if alone or source.kind == "noise":

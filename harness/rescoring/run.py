@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, get_args
@@ -34,6 +34,7 @@ from harness.runner.drift import may_drift, settle, with_settled
 from harness.runner.pool import Workload, open_pool, serving_plan
 from harness.runner.repeating import refuse_unless_current
 from harness.runner.requirements import SuiteRequirements
+from harness.runner.reuse import allow_reuse
 from harness.runner.scorers import scoring_inputs
 from harness.runner.sealing import (
     mention_accepting_exclusions,
@@ -85,7 +86,7 @@ class Rescoring:
             new.begin({"command": "rescore"})
             new.check_inputs(inputs)
             check_resume(new, config)
-            source = Source(folder, manifest, sample, config.seed)
+            source = Source(folder, manifest, sample, self.config.seed)
             setup = await self._score(source, config, new, inputs)
             new.write_tables(source.suite, _merged(source, setup, new.journal))
             made = _manifest(source, config, setup, inputs, out)
@@ -128,6 +129,7 @@ class Rescoring:
                 log_files_of(folder, {"checks": checks.model_copy(update={"files": files})})
             _announce(source, setup, config, folder.path)
             if pool and setup.metrics:
+                allow_reuse(config, folder, setup, [source.folder])
                 workload = Workload(
                     partial(source.unfinished, journal),
                     source.sessions_per_arm,
@@ -210,7 +212,7 @@ def _merged(source: Source, setup: Setup, journal: Journal) -> Iterator[ScoredSe
     replaced_role = "judge" if "judge" in map(family_of, setup.metrics) else None
     for old in source.sessions():
         scores = [score for score in old.scores if score.metric in kept]
-        usage = [each for each in old.usage if each.role != replaced_role]
+        usage = [replace(each, reused=True) for each in old.usage if each.role != replaced_role]
         if setup.metrics and old.session.is_scorable:
             new = journal.result(old.session.key)
             scores += (Score(**score) for score in new["scores"])

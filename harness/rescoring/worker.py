@@ -37,10 +37,14 @@ def _is_same_judge(config: Config, spec: JudgeSpec, source: Manifest) -> bool:
     thinking = Thinking.TURNED_OFF if old.judge.details.get("thinking") else Thinking.LEFT_ALONE
     judge = judge_part(spec, weights, cast(Mode, mode), thinking)
     parts = {"judge": judge, "rubric": rubric_part(read_rubric(config))}
-    return not _differs(parts, source, parts)
+    return not _differs(parts, source, parts, config)
 
 
-def _differs(parts: dict[str, Part], source: Manifest, names: Collection[str]) -> bool:
+def _differs(
+    parts: dict[str, Part], source: Manifest, names: Collection[str], config: Config
+) -> bool:
+    if config.fresh:
+        return True
     if source.accepted_exclusions:
         return True  # its scores have holes, which the same scorer may now fill
     old = source.instrument.hashes
@@ -109,11 +113,11 @@ class RescoreWorkerFactory:
         for scorer in scoring.scorers:
             if not isinstance(scorer, CheckScorer):
                 parts |= scorer.parts  # a classifier that is the same may have a new card
-                changed = _differs(scorer.parts, self.source, scorer.parts)
+                changed = _differs(scorer.parts, self.source, scorer.parts, self.config)
             elif changed := self.new_checks:
                 parts |= scorer.parts
             else:
-                changed = self.asks and _differs(scoring.parts, self.source, ["judge"])
+                changed = self.asks and _differs(scoring.parts, self.source, ["judge"], self.config)
             if changed:
                 scorers.append(scorer)
         metrics = [metric for scorer in scorers for metric in scorer.metrics]
@@ -136,5 +140,5 @@ class RescoreWorker:
         scored = await score_sessions(self.scorers, item.case, sessions, calls)
         for session, scores, made in zip(sessions, scored, calls, strict=True):
             provisional = ScoredSession(session, scores).retryable
-            result = {"scores": scores, "usage": made.usage}
+            result = {"scores": scores, "usage": made.finish()}
             journal.finish(session.key, result, provisional=provisional)

@@ -60,6 +60,10 @@ def _parameters_of(agent: Callable[..., Any]) -> Collection[str]:
     return inspect.signature(called).parameters
 
 
+def _usage_of(key: CallKey, done: dict[str, Any]) -> list[Usage]:
+    return [Usage(key.turn, key.role, "", **each) for each in done.get("usage", ())]
+
+
 class _OutageError(CallError):
     """The call is worth another try. Without one, the session is excluded."""
 
@@ -95,21 +99,24 @@ class FunctionAgent:
         self._state_lost = False
 
     async def step(self, messages: Sequence[Message], key: CallKey) -> AgentStep:
-        if (done := self.calls.journal.earlier.get(key)) is not None:
-            self._saved_state = done.get("state")
+        was_called = False
+
+        async def call() -> dict[str, Any]:
+            nonlocal was_called
+            if self._state_lost:
+                raise StateLost
+            was_called = True
+            return await self._through_outages(messages, key)
+
+        known = (self.case.tags, self.case.metadata) if "case" in self._wants else None
+        asked = self.calls.seed(key), messages, self.tools, self._saved_state, known
+        done = await self.calls.once(key, asked, call, _usage_of)
+        self._saved_state = done.get("state")
+        if not was_called:
             self._state_lost = self._saved_state is None
             self._restore_state()
-        elif self._state_lost:
-            raise StateLost
-        else:
-            done = await self._through_outages(messages, key)
-            self._saved_state, used = done.get("state"), done.get("usage", ())
-            tokens = sum(each["prompt_tokens"] + each["completion_tokens"] for each in used)
-            self.calls.journal.record(key, done, tokens)
         if "failure" in done:
             raise SessionEnded(EndReason(done["failure"]), done["error"])
-        for each in done.get("usage", ()):
-            self.calls.count(Usage(key.turn, key.role, "", **each))
         return AgentStep(done["messages"], done["reasoning"], done.get("latency"))
 
     def _restore_state(self) -> None:

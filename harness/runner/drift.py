@@ -17,10 +17,11 @@ from harness.core.errors import InputError, MeasurementError
 from harness.core.instrument import Part
 from harness.core.manifest import Setup
 from harness.models.pool import Models, open_models
-from harness.runner.editions import StoredRun, pinned_runs, put_on_record, runs_on_record
+from harness.runner.editions import StoredRun, pinned_runs, runs_on_record
 from harness.runner.live_models import LiveJudge, LiveModel, LiveSimulator
 from harness.runner.rechecks import Recheck
 from harness.store.run_folder import RunFolder
+from harness.store.sealed import put_on_record
 
 Role = Literal["judge", "user"]
 ROLES: tuple[Role, ...] = ("judge", "user")

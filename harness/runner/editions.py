@@ -5,26 +5,23 @@ a store that have the same settings, and agree on every file that they share, ar
 have one hash. The first edition has the hash of the settings alone.
 """
 
-import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from harness.analysis.stored import manifests_in
 from harness.core.errors import HarnessError
-from harness.core.hashing import content_hash
 from harness.core.instrument import Hashed, HashedT
 from harness.core.manifest import Manifest
 from harness.store.pins import read_pins
-from harness.store.sealed import read_manifest
+from harness.store.sealed import folders_elsewhere, read_manifest
 
 StoredRun = tuple[Path, Manifest]
-_ELSEWHERE = ".elsewhere"
 
 
 def runs_on_record(store: Path) -> list[StoredRun]:
     """List the pinned runs, wherever they lie and the latest first, then the rest by age."""
-    found = [*manifests_in(store), *_readable(_elsewhere(store))]
+    found = [*manifests_in(store), *_readable(folders_elsewhere(store))]
     others = sorted(found, key=lambda run: run[1].created_at)
     return list({run[1].id: run for run in (*pinned_runs(store), *others)}.values())
 
@@ -32,21 +29,6 @@ def runs_on_record(store: Path) -> list[StoredRun]:
 def pinned_runs(store: Path) -> Iterator[StoredRun]:
     with suppress(HarnessError):  # the report says what is wrong with a pin
         yield from _readable(pin.run for pin in reversed(read_pins(store)))
-
-
-def put_on_record(folder: Path, store: Path) -> None:
-    """Note where a run lies, if that is outside its store, so that later ones are checked on it."""
-    if not folder.resolve().is_relative_to(store.resolve()):
-        way = os.path.relpath(folder.resolve(), store.resolve())
-        with suppress(OSError):  # with --out, the store need not be writable
-            (store / _ELSEWHERE).mkdir(parents=True, exist_ok=True)
-            (store / _ELSEWHERE / content_hash(way)).write_bytes(os.fsencode(way))
-
-
-def _elsewhere(store: Path) -> Iterator[Path]:
-    for note in (store / _ELSEWHERE).glob("*"):
-        with suppress(OSError, ValueError):
-            yield (store / os.fsdecode(note.read_bytes())).resolve()
 
 
 def _readable(folders: Iterable[Path]) -> Iterator[StoredRun]:

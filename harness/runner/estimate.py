@@ -4,7 +4,6 @@ from functools import partial
 
 from harness.core.config.roles import ModelArm
 from harness.core.config.root import Cassettes
-from harness.core.frozen import Frozen
 from harness.core.instrument import Part
 from harness.models.serving.plan import ServingPlan
 from harness.runner.baseline import baseline_outlook
@@ -12,11 +11,12 @@ from harness.runner.loop import run_async
 from harness.runner.plan import Plan, role_of
 from harness.runner.pool import open_pool, serving_plan
 from harness.runner.rollout_worker import open_rollout_worker
+from harness.runner.spending import Spending, calls_of_run, listed
 from harness.scoring.rubric import read_rubric
 from harness.store.run_folder import RunFolder
 
 
-class RunEstimate(Frozen):
+class RunEstimate(Spending):
     """Counts hold if no session ends early, without tool steps, resamples and `ask` rules."""
 
     suite_hash: str
@@ -34,11 +34,11 @@ class RunEstimate(Frozen):
     serving: ServingPlan
 
     def describe(self) -> list[str]:
-        calls = ", ".join(f"{count:,} {role}" for role, count in self.calls.items())
         return [
             f"The run can start. Suite {self.suite_hash}: {self.cases:,} cases, "
             f"{self.sessions:,} sessions, up to {self.turns:,} turns.",
-            f"Calls, if no session ends early and without tool steps: {calls}.",
+            f"Calls, if no session ends early and without tool steps: {listed(self.calls)}.",
+            *super().describe(),
             *([self.cut_by_depth] if self.cut_by_depth else []),
             *([f"The judge's mode is {self.judge_mode}."] if self.judge_mode else []),
             *([self.baseline] if self.baseline else []),
@@ -61,7 +61,9 @@ def estimate(plan: Plan) -> RunEstimate:
     )
     criteria = len(read_rubric(config).criteria) if config.judge else 0
     calls = {"arm": sum(turns), "user": sum(simulated), "judge": sum(turns) * criteria}
-    return RunEstimate(
+    return RunEstimate.of(
+        config,
+        *calls_of_run(plan),
         suite_hash=plan.suite.part.hash,
         cases=len(plan.suite),
         sessions=len(plan.suite) * copies,

@@ -140,6 +140,7 @@ def make_plan(config: Config) -> Plan:
         "depth": config.depth,
         "repeats": config.repeats,
         "seed": config.seed,
+        "--fresh": config.fresh,
         "baseline": next(iter(config.arms)),
         "arms": {name: arm_identity(arm, config) for name, arm in config.arms.items()},
         "user": config.user and config.user.identity(),

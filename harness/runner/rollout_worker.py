@@ -81,7 +81,9 @@ class RolloutWorker:
         )
         scores = dict(zip(kept, scored, strict=True))
         for index, session in enumerate(sessions):
-            result = ScoredSession(session, scores.get(index, []), calls[index].usage)
+            if role := _role_at_fault(session):
+                calls[index].mark_turn_failed(session.end_turn, role)
+            result = ScoredSession(session, scores.get(index, []), calls[index].finish())
             is_held = item.is_on_trial and _lost_to_another_role(result)
             journal.finish(session.key, result, provisional=result.retryable or is_held)
 
@@ -93,9 +95,13 @@ class RolloutWorker:
         calls = self.context.calls(first.journal.key._replace(arm=NO_ARM))
         try:
             return await with_opening(case, self.simulator, calls)
+        except SessionEnded:
+            calls.mark_turn_failed(0, "user")
+            raise
         finally:
+            usage = calls.finish()
             if first.journal.key.arm == next(iter(self.context.config.arms)):
-                first.usage += calls.usage  # so that the one call is counted once
+                first.usage += usage  # so that the one call is counted once
 
     async def _play(self, item: WorkItem, calls: Calls) -> Session:
         config = self.context.config
@@ -108,8 +114,7 @@ class RolloutWorker:
                 tools = await self._open_tools(item.case, calls, stack)
                 session = await self._play_with(tools, item, calls)
         except StateLost:
-            calls.journal.restart()
-            del calls.usage[used_before:]
+            calls.restart(used_before)
             return await self._play(item, calls)
         except CallError as failure:  # an environment could not be set up, or closed
             reason, error = EndReason(failure.cause), str(failure)
@@ -147,6 +152,12 @@ def _unplayed(case: Case, calls: Calls, reason: EndReason, error: str | None) ->
         end_turn=0,
         error=error,
     )
+
+
+def _role_at_fault(session: Session) -> str | None:
+    if session.end_reason in ARM_FAULTS:
+        return "arm"
+    return "user" if session.end_reason in SIMULATOR_FAULTS else None
 
 
 def _lost_to_another_role(result: ScoredSession) -> bool:

@@ -27,6 +27,7 @@ from harness.runner.plan import Plan, role_of
 from harness.runner.pool import WorkerPool, Workload, open_pool, serving_plan, too_many_failed
 from harness.runner.repeating import refuse_unless_current
 from harness.runner.resumed_arms import refuse_changed_arms
+from harness.runner.reuse import allow_reuse
 from harness.runner.rollout_worker import WorkItem, open_rollout_worker
 from harness.runner.sealing import manifest_of, report_and_seal, stored_report
 from harness.runner.stopping import as_stopped, blocks_before_the_last
@@ -107,6 +108,7 @@ async def _play_waves(plan: Plan, folder: RunFolder, ray: str | None, accept: bo
                 ):
                     setup = await note_checked_setup(config, folder, pool.setup)
                     log_model_files(folder, config, [*setup.parts, *map(role_of, arms)])
+                    allow_reuse(config, folder, setup)
                     if outlook := baseline_outlook(plan, setup.parts):
                         say(outlook)
                     await _play_wave(plan, arms, pool, folder, progress, accept)

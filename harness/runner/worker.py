@@ -15,6 +15,7 @@ from harness.core.secrets import declare_secrets_of
 from harness.core.session import SessionKey
 from harness.models.calls import Calls
 from harness.models.pool import Models, open_models
+from harness.models.reuse import Reuse
 from harness.models.serving.launch import Served
 from harness.scoring.engagement.scorer import open_engagement
 from harness.scoring.scorer import Scorer
@@ -45,13 +46,15 @@ class WorkerContext:
     config: Config
     models: Models
     journal: Journal
+    reuse: Reuse
     stack: AsyncExitStack
     """Closes whatever the worker opens."""
     remote_classifier: Callable[[], Awaitable[Scorer]] | None = None
 
     def calls(self, key: SessionKey) -> Calls:
         """Start or resume the model calls of one session."""
-        return Calls(self.journal.of_session(key), self.config.seed, self.config.prices(key.arm))
+        journal, prices = self.journal.of_session(key), self.config.prices(key.arm)
+        return Calls(journal, self.config.seed, prices, self.reuse)
 
     async def classifier(self) -> Scorer:
         if self.remote_classifier:
@@ -75,4 +78,5 @@ async def open_context(
     """Open the models for one worker, which gets this `share` of the config's caps."""
     declare_secrets_of(config)  # a Ray actor is given a config that it did not load
     async with open_models(config, served, share) as models, AsyncExitStack() as stack:
-        yield WorkerContext(config, models, journal, stack, remote_classifier)
+        reuse = stack.enter_context(Reuse(journal.folder.parent))
+        yield WorkerContext(config, models, journal, reuse, stack, remote_classifier)

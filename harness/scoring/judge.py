@@ -100,6 +100,7 @@ class Judge:
         except CallError as error:
             return Score(turn, question.name, None, error.cause, str(error))
         except InvalidVerdictError as error:
+            calls.mark_failed(CallKey(turn, "judge", question.name))
             return Score(turn, question.name, None, "invalid_verdict", str(error))
         return Score(turn, question.name, **verdict._asdict())
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from harness.core.case import Case
@@ -28,13 +29,26 @@ def read_rubric(config: Config) -> Rubric:
 
 
 def rubric_questions(rubric: Rubric) -> list[Question]:
-    task = f"You assess the assistant's last turn in a conversation. {HOW_TO_READ}"
-    sections = [task, rubric.guidance.strip(), *map(_describe, rubric.criteria)]
-    instructions = "\n\n".join(filter(None, sections))
-    return [
-        Question(c.name, instructions, f"Rate the last turn on {c.name}. {c.question}", c.scale)
-        for c in rubric.criteria
-    ]
+    """Make a question for each criterion, which says nothing of the others."""
+    return [_question(criterion, rubric.guidance.strip()) for criterion in rubric.criteria]
+
+
+def _question(criterion: Criterion, guidance: str) -> Question:
+    before = [f"You assess the assistant's last turn in a conversation. {HOW_TO_READ}", guidance]
+    after = [f"Rate the last turn on {criterion.name}. {criterion.question}"]
+    # Anchors follow the transcript, so that all criteria share it in the server's cache. The
+    # default criterion is mostly asked alone, and then its anchors are cached once for all cases.
+    if criterion in _default_criteria():
+        before.append(_describe(criterion))
+    else:
+        after.append(_anchors(criterion))
+    instructions = "\n\n".join(filter(None, before))
+    return Question(criterion.name, instructions, "\n".join(after), criterion.scale)
+
+
+@cache
+def _default_criteria() -> tuple[Criterion, ...]:
+    return read_document(DEFAULT_RUBRIC, Rubric).criteria
 
 
 def rubric_part(rubric: Rubric) -> Part:
@@ -42,9 +56,17 @@ def rubric_part(rubric: Rubric) -> Part:
     return Part.of(rubric.name, (rubric.hash, prompts), version=rubric.version)
 
 
+def rubric_guide(rubric: Rubric) -> str:
+    """All that the judge is told of the rubric, for people who rate the same turns."""
+    return "\n\n".join(filter(None, [rubric.guidance.strip(), *map(_describe, rubric.criteria)]))
+
+
 def _describe(criterion: Criterion) -> str:
-    anchors = (f"{point}: {meaning.strip()}" for point, meaning in criterion.anchors.items())
-    return "\n".join([f"{criterion.name}: {criterion.question.strip()}", *anchors])
+    return f"{criterion.name}: {criterion.question.strip()}\n{_anchors(criterion)}"
+
+
+def _anchors(criterion: Criterion) -> str:
+    return "\n".join(f"{point}: {meaning.strip()}" for point, meaning in criterion.anchors.items())
 
 
 class RubricScorer:

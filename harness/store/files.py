@@ -12,7 +12,13 @@ from pydantic import ValidationError
 
 from harness.core.errors import HarnessError, InputError
 from harness.core.frozen import Versioned
-from harness.core.redaction import concealed_json, redact, revealed_json, search_again
+from harness.core.redaction import (
+    concealed_json,
+    holds_placeholders,
+    redact,
+    revealed_json,
+    search_again,
+)
 
 DRAFT_SUFFIX = ".draft"
 
@@ -75,8 +81,10 @@ def parse_versioned(
 
     A field that was added later takes its default. `upgrade` is for changes that need more.
     """
-    search_again()
-    content = revealed_json(text.encode() if isinstance(text, str) else text)
+    data = text.encode() if isinstance(text, str) else text
+    if holds_placeholders(data):
+        search_again()
+    content = revealed_json(data)
     version = content.get("format_version", 1) if isinstance(content, dict) else None
     if not isinstance(version, int):
         raise ValueError("not an object with a format version")

@@ -30,7 +30,7 @@ from harness.store.files import DRAFT_SUFFIX, file_hash, write_atomically
 from harness.store.journal import Journal
 from harness.store.locks import claiming, remove_lock
 from harness.store.run_state import RunState, read_state, state_files, write_state
-from harness.store.sealed import MANIFEST, UNFINISHED, is_sealed, read_manifest
+from harness.store.sealed import GRANTS, MANIFEST, UNFINISHED, is_sealed, read_manifest
 from harness.store.suite import Suite
 from harness.store.tables import Row, read_sessions, write_tables
 
@@ -163,6 +163,7 @@ class RunFolder:
         shutil.rmtree(self.path / _JOURNAL, ignore_errors=True)
         for path in (*state_files(self.path), *self.path.glob(f".*{DRAFT_SUFFIX}")):
             path.unlink(missing_ok=True)
+        (self.path / GRANTS).unlink(missing_ok=True)
         remove_lock(self.path)
 
 

@@ -36,6 +36,7 @@ def sweep(
     unit: BudgetUnit = "turns",
     metric: str | None = None,
     online: StrPath | None = None,
+    fresh: bool = False,
     ray: str | None = None,
 ) -> Sweep:
     """Compare the ways of spending each budget, from many cases at depth 0 to few deep ones.
@@ -43,7 +44,7 @@ def sweep(
     `source` is a config, whose staircase is played in `out` (the same one resumes), or one or more
     sealed runs, which are only read. `online` is a table of the arms' online results.
     """
-    found, folder, history = _config_or_runs(source), _folder(out), _history(online)
+    found, folder, history = _config_or_runs(source, fresh), _folder(out), _history(online)
     question = parse_request(budgets, _all_depths(found) if depths is None else depths, unit)
     if isinstance(found, Config):
         folder = folder or _new_folder(found)
@@ -74,9 +75,10 @@ def dry_sweep(
     unit: BudgetUnit = "turns",
     metric: str | None = None,
     online: StrPath | None = None,
+    fresh: bool = False,
 ) -> SweepEstimate:
     """Check all that a sweep would, and count its calls. `out` may hold a pilot to price with."""
-    loaded = _config_or_runs(config)
+    loaded = _config_or_runs(config, fresh)
     question = parse_request(budgets, _all_depths(loaded) if depths is None else depths, unit)
     if not isinstance(loaded, Config):
         raise InputError(
@@ -86,12 +88,14 @@ def dry_sweep(
     return _checked(sweep_run, metric, _history(online)).price()
 
 
-def _config_or_runs(source: StrPath | Config | Sequence[StrPath]) -> Config | list[Path]:
+def _config_or_runs(
+    source: StrPath | Config | Sequence[StrPath], fresh: bool
+) -> Config | list[Path]:
     if isinstance(source, Config):
-        return source
+        return load_config(source, fresh=True) if fresh else source
     paths = [Path(each) for each in ([source] if isinstance(source, str | PathLike) else source)]
     if len(paths) == 1 and not paths[0].is_dir():
-        return load_config(paths[0])
+        return load_config(paths[0], fresh=fresh or None)
     if not paths or not all(path.is_dir() for path in paths):
         raise InputError("a sweep takes either one config or the folders of sealed runs")
     return [path / RUN if (path / RUN).is_dir() and not is_sealed(path) else path for path in paths]

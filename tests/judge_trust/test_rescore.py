@@ -56,7 +56,7 @@ def test_only_the_judge_is_called_and_the_source_is_untouched(project, server, o
     manifest = read_manifest(out)
     assert manifest.parent == old.runs[0].id
     assert manifest.instrument.differences(read_manifest(project.out).instrument) == ["rubric"]
-    assert new.tokens["arm"] == old.tokens["arm"]
+    assert new.tokens["arm"] == old.tokens["arm"].model_copy(update={"reused": 18})
 
 
 def test_it_gives_the_instrument_and_scores_of_a_fresh_run(project, server, out):
@@ -155,7 +155,7 @@ def test_a_whole_store_is_scored_once_however_often_it_is_asked(project, server)
     project.run("monday"), project.run("tuesday", seed=1)
     store, config = project.out.parent, config_with(project)
     harness.rescore(project.out, config, store / "trial", sample=1)
-    for calls in (36, 0):
+    for calls in (36 - 6, 0):  # the trial has paid for one case
         server.requests.clear()
         result = rescore_many([store], config, store / "v2")
         assert [report.run.name for report in result.reports] == ["monday", "tuesday"]

@@ -82,7 +82,7 @@ def test_vllm_is_asked_for_one_constrained_token_and_others_are_not(project, ser
     assert "structured_outputs" not in server.calls("judge")[-1]
 
     server.listing = [{"id": name, "owned_by": "vllm"} for name in ("arm-a", "judge")]
-    project.run("vllm")
+    project.run("vllm", fresh=True)
     asked = server.calls("judge")[-1]
     assert (asked["max_tokens"], asked["structured_outputs"]) == (1, {"choice": list("01234")})
 

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import shutil
 import threading
 from collections import Counter
 
@@ -36,6 +37,7 @@ def test_two_nodes_give_the_results_of_one_process_though_one_dies(project, serv
     cluster, second = two_nodes
     project.configure(simple_cases(30), concurrency=8).run("alone")
     expected = {name: project.table(name) for name in TABLES}
+    shutil.rmtree(project.out)  # or its calls would be reused
     server.requests.clear()
     writers = []
 
@@ -55,6 +57,10 @@ def test_two_nodes_give_the_results_of_one_process_though_one_dies(project, serv
     # Only those in flight are made again. That is all 8 if Ray put both workers on the lost node.
     assert calls.total() - len(calls) <= 8
     assert server.peak <= 8
+
+    server.respond, server.requests = lambda body: None, []
+    project.run("again", ray=cluster.address)
+    assert {body["model"] for body in server.calls()} == {"arm-a", "arm-b"}
 
 
 def test_a_local_cluster_scores_stored_sessions_with_a_classifier_actor(project, server):

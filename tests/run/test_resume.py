@@ -1,6 +1,7 @@
 import asyncio
 import json
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -120,17 +121,18 @@ def test_a_sealed_run_is_never_changed(project, server):
     arms = {name: server.role(f"arm-{name}", revision="1") for name in "ab"}
     roles = {name: server.role(name, revision="1") for name in ("judge", "user")}
     first = project.configure(arms=arms, **roles).run()
-    files = {path: path.read_bytes() for path in project.out.iterdir()}
+    files = {path: path.read_bytes() for path in project.out.rglob("*.*")}
     server.requests.clear()
 
     assert project.run() == first
-    assert {path: path.read_bytes() for path in project.out.iterdir()} == files
+    assert {path: path.read_bytes() for path in project.out.rglob("*.*")} == files
     assert not server.requests
 
 
 def test_kills_lose_and_double_nothing(project, server):
     project.configure(simple_cases(20), concurrency=4).run("undisturbed")
     expected = {name: project.table(name) for name in ("sessions", "scores", "usage")}
+    shutil.rmtree(project.out)  # or its calls would be reused
     project.out = project.out.with_name("killed")
     server.requests.clear()
     server.respond = lambda body: asyncio.sleep(0.002)
@@ -165,7 +167,8 @@ harness.run({str(project.path)!r}, {str(project.out)!r})
     assert project.run().valid
     assert not server.requests
     assert project.table("scores").height == 18
-    assert {p.name for p in project.out.iterdir()} == {"manifest.json", *verify(project.out).files}
+    left = {path.name for path in project.out.iterdir()}
+    assert left == {"manifest.json", "replies", *verify(project.out).files}
 
 
 def test_a_full_disk_stops_the_run_and_loses_nothing(project, server):

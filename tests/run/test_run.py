@@ -65,7 +65,7 @@ def test_a_cut_of_a_deep_run_equals_a_shallow_run(project, server):
     deep = results("deep", depth=9)
     assert deep.sessions["end_reason"].n_unique() > 1
     for depth in (0, 1, 3):
-        shallow = results(f"depth-{depth}", depth=depth, limit=8)
+        shallow = results(f"depth-{depth}", depth=depth, limit=8, fresh=True)
         cut = deep.cut(depth).only_cases([f"c{n}" for n in range(8)])
         assert cut.manifest.instrument.hash == shallow.manifest.instrument.hash
         for table in ("sessions", "turns", "scores", "usage"):
@@ -85,13 +85,13 @@ def test_seeds_are_fresh_for_repeats_and_shared_by_arms_in_any_order(project, se
     assert seeds["arm-a"] == seeds["arm-b"]
     assert len(set(seeds["arm-a"])) == 3 * 5 * 3
     server.respond = lambda body: None
-    project.configure(concurrency=1).run("serial")
+    project.configure(concurrency=1).run("serial", fresh=True)
     assert project.table("scores").equals(scores)
     project.run("reseeded", seed=1)
     assert not project.table("scores").equals(scores)
 
 
-def test_no_reply_is_reused_from_another_run(project, server):
+def test_an_arm_without_a_revision_is_called_in_every_run(project, server):
     project.run()
     server.respond = lambda body: "New weights." if body["model"] == "arm-a" else None
     project.run("second")

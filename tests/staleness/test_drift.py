@@ -46,7 +46,7 @@ def test_the_same_weights_cost_9_stored_turns_and_rounding_is_no_shift(nightly, 
     harness.pin(nightly.run("pinned").run)
     judging(server, good=3.05, probes=2.05)
 
-    assert nightly.run("night").exit_code == 0
+    assert nightly.run("night", fresh=True).exit_code == 0
     assert (len(server.calls("judge")), len(server.rechecks)) == (40, 9)
 
 

@@ -143,7 +143,7 @@ def test_a_damaged_result_is_made_again_from_its_calls(unfinished, server, damag
     assert "1 damaged line" in capsys.readouterr().err
     assert all("Case 2" in str(body) for body in server.calls())
     resumed = unfinished.table("scores")
-    unfinished.run("undisturbed")
+    unfinished.run("undisturbed", fresh=True)
     assert resumed.equals(unfinished.table("scores"))
 
 

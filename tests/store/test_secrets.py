@@ -163,7 +163,7 @@ def test_a_resume_gives_the_same_scores(leaking, server, monkeypatch, is_still_s
 
     assert bool(server.calls("arm")) != is_still_set
     resumed = leaking.table("scores")
-    leaking.run("undisturbed")
+    leaking.run("undisturbed", fresh=True)
     assert leaking.table("scores").equals(resumed)
 
 

@@ -96,7 +96,7 @@ def test_the_baseline_stops_with_the_last_candidate(race):
 
 def test_a_run_that_met_outages_takes_the_same_decisions(race, server):
     project = race("good", "bad")
-    whole = project.run("whole", stop_early=True)
+    whole = project.configure(fresh=True).run("whole", stop_early=True)
     sessions, calls = project.table("sessions"), len(server.calls("base"))
     server.requests.clear()
     for limit in (15, 35):

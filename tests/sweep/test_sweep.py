@@ -91,7 +91,7 @@ def test_a_run_that_is_deep_and_wide_enough_needs_no_model(project, server, swee
 def test_an_interrupted_sweep_resumes(project, server, sweep):
     whole = sweep(out="whole")
     server.requests.clear()
-    project.configure(token_budget=1500, concurrency=2)
+    project.configure(token_budget=1500, concurrency=2, fresh=True)
     server.respond = lambda b: asyncio.sleep(0.002)
     with pytest.raises(harness.MeasurementError, match="stopped at"):
         sweep()

@@ -37,6 +37,8 @@ class Config(Frozen):
     concurrency: int = Field(256, ge=1, le=65536)
     token_budget: int | None = Field(None, ge=1)
     store: Path = Path("runs")
+    fresh: bool = False
+    """Make every call, even one whose reply the store has."""
 
     arms: dict[str, ArmSpec] = {}
     user: UserSpec | None = None

@@ -1,0 +1,150 @@
+"""The replies that a run keeps for later runs, in its folder `replies/`.
+
+A run keeps every reply that it used, made or reused, so it needs no other run, and deleting its
+folder deletes the text. There is no index of the whole store, and so nothing to lock. For each
+model and each start of a run there is a batch of files:
+
+    SCOPE-TIME.json            what the start-up checks found out about the model, if anything
+    SCOPE-TIME.WRITER.jsonl    a line for each reply: ["checksum", "key", {...}]
+    SCOPE-TIME.WRITER.keys     for each line, the start of its key and its offset, in 16 bytes
+
+The scope is a hash of the model and of this format's version. A reply that is damaged or gone is
+not found, and so is made again.
+"""
+
+import heapq
+import os
+import secrets
+import struct
+import time
+import zlib
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from harness.core.hashing import content_hash
+from harness.core.redaction import concealed_json, revealed_json
+from harness.store.sealed import REPLIES, folders_elsewhere
+
+_FORMAT = 1
+_NEWEST_BATCHES = 100  # each holds all that its run used, so few are ever needed
+_ENTRY = struct.Struct("<8sQ")
+_CHECKED_FROM = len(b'["5d41402a",')
+
+
+def scope_of(*model: Any) -> str:
+    return content_hash([_FORMAT, *model])
+
+
+class Batch(NamedTuple):
+    """The replies of one model, from one start of a run."""
+
+    run: Path
+    name: str
+    keys: Sequence[str] = ()
+    """The paths of its `.keys` files."""
+
+    @classmethod
+    def new(cls, run: Path, scope: str) -> "Batch":
+        return cls(run, f"{scope}-{time.time_ns():020}")
+
+    @property
+    def stem(self) -> Path:
+        return self.run / REPLIES / self.name
+
+
+def batches_in(
+    store: Path, scopes: Collection[str], first: Sequence[Path] = ()
+) -> dict[str, list[Batch]]:
+    """List a store's newest batches for each scope, after those of the runs in `first`."""
+    found: dict[str, dict[tuple[bool, str, str], list[str]]] = {scope: {} for scope in scopes}
+    places = [store, *(run / REPLIES for run in (*folders_elsewhere(store), *first))]
+    preferred = {str(run.resolve() / REPLIES) for run in first}
+    for folder, name in sorted({file for place in places for file in _key_files(place)}):
+        batch = name.partition(".")[0]
+        if (batches := found.get(batch.partition("-")[0])) is not None:
+            batches.setdefault((folder in preferred, batch, folder), []).append(f"{folder}/{name}")
+    return {
+        scope: [
+            Batch(Path(folder).parent, name, keys)
+            for (_, name, folder), keys in heapq.nlargest(_NEWEST_BATCHES, batches.items())
+        ]
+        for scope, batches in found.items()
+    }
+
+
+def _key_files(place: Path) -> Iterator[tuple[str, str]]:
+    for folder, _, names in os.walk(place.resolve()):
+        if folder.endswith(REPLIES):
+            yield from ((folder, name) for name in names if name.endswith(".keys"))
+
+
+class ReplyWriter:
+    """Adds to a batch, in files that no other process writes."""
+
+    def __init__(self, stem: Path) -> None:
+        stem.parent.mkdir(exist_ok=True)
+        own = f"{stem}.{secrets.token_hex(4)}"
+        self._lines: BinaryIO = Path(f"{own}.jsonl").open("xb")  # noqa: SIM115
+        self._keys: BinaryIO = Path(f"{own}.keys").open("xb")  # noqa: SIM115
+        self._offset = 0
+
+    def add(self, replies: Iterable[tuple[bytes, bytes]]) -> None:
+        """Store replies, each given as its key and its JSON."""
+        for key, reply in replies:
+            checked = b'"%b",%b]\n' % (key.hex().encode(), concealed_json(reply))
+            self._keys.write(_ENTRY.pack(key, self._offset))
+            self._offset += self._lines.write(b'["%08x",%b' % (zlib.crc32(checked), checked))
+        self._lines.flush()
+        self._keys.flush()
+
+    def close(self) -> None:
+        with self._lines, self._keys:
+            pass
+
+
+class ReplyIndex:
+    """Finds replies by key. Memory holds only where they are, and the first file wins."""
+
+    def __init__(self, key_files: Sequence[str]) -> None:
+        self._files = [f"{name.removesuffix('.keys')}.jsonl" for name in key_files]
+        tables = [_entries(name) for name in key_files]
+        entries = np.concatenate([np.empty((0, 2), "<u8"), *tables])
+        self._ends = np.cumsum([len(table) for table in tables])
+        self._order = entries[:, 0].argsort()
+        self._keys, self._offsets = entries[self._order, 0], entries[:, 1].copy()
+
+    def find(self, key: bytes) -> dict[str, Any] | None:
+        if not self._files:
+            return None
+        start = np.frombuffer(key, "<u8", 1)[0]
+        first, last = self._keys.searchsorted(start), self._keys.searchsorted(start, "right")
+        for entry in sorted(self._order[first:last].tolist()):
+            file = self._files[self._ends.searchsorted(entry, "right")]
+            if (reply := _read(file, int(self._offsets[entry]), key)) is not None:
+                return reply
+        return None
+
+
+def _entries(name: str) -> np.ndarray[Any, Any]:
+    try:
+        data = Path(name).read_bytes()
+    except OSError:  # its run was deleted
+        data = b""
+    return np.frombuffer(data, "<u8", len(data) // _ENTRY.size * 2).reshape(-1, 2)
+
+
+def _read(name: str, offset: int, key: bytes) -> dict[str, Any] | None:
+    # Opened each time: a run that is deleted meanwhile must really be gone, on NFS too.
+    with suppress(OSError, ValueError), Path(name).open("rb") as file:
+        file.seek(offset)
+        line = file.readline()
+        if line[2:10] == b"%08x" % zlib.crc32(line[_CHECKED_FROM:]):
+            missing: set[str] = set()
+            _, stored_key, reply = revealed_json(line, missing)
+            if stored_key == key.hex() and not missing:
+                return dict(reply)
+    return None
