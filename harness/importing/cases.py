@@ -54,8 +54,10 @@ class ImportedSessions:
         self._trials: set[int] = set()
         self.arms: dict[str, str] = {}
         """A hash of each arm's conversations."""
+        spellings: dict[str, str] = {}
         for each in conversations:
-            self._add(each, arm or each.arm or DEFAULT_ARM)
+            name = arm or each.arm or DEFAULT_ARM
+            self._add(each, spellings.setdefault(name.strip().casefold(), name))
         self._cases = list(self._paired())
         named: Counter[str] = Counter()
         for case in self._cases:

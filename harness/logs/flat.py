@@ -37,6 +37,8 @@ _OF_A_MESSAGE = ("tool_calls", "tool_call_id")
 _MOST_USERS = 2
 """A user's id may change once within a conversation, when they sign in."""
 _SEVERAL_USERS = "conversations with the messages of several users are under the first"
+_ROW_NUMBERS = ("id", "message_id")
+_DATABASE_NULLS = ("NULL", "\\N")
 _UNSORTED = "conversations stay in the file's order, as a row lacks its position, date or time"
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:")
 _FIRST_PARTS = ("text", "input_text", "output_text", "image_url", "thinking", "tool_use")
@@ -257,6 +259,7 @@ class FlatRows:
                 found.append([_stamp(row, name) for row in rows])
         if not (complete := [values for values in found if None not in values]):
             self._account.notes[_UNSORTED] += bool(found)
+            self._note_other_orders(rows)
             return rows
         keys: list[Any] = list(zip(*complete, strict=True))
         pairs = list(zip(keys, rows, strict=True))
@@ -271,6 +274,15 @@ class FlatRows:
             return self._questions_first(ordered, is_as_logged=ordered == rows)
         return ordered
 
+    def _note_other_orders(self, rows: list[Row]) -> None:
+        """A column of times may be those of the messages, or of something else, such as ratings."""
+        for name in dict.fromkeys(name for name, falls in self._steps if falls):
+            if (stamps := list(filter(None, (_stamp(row, name) for row in rows)))) != sorted(
+                stamps
+            ):
+                advice = f"--column {'order' if name in _ROW_NUMBERS else 'time'}={name} sorts them"
+                self._account.notes[f"conversations not in the order of {name} ({advice})"] += 1
+
     def _questions_first(self, rows: list[Row], *, is_as_logged: bool) -> list[Row]:
         """A question and its answer that were stored at one time may come either way round."""
         asks = list(map(self._has_question, rows))
@@ -284,7 +296,7 @@ class FlatRows:
 def _stamp(row: Row, column: str) -> tuple[int, str] | None:
     """What a row's number, or a time under any name, sorts by."""
     text = str(row.cells.get(column))
-    if column in ("id", "message_id") and text.isdecimal():
+    if column in _ROW_NUMBERS and text.isdecimal():
         return len(text), text
     return (0, text) if _ISO_TIME.match(text) else None
 
@@ -340,4 +352,4 @@ def _content(cell: Any) -> Any:
     """A cell of text may hold a list of parts as JSON."""
     if value_at(parts := decoded(cell), 0, "type") in _FIRST_PARTS:
         return parts
-    return "" if cell is None else cell
+    return "" if cell is None or cell in _DATABASE_NULLS else cell

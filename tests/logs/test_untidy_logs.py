@@ -2,6 +2,7 @@
 
 import pytest
 
+import harness
 from harness.core.errors import InputError
 from harness.logs.conversations import read_conversations
 from tests.logs.tracing import assistant, user, write
@@ -226,3 +227,23 @@ def test_examples_before_a_window_do_not_keep_it_from_being_joined(read):
     records = [r for name in "ab" for r in requests_of(chat(name, 5))]
     records = [r | {"messages": chat("example", 1) + r["messages"][-3:]} for r in records]
     assert messages_of(read(records)) == [chat("a", 5), chat("b", 5)]
+
+
+def test_an_arm_is_one_in_any_letter_case_and_a_database_null_is_no_reply(tmp_path):
+    rows = ["1,Control,Hi,Hello", "2,control,Hey,NULL", "3,new,Yo,Hello"]
+    (tmp_path / "log.csv").write_text("\n".join(["conversation_id,arm,user,assistant", *rows]))
+    report = harness.import_logs(tmp_path / "log.csv", tmp_path / "run")
+
+    assert {name: arm.accounting.planned for name, arm in report.arms.items()} == {
+        "Control": 2,
+        "new": 1,
+    }
+    assert "NULL" not in (tmp_path / "run" / "report.html").read_text()
+
+
+def test_rows_out_of_the_order_of_an_unknown_column_of_times_are_pointed_out(tmp_path, capsys):
+    rows = [f"1,2026-01-01T10:0{minute}:00,Q{minute},A{minute}" for minute in (2, 1, 3)]
+    (tmp_path / "log.csv").write_text("\n".join(["conversation_id,zeit,user,assistant", *rows]))
+    harness.import_logs(tmp_path / "log.csv", tmp_path / "run")
+
+    assert "(--column time=zeit sorts them): 1" in capsys.readouterr().err
