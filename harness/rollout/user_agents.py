@@ -50,14 +50,20 @@ def load_agent(spec: AgentArm, folder: Path) -> Callable[..., Any]:
             f"the agent {spec.agent} is not a function or a class, nor a LangGraph graph or an "
             "agent of the OpenAI Agents SDK, Pydantic AI or Google ADK"
         )
+    if inspect.isgeneratorfunction(_called(agent)) or inspect.isasyncgenfunction(_called(agent)):
+        # Some yield each new piece and some the whole text so far, so only the user can join them.
+        raise InputError(f"the agent {spec.agent} yields its reply: wrap it, and return the whole")
     if spec.params and "params" not in _parameters_of(agent):
         raise InputError(f"the agent {spec.agent} has `params`, and no parameter of that name")
     return agent  # type: ignore[no-any-return]
 
 
+def _called(agent: Callable[..., Any]) -> Any:
+    return inspect.getattr_static(agent, "__call__") if inspect.isclass(agent) else agent
+
+
 def _parameters_of(agent: Callable[..., Any]) -> Collection[str]:
-    called = inspect.getattr_static(agent, "__call__") if inspect.isclass(agent) else agent
-    return inspect.signature(called).parameters
+    return inspect.signature(_called(agent)).parameters
 
 
 def _usage_of(key: CallKey, done: dict[str, Any]) -> list[Usage]:

@@ -357,3 +357,10 @@ def test_a_failure_is_seen_as_python_or_mcp_writes_it(project, result, worked):
     run(project, f"def reply(messages): return {said!r}", [CASE | {"goal": {"called": "sign_in"}}])
 
     assert project.session()["completed"] is worked
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+def test_an_agent_that_streams_is_refused_before_any_work(project, kind):
+    project.write("bot.py", f"{kind} reply(messages):\n    yield 'Hello'\n")
+    with pytest.raises(harness.InputError, match="bot:reply yields its reply"):
+        project.configure(arms={"a": {"agent": "bot:reply"}}).run()
