@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from harness.core.config.model import ModelSpec
-from harness.core.config.roles import AgentArm
+from harness.core.config.roles import AgentArm, ModelArm
 from harness.core.config.root import Config
 from harness.core.errors import HarnessError
 from harness.core.frozen import Versioned
@@ -94,8 +94,9 @@ def _spec(config: Config, owner: str) -> ModelSpec | AgentArm:
 
 def _scope(config: Config, owner: str) -> str:
     spec = _spec(config, owner)
-    # A model's prompt is in its requests. An agent's identity covers its code and its settings.
-    model = spec.sampling() if isinstance(spec, ModelSpec) else arm_identity(spec, config)
+    model = arm_identity(spec, config) if isinstance(spec, AgentArm | ModelArm) else spec.sampling()
+    if isinstance(spec, ModelArm):  # no drift check would show that another server answers
+        model |= {"destination": spec.destination()}
     return scope_of(owner.partition(".")[0], model, model_files(config, owner), config.seed)
 
 

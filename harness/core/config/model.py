@@ -1,5 +1,6 @@
 """Which model plays a role, and where it runs."""
 
+import os
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -205,6 +206,15 @@ class ModelSpec(Frozen):
     def secret_variables(self) -> list[str]:
         """The environment variables whose values go to the server, and nowhere else."""
         return [*filter(None, [self.api_key_env]), *self.variables]
+
+    def destination(self) -> list[Any]:
+        """All that can choose between two deployments of one name. It is to be hashed, not stored.
+
+        Credentials count by the names of their variables, so that they may be renewed.
+        """
+        addresses = sorted((origin(url), *urlsplit(url)[2:4]) for url in self.base_url)
+        choosing = [name for name in self.variables if not _SECRET_HEADER.search(name)]
+        return [addresses, self.api_key_env, self.headers, list(map(os.environ.get, choosing))]
 
     def sampling(self) -> dict[str, Any]:
         """All that decides the reply to a request. Where and how fast it is served does not."""
