@@ -88,7 +88,15 @@ class Reuse(ExitStack):
         return self._indexes[grant.scope]
 
     def keep(self, grant: Grant, replies: Iterable[tuple[bytes, bytes]]) -> None:
+        self._writer(grant).add(replies)
+
+    def note_session(self, key: SessionKey, failed: bool) -> None:
+        """Record how an arm did, for later runs to decide whether to take its replies."""
+        if grant := self.grants_for(key).get("arm"):
+            self._writer(grant).note_session(failed)
+
+    def _writer(self, grant: Grant) -> ReplyWriter:
         if grant.stem not in self._writers:
             self._writers[grant.stem] = ReplyWriter(Path(grant.stem))
             self.callback(self._writers[grant.stem].close)
-        self._writers[grant.stem].add(replies)
+        return self._writers[grant.stem]

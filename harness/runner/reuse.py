@@ -8,11 +8,13 @@ its run read them.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 
 from harness.core.config.model import ModelSpec
 from harness.core.config.roles import AgentArm, ModelArm
 from harness.core.config.root import Config
+from harness.core.display import say
 from harness.core.errors import HarnessError
 from harness.core.frozen import Versioned
 from harness.core.instrument import Hashed, Part
@@ -28,6 +30,8 @@ from harness.store.run_folder import RunFolder
 from harness.store.sealed import put_on_record, read_manifest
 
 _MOST_KEY_BYTES = 64_000_000  # four million replies
+_RARE_FAILURES = 0.01
+_RUNS_TO_RECOVER = 10
 
 
 class _Checked(Versioned):
@@ -51,8 +55,11 @@ def allow_reuse(config: Config, folder: RunFolder, setup: Setup, also: Sequence[
             checked = _Checked(part=parts[owner]).model_dump_json()
             write_atomically(own.stem.with_suffix(".json"), checked)
         if not (config.fresh or (owner in arms and needs_latency(config))):
-            valid = _still_valid(found[scope], owner, owners[owner], config, folder)
-            sources = list(_key_files(valid))
+            if (batches := _since_failures(found[scope], owner)) is None:
+                say(f"{owner} has failed or said nothing in a recent run, so it is not reused.")
+            else:
+                valid = _still_valid(batches, owner, owners[owner], config, folder)
+                sources = list(_key_files(valid))
         grants[owner] = Grant(scope, str(own.stem), sources)
     if grants:
         put_on_record(run, store)
@@ -65,7 +72,19 @@ def runs_with_replies(config: Config, owner: str, also: Sequence[Path] = ()) -> 
         return []
     scope = _scope(config, owner)
     batches = batches_in(config.path(config.store), [scope], also)[scope]
-    return list(dict.fromkeys(batch.run for batch in batches))
+    return list(dict.fromkeys(batch.run for batch in _since_failures(batches, owner) or ()))
+
+
+def _since_failures(batches: list[Batch], owner: str) -> list[Batch] | None:
+    """Give the batches since an arm last failed more than rarely, or None if that was lately.
+
+    With its successes kept and its failures tried again, its failure rate would fall each night.
+    One good run may be luck, which reuse would then keep for ever.
+    """
+    if owner in ROLES:  # their failures are gaps in a measurement, which another try may fill
+        return batches
+    good = list(takewhile(lambda batch: batch.failure_rate() <= _RARE_FAILURES, batches))
+    return good if len(good) >= min(len(batches), _RUNS_TO_RECOVER) else None
 
 
 def needs_latency(config: Config) -> bool:

@@ -11,6 +11,7 @@ from harness.core.config.roles import AgentArm
 from harness.core.errors import CallError
 from harness.core.hashing import content_hash
 from harness.core.manifest import ArmInfo, Setup
+from harness.core.messages import reply_text, tool_calls_in
 from harness.core.session import (
     ARM_FAULTS,
     SIMULATOR_FAULTS,
@@ -81,6 +82,7 @@ class RolloutWorker:
         )
         scores = dict(zip(kept, scored, strict=True))
         for index, session in enumerate(sessions):
+            self.context.reuse.note_session(session.key, _failed_or_was_silent(session))
             if role := _role_at_fault(session):
                 calls[index].mark_turn_failed(session.end_turn, role)
             result = ScoredSession(session, scores.get(index, []), calls[index].finish())
@@ -158,6 +160,12 @@ def _role_at_fault(session: Session) -> str | None:
     if session.end_reason in ARM_FAULTS:
         return "arm"
     return "user" if session.end_reason in SIMULATOR_FAULTS else None
+
+
+def _failed_or_was_silent(session: Session) -> bool:
+    turns = (session.messages[turn.start : turn.end] for turn in session.turns)
+    was_silent = any(not (reply_text(each).strip() or tool_calls_in(each)) for each in turns)
+    return was_silent or session.end_reason in ARM_FAULTS
 
 
 def _lost_to_another_role(result: ScoredSession) -> bool:

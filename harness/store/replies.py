@@ -7,6 +7,7 @@ model and each start of a run there is a batch of files:
     SCOPE-TIME.json            what the start-up checks found out about the model, if anything
     SCOPE-TIME.WRITER.jsonl    a line for each reply: ["checksum", "key", {...}]
     SCOPE-TIME.WRITER.keys     for each line, the start of its key and its offset, in 16 bytes
+    SCOPE-TIME.WRITER.ends     for each session of an arm, 1 if it failed and else 0
 
 The scope is a hash of the model and of this format's version. A reply that is damaged or gone is
 not found, and so is made again.
@@ -55,6 +56,14 @@ class Batch(NamedTuple):
     def stem(self) -> Path:
         return self.run / REPLIES / self.name
 
+    def failure_rate(self) -> float:
+        """Give the share of sessions that failed, or 1 if the record of that is gone."""
+        try:
+            ends = b"".join(Path(name).with_suffix(".ends").read_bytes() for name in self.keys)
+        except OSError:
+            return 1
+        return ends.count(b"1") / max(len(ends), 1)
+
 
 def batches_in(
     store: Path, scopes: Collection[str], first: Sequence[Path] = ()
@@ -89,8 +98,12 @@ class ReplyWriter:
         stem.parent.mkdir(exist_ok=True)
         own = f"{stem}.{secrets.token_hex(4)}"
         self._lines: BinaryIO = Path(f"{own}.jsonl").open("xb")  # noqa: SIM115
+        self._ends: BinaryIO = Path(f"{own}.ends").open("xb", buffering=0)  # noqa: SIM115
         self._keys: BinaryIO = Path(f"{own}.keys").open("xb")  # noqa: SIM115
         self._offset = 0
+
+    def note_session(self, failed: bool) -> None:
+        self._ends.write(b"%d" % failed)
 
     def add(self, replies: Iterable[tuple[bytes, bytes]]) -> None:
         """Store replies, each given as its key and its JSON."""
@@ -102,7 +115,7 @@ class ReplyWriter:
         self._keys.flush()
 
     def close(self) -> None:
-        with self._lines, self._keys:
+        with self._lines, self._keys, self._ends:
             pass
 
 

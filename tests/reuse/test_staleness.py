@@ -2,8 +2,11 @@
 
 import pytest
 
+import harness
 from tests.reuse.test_changes import NIGHT
-from tests.support.server import Server
+from tests.reuse.test_sharing import GATE
+from tests.support.projects import simple_cases
+from tests.support.server import Server, verdict
 
 
 def test_another_deployment_of_one_name_and_revision_is_called(nights):
@@ -34,3 +37,65 @@ def test_a_variable_that_is_sent_with_each_request_counts(nights, monkeypatch, s
     for value, calls in [("one", 12), ("one", None), ("two", 12)]:
         monkeypatch.setenv("VARIANT", value)
         assert nights.run().get("arm") == calls
+
+
+def failing_in(cases, model, bad):
+    """Answer badly in these cases, as a model that fails at random does on one night."""
+
+    def respond(body):
+        is_hit = body["model"] == model and any(f"Case {n}:" in str(body) for n in cases)
+        return bad if is_hit else None
+
+    return respond
+
+
+LOOPING = {"tool_calls": [{"id": "1", "function": {"name": "again", "arguments": "{}"}}]}
+
+
+@pytest.mark.parametrize("bad", [LOOPING, ""])
+def test_an_arms_failures_neither_wear_off_nor_stay(nights, bad):
+    nights.project.configure(arms=nights.arms("a", max_steps=1), depth=0)
+    for cases in ([0, 1], [2, 3], [], [0]):  # one lucky night does not clear its record
+        nights.server.respond = failing_in(cases, "arm-a", bad)
+        assert harness.dry_run(nights.project.path).new["arm"] == 4
+        assert nights.run()["arm"] == 4
+        answered = nights.project.table("turns").filter(reply_chars=0).height == 0
+        ended_well = set(nights.project.table("sessions")["end_reason"]) == {"max_turns"}
+        assert (answered and ended_well) == (not cases)
+
+
+def test_an_arm_is_reused_again_after_ten_good_runs(nights):
+    nights.project.configure(simple_cases(1), arms=nights.arms("a"), depth=0, judge=None)
+    nights.server.respond = failing_in([0], "arm-a", "")
+    nights.run()
+    nights.server.respond = lambda body: None
+    assert [nights.run().get("arm", 0) for _ in range(11)] == [1] * 10 + [0]
+
+
+def test_a_rare_failure_costs_only_its_own_session(nights):
+    arms = nights.arms("a", max_steps=1)
+    nights.project.configure(simple_cases(100), arms=arms, depth=0, judge=None)
+    nights.server.respond = failing_in([7], "arm-a", LOOPING)
+    nights.run()
+    assert nights.run() == {"arm": 1}
+
+
+@pytest.mark.parametrize(("role", "bad"), [("judge", "I cannot say."), ("user", " ")])
+def test_gaps_that_later_nights_fill_do_not_flatter_a_bad_arm(nights, role, bad):
+    nights.project.configure(simple_cases(8), gate=GATE, depth=1)
+    for cases in (range(6), range(3), ()):
+
+        def respond(body, gap=failing_in(cases, role, bad)):  # noqa: B008
+            if body["model"].startswith("arm"):
+                return f"From {body['model']}."
+            if "From arm-b" in str(body) and gap(body):
+                return bad
+            if body["model"] == "judge":
+                return verdict(body, 0 if "From arm-b" in str(body) else 4)
+            return None
+
+        nights.server.respond = respond
+        nights.run()
+        assert nights.result.exit_code != 0
+    assert nights.result.exit_code == 1
+    nights.assert_as_fresh()
