@@ -33,6 +33,7 @@ from harness.core.errors import InputError
 from harness.core.instrument import Metric
 from harness.core.wording import listed, plural
 from harness.files.opening import StrPath
+from harness.report.source import open_run
 from harness.scoring.rubric import rubric_guide
 from harness.store.results import read_run
 from harness.store.sealed import refuse_a_run, store_of
@@ -93,6 +94,10 @@ def judge_agreement(
         raise InputError("name sheets or a --field, not both")
     sessions = judged_sessions(run, baseline)
     if not (paths or field):
+        if baseline is None:  # the viewer sets a nightly beside its pin
+            opened = open_run(run)
+            as_viewed = ComparedSessions(opened.compared, opened.folders)
+            sessions = as_viewed if as_viewed.saved_sheets else sessions
         paths = sessions.saved_sheets
     compared = sessions.compared
     criteria = _criteria(sessions, metric)

@@ -7,7 +7,6 @@ turn again. Labels may also be ratings that imported logs came with.
 import csv
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ import polars as pl
 
 from harness.analysis.compared_arms import ComparedArms
 from harness.analysis.grid import Grid, Rows
-from harness.analysis.human_labels import KEY_TYPES, TURN_KEY
+from harness.analysis.human_labels import KEY_TYPES, TURN_KEY, labelled_arm
 from harness.analysis.pairs import ArmPair, pair
 from harness.core import jsonio
 from harness.core.errors import InputError
@@ -24,18 +23,19 @@ from harness.core.hashing import content_hash
 from harness.core.instrument import Metric
 from harness.core.messages import reply_text
 from harness.core.redaction import redact
-from harness.core.session import ScoredSession
+from harness.core.session import ScoredSession, SessionKey
 from harness.core.wording import listed
 from harness.files import values
 from harness.files.opening import StrPath
 from harness.files.tables import Row, read_table
 from harness.files.values import guarded
+from harness.report.source import SessionTexts, open_run
 from harness.scoring.transcript import transcript
 from harness.stats.distributions import Floats, Ints
 from harness.store.files import replacing
 from harness.store.results import read_run
 from harness.store.sealed import store_of
-from harness.store.tables import read_sessions, table_path
+from harness.store.tables import table_path
 
 _LABEL_TYPES = KEY_TYPES | {"metric": pl.String, "rater": pl.String, "label": pl.Int64}
 _LONGEST_QUOTE = 300
@@ -77,12 +77,8 @@ def scale_of(metric: Metric) -> range:
     return range(int(metric.low), int(metric.high) + 1)
 
 
-@dataclass(frozen=True)
-class ComparedSessions:
-    """The compared arms, and the folders that hold their sessions' text."""
-
-    compared: ComparedArms
-    folders: Sequence[Path]
+class ComparedSessions(SessionTexts):
+    """Sessions whose turns people label."""
 
     @property
     def criteria(self) -> list[Metric]:
@@ -111,17 +107,15 @@ class ComparedSessions:
 
     def turn_id(self, key: TurnKey) -> str:
         """Make an id that gives nothing away, needs no key file, and survives a rescore."""
-        run, arm = self.compared.origins[key.arm]
+        run = self.compared.origins[key.arm].run
+        arm = labelled_arm(self.compared, key.arm, key.case_id)
         return f"t{content_hash((self.compared.runs[run].manifest.origin.id, arm, *key[1:]))}"
 
     def sessions_of(self, keys: Iterable[TurnKey]) -> Iterator[tuple[TurnKey, ScoredSession]]:
-        wanted: dict[tuple[int, str, str, int], list[TurnKey]] = {}
-        for key in keys:
-            run, arm = self.compared.origins[key.arm]
-            wanted.setdefault((run, arm, key.case_id, key.repeat), []).append(key)
-        for run, folder in enumerate(self.folders):
-            for stored in read_sessions(folder, {each[2] for each in wanted if each[0] == run}):
-                yield from ((key, stored) for key in wanted.get((run, *stored.session.key), ()))
+        wanted = list(keys)
+        arms, cases = {key.arm for key in wanted}, {key.case_id for key in wanted}
+        found = {each.session.key: each for each in self.sessions(arms, cases)}
+        return ((key, found[SessionKey(*key[:3])]) for key in wanted)
 
     def quotes(self, keys: Iterable[TurnKey], metric: str) -> dict[TurnKey, dict[str, Any]]:
         """Read the fields of a `QuotedTurn` for each key."""
@@ -138,12 +132,11 @@ class ComparedSessions:
 
 
 def judged_sessions(run: StrPath, baseline: StrPath | None) -> ComparedSessions:
-    results = read_run(Path(run))
     if baseline is None:
-        sessions = ComparedSessions(ComparedArms.of(results), [Path(run)])
+        sessions = ComparedSessions(ComparedArms.of(read_run(Path(run))), [Path(run)])
     else:
-        compared = ComparedArms.across(read_run(Path(baseline)), results, common=True)
-        sessions = ComparedSessions(compared, [Path(baseline), Path(run)])
+        opened = open_run(run, baseline)
+        sessions = ComparedSessions(opened.compared, opened.folders)
     if not sessions.criteria:
         raise InputError(f"no judge has scored {run}: score it first with `harness rescore`")
     return sessions

@@ -1,7 +1,9 @@
 """Which arms are compared with which: those of one run, or of two runs under one instrument."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations
+from pathlib import Path
 from typing import NamedTuple, Self
 
 import polars as pl
@@ -80,6 +82,15 @@ class ComparedArms:
         pairs = [(names[0][old], names[1][new]) for old, new in pairs]
         whole = _joined([runs[0], uncut.only_arms(sides[1])], names) if left_out else None
         return cls(_joined(runs, names), pairs, runs, origins, left_out, with_left_out=whole)
+
+    def later_run(self, arm: str, case_id: str) -> Path | None:
+        """The run that holds this session, if a pinned arm played it after it was pinned."""
+        return self._later_runs.get(case_id) if self.origins[arm].run == 0 else None
+
+    @cached_property
+    def _later_runs(self) -> dict[str, Path]:
+        again = self.played_again
+        return dict.fromkeys([*again.added, *again.changed], again.run) if again else {}
 
     @property
     def other_pairs(self) -> list[ArmPair]:

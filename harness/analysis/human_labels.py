@@ -75,6 +75,12 @@ def _labels_prefix(manifest: Manifest) -> str:
     return f"{content_hash(manifest.origin.id)}-{manifest.instrument.hashes['rubric']}-"
 
 
+def labelled_arm(compared: ComparedArms, arm: str, case_id: str) -> str:
+    """Name an arm as its labels do. A pinned arm may have played several versions of one case."""
+    name, later = compared.origins[arm].arm, compared.later_run(arm, case_id)
+    return f"{later.name}/{name}" if later else name
+
+
 def save_agreement(
     store: Path, compared: ComparedArms, found: Calibration, labels: pl.DataFrame
 ) -> None:
@@ -87,13 +93,13 @@ def save_agreement(
     write_record(store / AGREEMENTS, prefix + name, record)
     means = labels.filter(metric=found.metric).group_by(TURN_KEY).agg(pl.mean("label"))
     for arm, (run, name_in_run) in compared.origins.items():
-        own = means.filter(arm=arm).with_columns(arm=pl.lit(name_in_run)).sort(TURN_KEY)
-        if own.height:
+        rows = means.filter(arm=arm).sort(TURN_KEY).rows()
+        if own := [(labelled_arm(compared, arm, row[1]), *row[1:]) for row in rows]:
             # A baseline is labelled anew beside each candidate, and no sheet may undo another.
             beside = [each.manifest.origin.id for each in compared.runs]
             stem = _labels_prefix(compared.runs[run].manifest)
             stem += content_hash((found.metric, name_in_run, beside))
-            write_record(store / LABELS, stem, _StoredLabels(metric=found.metric, turns=own.rows()))
+            write_record(store / LABELS, stem, _StoredLabels(metric=found.metric, turns=own))
 
 
 def find_labels(store: Path, compared: ComparedArms) -> HumanLabels:
@@ -121,9 +127,14 @@ def find_labels(store: Path, compared: ComparedArms) -> HumanLabels:
 def _stored_labels(store: Path, compared: ComparedArms) -> dict[str, list[pl.DataFrame]]:
     frames: dict[str, list[pl.DataFrame]] = {}
     for run, results in enumerate(compared.runs):
-        names = {origin.arm: name for name, origin in compared.origins.items() if origin.run == run}
+        names = [name for name, origin in compared.origins.items() if origin.run == run]
         for each in read_records(store / LABELS, _labels_prefix(results.manifest), _StoredLabels):
-            rows = [(names[arm], *rest) for arm, *rest in each.turns if arm in names]
+            rows = [
+                (name, case_id, *rest)
+                for arm, case_id, *rest in each.turns
+                for name in names
+                if arm == labelled_arm(compared, name, case_id)
+            ]
             frame = pl.DataFrame(rows, KEY_TYPES | {"label": pl.Float64}, orient="row")
             frames.setdefault(each.metric, []).append(frame)
     return frames

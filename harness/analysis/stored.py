@@ -16,7 +16,7 @@ from harness.core.errors import HarnessError, MeasurementError
 from harness.core.manifest import Manifest
 from harness.core.wording import count_of
 from harness.store.files import file_hash, read_versioned
-from harness.store.pins import read_pins
+from harness.store.pins import Pin, read_pins
 from harness.store.results import Results
 from harness.store.sealed import read_manifest, sealed_runs, store_of, verify
 
@@ -32,6 +32,15 @@ def read_report(folder: Path, manifest: Manifest) -> Report:
         raise MeasurementError(f"{path} was altered after the run was sealed")
     report = read_versioned(path, Report, "restore the run from a copy", error=MeasurementError)
     return report.model_copy(update={"run": folder})
+
+
+def pin_of(report: Report, store: Path) -> Pin:
+    """Find the pin that a report was made against, which a later one may have replaced."""
+    pinned = report.runs[0].id, report.arms[report.baseline].name_in_run
+    for pin in read_pins(store):
+        if (pin.run_id, pin.arm) == pinned:
+            return pin
+    raise MeasurementError("the store no longer lists it")
 
 
 def find_reruns(store: Path, compared: ComparedArms) -> tuple[Results | None, list[str]]:
@@ -105,11 +114,10 @@ def with_later_labels(report: Report, folder: Path, manifest: Manifest) -> Repor
     results = Results.read(folder, manifest)
     compared = ComparedArms.of(results)
     if len(report.runs) > 1:
-        pinned = report.runs[0].id, report.arms[report.baseline].name_in_run
         try:
-            pin = next(pin for pin in read_pins(store) if (pin.run_id, pin.arm) == pinned)
-            compared = against_pin(pin, results)
-        except (StopIteration, HarnessError):  # the baseline is gone, and so its labels are no use
+            pin = pin_of(report, store)
+            compared = against_pin(pin, results, new_cases_too=bool(report.played_again))
+        except HarnessError:  # the baseline is gone, and so its labels are no use
             return with_labels(
                 report, compared, policy, HumanLabels(find_labels(store, compared).agreement)
             )

@@ -13,10 +13,10 @@ from harness.explaining.findings import findings_in
 from harness.explaining.pairs import Contrasted, contrast, first_half, units_of
 from harness.explaining.result import Explanation
 from harness.explaining.search import Table
-from harness.explaining.source import OpenedRun, open_run
 from harness.files.config import load_config
 from harness.files.documents import validate
 from harness.files.opening import StrPath
+from harness.report.source import OpenedRun, open_run
 from harness.scoring.rule_names import refuse_unknown
 from harness.stats.distributions import Flags
 from harness.stats.estimates import mean_of
@@ -63,7 +63,7 @@ def explain(
             searches += _with_the_judge(losing, settings or _settings_of(opened))
         except HarnessError as error:
             notes.append(f"The judge was left out ({error}). --config names another.")
-    given = None if baseline is None else opened.baseline
+    given = None if baseline is None else opened.folders[0]
     findings = findings_in(searches)
     return Explanation(run=opened.folder, baseline_run=given, findings=findings, notes=notes)
 

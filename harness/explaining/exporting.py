@@ -15,9 +15,9 @@ from harness.core.redaction import redact
 from harness.core.session import ARM_FAULTS, ScoredSession, Session
 from harness.explaining.cut_cases import cut_case
 from harness.explaining.result import Exported
-from harness.explaining.source import OpenedRun, open_run
 from harness.files.opening import StrPath
 from harness.files.tables import JSON_LINES
+from harness.report.source import OpenedRun, open_run
 from harness.rollout.history import prompt
 from harness.store.files import replacing
 from harness.store.sealed import refuse_a_run

@@ -13,7 +13,7 @@ from harness.core.hashing import derive_seed
 from harness.core.session import SessionKey
 from harness.explaining.features import Feature, Played, errors_of, features_of
 from harness.explaining.search import Table
-from harness.explaining.source import OpenedRun
+from harness.report.source import OpenedRun
 from harness.stats.distributions import Flags, Floats, Ints
 from harness.store.results import SESSION_KEY, Results
 

@@ -7,8 +7,8 @@ from rich.text import Text
 
 from harness.analysis.result import Report
 from harness.explaining.result import ShownCase
-from harness.explaining.source import open_run
 from harness.files.opening import StrPath
+from harness.report.source import open_run
 from harness.report.terminal import bullets, render_report, spaced
 from harness.report.text import Toned, line
 from harness.report.transcripts import Json, ShownSession, case_data, messages_as_text

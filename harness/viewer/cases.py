@@ -4,8 +4,10 @@ A case's change is that of the last arm shown against the first. It comes from `
 the report's does.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
@@ -16,6 +18,7 @@ from harness.analysis.pairs import pair
 from harness.analysis.scales import Scale
 from harness.core.errors import InputError, MeasurementError
 from harness.core.session import SessionKey
+from harness.report.source import open_run
 from harness.report.text import Toned
 from harness.report.transcripts import (
     Json,
@@ -84,6 +87,8 @@ class CaseList:
         self.run, self.arms = run, arms
         self.metrics = {metric.name: metric for metric in run.grid.metrics}
         self.note = ""
+        self._compared: ComparedArms | None = None
+        """Only where the first arm is another run's."""
         self.changes = self._changes()
 
     @cached_property
@@ -168,11 +173,16 @@ class CaseList:
         if repeat not in range(self.run.results.manifest.repeats):
             raise InputError(f"{self.run.name} has no repeat {repeat}")
         arms = [*self.arms, *([ShownArm(self.run, found_in)] if found_in else [])]
-        sessions = []
+        sessions, moves = [], self._moves(case_id, list(self.changes))
         for run in dict.fromkeys(run for run, _ in arms):
-            manifest = run.results.manifest
-            keys = [SessionKey(arm, case_id, repeat) for each, arm in arms if each is run]
-            for key, row in read_session_rows(run.tables, keys).items():
+            manifest, keys = run.results.manifest, defaultdict(list)
+            for shown in (each for each in arms if each.run is run):
+                folder = self._later_run(shown, case_id) or run.tables
+                keys[folder].append(SessionKey(shown.arm, case_id, repeat))
+            if run.tables in keys and self._has_another_version(run, case_id):
+                moves.append(Toned(f"{run.name} has another version of this case", "unsure"))
+            rows = (each for item in keys.items() for each in read_session_rows(*item).items())
+            for key, row in rows:
                 name, color = key.arm, list(manifest.arms).index(key.arm)
                 if run is not self.run:
                     name = f"{run.name}/{name}"
@@ -180,7 +190,18 @@ class CaseList:
                     color += len(arms[0].run.results.manifest.arms)
                 sessions.append(ShownSession(name, color, row, manifest.metrics))
         named = repeat if self.run.results.manifest.repeats > 1 else None
-        return case_data(case, named, sessions, self._moves(case_id, list(self.changes)))
+        return case_data(case, named, sessions, moves)
+
+    def _later_run(self, shown: ShownArm, case_id: str) -> Path | None:
+        if self._compared is None or shown != self.arms[0]:
+            return None
+        return self._compared.later_run(self._compared.pairs[0][0], case_id)
+
+    def _has_another_version(self, run: OpenRun, case_id: str) -> bool:
+        if run is self.run or run.copy or self.run.copy:  # a journal has only part of each case
+            return False
+        own = self.run.results.case_hashes[case_id]
+        return run.results.case_hashes.get(case_id, own) != own
 
     def _moves(self, case_id: str, metrics: list[str]) -> list[Toned]:
         arm = self.arms[-1].arm if len(self.arms) > 2 else ""
@@ -212,12 +233,11 @@ class CaseList:
             return {}
         if first_run is not self.run:
             try:
-                old, new = first_run.results.only_arms([first]), self.run.results.only_arms([last])
-                compared = ComparedArms.across(old, new, common=True)
+                self._compared, last = self._across_runs()
             except MeasurementError as error:
                 self.note = f"No change is shown, because {error}."
                 return {}
-            grid, (first, last) = Grid(compared.results), compared.pairs[0]
+            grid, first = Grid(self._compared.results), self._compared.pairs[0][0]
         final = self.run.results.manifest.analysis.turns == "final"
         names = [each.name for each in grid.metrics if each.name in self.metrics]
         pairs = {name: pair(grid, first, last, name, final=final) for name in names}
@@ -226,6 +246,17 @@ class CaseList:
             for name, each in pairs.items()
             if each
         }
+
+    def _across_runs(self) -> tuple[ComparedArms, str]:
+        """Set the last arm against the first, and give its name in that comparison."""
+        (first_run, first), (_, last) = self.arms[0], self.arms[-1]
+        if (first_run.results.manifest.id, first) == self.run.pin:
+            opened = open_run(self.run.tables, first_run.tables)
+            self.note = opened.no_baseline or ""
+            return opened.compared, opened.own_arms[last]
+        old, new = first_run.results.only_arms([first]), self.run.results.only_arms([last])
+        compared = ComparedArms.across(old, new, common=True)
+        return compared, compared.pairs[0][1]
 
 
 def _by_session(rows: Rows, values: Floats, name: str) -> pl.DataFrame:

@@ -219,10 +219,7 @@ class _Pages:
         return other, (*(ShownArm(other, arm) for arm in chosen), *arms)
 
     def _find_pinned_arm(self, run: OpenRun) -> tuple[str | None, str]:
-        if run.report is None or len(run.report.runs) < 2:
-            return None, ""
-        baseline = run.report.arms[run.report.baseline]
-        return self._catalog.named_by_id(baseline.run_id), baseline.name_in_run
+        return (self._catalog.named_by_id(run.pin[0]), run.pin[1]) if run.pin else (None, "")
 
     def _progress(self, query: Query) -> dict[str, Any]:
         """The unfinished runs of the page: its own run, or else all of the store."""

@@ -54,6 +54,14 @@ class OpenRun:
     def report(self) -> Report | None:
         return None if self.copy else read_report(self.tables, self.results.manifest)
 
+    @property
+    def pin(self) -> tuple[str, str] | None:
+        """The id of the pinned run that the report has, and its arm."""
+        if self.report is None or len(self.report.runs) < 2:
+            return None
+        baseline = self.report.arms[self.report.baseline]
+        return baseline.run_id, baseline.name_in_run
+
     def case(self, case_id: str) -> Case:
         for case in read_cases(self.tables, {case_id}):
             return case
