@@ -14,12 +14,16 @@ app = typer.Typer()
 Baseline = Annotated[
     Path | None, typer.Option(metavar="RUN", help="A run to take the baseline from.")
 ]
+BaselineArm = Annotated[
+    str | None, typer.Option(metavar="ARM", help="The arm to take from that run.")
+]
 
 
 @app.command()
 def explain(
     run: RunArgument,
     baseline: Baseline = None,
+    baseline_arm: BaselineArm = None,
     arm: Annotated[
         str | None, typer.Option("--arm", metavar="NAME", help="Explain only this candidate.")
     ] = None,
@@ -32,7 +36,14 @@ def explain(
     """Say what the candidate does differently where it loses."""
     from harness.explaining.rendering import render_explanation
 
-    result = harness.explain(run, baseline=baseline, arm=arm, judge=not no_judge, config=config)
+    result = harness.explain(
+        run,
+        baseline=baseline,
+        baseline_arm=baseline_arm,
+        arm=arm,
+        judge=not no_judge,
+        config=config,
+    )
     show(result, lambda: render_explanation(result), as_json)
 
 
@@ -41,6 +52,7 @@ def show_case(
     run: RunArgument,
     case: Annotated[str, typer.Argument(metavar="CASE", help="A case's id.")],
     baseline: Baseline = None,
+    baseline_arm: BaselineArm = None,
     arms: Annotated[
         list[str] | None,
         typer.Option("--arm", metavar="NAME", help="Show only this arm of the run. Repeatable."),
@@ -50,7 +62,7 @@ def show_case(
     """Print one case, with each arm's turns and scores."""
     from harness.explaining.showing import render_case
 
-    result = harness.show(run, case, baseline=baseline, arms=arms or [])
+    result = harness.show(run, case, baseline=baseline, baseline_arm=baseline_arm, arms=arms or [])
     show(result, lambda: render_case(result), as_json)
 
 
@@ -58,12 +70,13 @@ def show_case(
 def export(
     run: RunArgument,
     kind: Annotated[str, typer.Option("--as", metavar="turns|pairs|cases", help="What to write.")],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="A .jsonl file.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A new .jsonl file.")],
     baseline: Baseline = None,
+    baseline_arm: BaselineArm = None,
     as_json: Json = False,
 ) -> None:
     """Write a run's turns, its preference pairs, or a suite cut at the turns that failed."""
     from harness.report.text import line
 
-    result = harness.export(run, kind, out, baseline=baseline)
+    result = harness.export(run, kind, out, baseline=baseline, baseline_arm=baseline_arm)
     show(result, lambda: line(f"Wrote {plural(result.rows, kind[:-1])} to {out}."), as_json)

@@ -33,6 +33,7 @@ def explain(
     run: StrPath,
     *,
     baseline: StrPath | None = None,
+    baseline_arm: str | None = None,
     arm: str | None = None,
     judge: bool = True,
     config: StrPath | Config | None = None,
@@ -42,7 +43,7 @@ def explain(
     The baseline is that of the run's report, unless another run is given. The judge is that of
     `config`, or else the run's own. Findings are leads, and decide no gate.
     """
-    opened = open_run(run, baseline)
+    opened = open_run(run, baseline, baseline_arm)
     settings = None if config is None else load_config(config)
     searched = first_half(opened.compared.results)
     candidates = _candidates(opened, arm, searched)
@@ -63,9 +64,13 @@ def explain(
             searches += _with_the_judge(losing, settings or _settings_of(opened))
         except HarnessError as error:
             notes.append(f"The judge was left out ({error}). --config names another.")
-    given = None if baseline is None else opened.folders[0]
-    findings = findings_in(searches)
-    return Explanation(run=opened.folder, baseline_run=given, findings=findings, notes=notes)
+    return Explanation(
+        run=opened.folder,
+        baseline_run=None if baseline is None else opened.folders[0],
+        baseline_arm=baseline_arm,
+        findings=findings_in(searches),
+        notes=notes,
+    )
 
 
 def _candidates(opened: OpenedRun, arm: str | None, searched: Flags) -> list[list[Paired]]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from harness.core import jsonio
 from harness.core.case import Case
+from harness.core.display import say
 from harness.core.errors import InputError
 from harness.core.hashing import content_hash
 from harness.core.messages import Message, arguments_of
@@ -43,7 +44,14 @@ class _Reply(NamedTuple):
         return self.session.messages[len(self.context) : self.session.turns[self.turn].end]
 
 
-def export(run: StrPath, kind: str, out: StrPath, *, baseline: StrPath | None = None) -> Exported:
+def export(
+    run: StrPath,
+    kind: str,
+    out: StrPath,
+    *,
+    baseline: StrPath | None = None,
+    baseline_arm: str | None = None,
+) -> Exported:
     """Write a run's `turns`, its preference `pairs`, or its failed `cases`, as JSON Lines."""
     path = Path(out)
     if kind not in _KINDS:
@@ -51,7 +59,11 @@ def export(run: StrPath, kind: str, out: StrPath, *, baseline: StrPath | None = 
     if path.suffix not in JSON_LINES:
         raise InputError(f"{path}: an export is JSON Lines, so name a file that ends in .jsonl")
     refuse_a_run(path.parent)
-    opened, count = open_run(run, baseline), 0
+    if path.exists():
+        raise InputError(f"{path} exists, and may be a suite: delete it, or name a new --out")
+    opened, count = open_run(run, baseline, baseline_arm), 0
+    if opened.no_baseline:
+        say(opened.no_baseline)
     ids = list(opened.results.case_hashes)
     with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
         for start in range(0, len(ids), _CASES_AT_ONCE):

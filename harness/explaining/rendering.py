@@ -4,7 +4,7 @@ from rich.console import Group, RenderableType
 
 from harness.core.wording import number, percent, share
 from harness.explaining.result import Example, Explanation, Finding
-from harness.report.next_steps import show_command
+from harness.report.next_steps import options_for, show_command
 from harness.report.terminal import bullets, spaced, suggested
 from harness.report.text import Toned, line
 
@@ -16,12 +16,13 @@ _NOTHING = (
 
 
 def render_explanation(explanation: Explanation) -> RenderableType:
-    findings, given = explanation.findings, explanation.baseline_run
+    findings = explanation.findings
+    options = options_for(explanation.baseline_run, explanation.baseline_arm)
     commands = [
         command
         for finding in findings
         for each in finding.examples[:1]
-        for command in show_command(explanation.run, each.case_id, given)
+        for command in show_command(explanation.run, each.case_id, options)
     ]
     return spaced(
         line(_LEADS if findings else _NOTHING),

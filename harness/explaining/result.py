@@ -44,7 +44,8 @@ class Finding(Frozen):
 class Explanation(Frozen):
     run: Path
     baseline_run: Path | None
-    """As it was given. A pinned run is found without it."""
+    baseline_arm: str | None
+    """Both as they were given. A pinned run is found without them."""
     findings: list[Finding]
     notes: list[str]
 

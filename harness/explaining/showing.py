@@ -18,10 +18,15 @@ from harness.store.tables import read_cases
 
 
 def show(
-    run: StrPath, case: str, *, baseline: StrPath | None = None, arms: Sequence[str] = ()
+    run: StrPath,
+    case: str,
+    *,
+    baseline: StrPath | None = None,
+    baseline_arm: str | None = None,
+    arms: Sequence[str] = (),
 ) -> ShownCase:
     """Read one case with the sessions of these arms, or of all, after any other run's baseline."""
-    opened = open_run(run, baseline)
+    opened = open_run(run, baseline, baseline_arm)
     own = opened.own_arms
     refuse_unknown(str(run), "case", [case], opened.results.case_hashes)
     refuse_unknown(str(run), "arm", arms, own)

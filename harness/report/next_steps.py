@@ -17,10 +17,16 @@ def command(*words: str | Path) -> list[str]:
     return [shlex.join(["harness", *texts])] if all(map(str.isprintable, texts)) else []
 
 
-def show_command(
-    run: Path, case_id: str, baseline: Path | None, arms: Sequence[str] = ()
-) -> list[str]:
-    options = _options(baseline, arms)
+def options_for(
+    baseline: Path | None, baseline_arm: str | None, arms: Sequence[str] = ()
+) -> list[str | Path]:
+    """The options that give `explain` and `show` these arms."""
+    given: list[str | Path] = ["--baseline", baseline] if baseline else []
+    given += ["--baseline-arm", baseline_arm] if baseline and baseline_arm else []
+    return given + [word for arm in arms for word in ("--arm", arm)]
+
+
+def show_command(run: Path, case_id: str, options: Sequence[str | Path]) -> list[str]:
     if case_id.startswith("-"):
         return command("show", *options, "--", run, case_id)
     return command("show", run, case_id, *options)
@@ -50,22 +56,18 @@ def commands(report: Report, checks: Sequence[GateCheck] = ()) -> list[str]:
     checks = checks or _deciding(report)
     if not (checks and report.run):
         return []
-    check, baseline = checks[0], report.baseline_run
+    check = checks[0]
+    baseline = report.baseline_run, report.arms[check.baseline or report.baseline].name_in_run
     pair = [report.arms[name] for name in (check.baseline, check.candidate) if name]
     own = [arm.name_in_run for arm in pair if arm.run_id == report.runs[-1].id]
     arms = own if len(report.arms) > 2 else []
-    explain = command("explain", report.run, *_options(baseline, arms[-1:]))
+    explain = command("explain", report.run, *options_for(*baseline, arms[-1:]))
     found = explain if report.contrasts else []
     worst = [case.case_id for _, case in _regressed(report, [check])]
     for case_id in [*worst, *(error.case_id for error in pair[-1].errors)]:
-        if show := show_command(report.run, case_id, baseline, arms):
+        if show := show_command(report.run, case_id, options_for(*baseline, arms)):
             return found + show
     return found + command("view", report.run)
-
-
-def _options(baseline: Path | None, arms: Sequence[str]) -> list[str | Path]:
-    given: list[str | Path] = ["--baseline", baseline] if baseline else []
-    return given + [word for arm in arms for word in ("--arm", arm)]
 
 
 def _deciding(report: Report) -> list[GateCheck]:

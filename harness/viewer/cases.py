@@ -110,13 +110,16 @@ class CaseList:
 
     @cached_property
     def first_metric(self) -> str:
-        """The one on which most is lost, as a share of its scale."""
+        """Of those that the gate failed on, or of all, the one that lost most of its scale."""
+        gate = self.run.report.gate if self.run.report else None
+        failed = {check.metric for check in gate.checks if check.outcome == "fail"} if gate else ()
 
         def loss(name: str) -> float:
             metric = self.metrics[name]
             return sum(self.changes[name]["change"]) / (metric.high - metric.low)
 
-        return min(self.changes, key=loss, default=next(iter(self.metrics), ""))
+        names = [name for name in self.changes if name in failed] or self.changes
+        return min(names, key=loss, default=next(iter(self.metrics), ""))
 
     def matching(self, wanted: CaseFilter, found: pl.DataFrame | None) -> pl.DataFrame:
         """A row for each case that passes: of its repeats that do, the one that moved most."""
