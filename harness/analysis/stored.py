@@ -16,8 +16,8 @@ from harness.core.errors import HarnessError, MeasurementError
 from harness.core.manifest import Manifest
 from harness.core.wording import count_of
 from harness.store.files import file_hash, read_versioned
-from harness.store.pins import Pin, read_pins
-from harness.store.results import Results
+from harness.store.pins import read_pins
+from harness.store.results import Results, read_run
 from harness.store.sealed import read_manifest, sealed_runs, store_of, verify
 
 REPORT = "report.json"
@@ -34,13 +34,23 @@ def read_report(folder: Path, manifest: Manifest) -> Report:
     return report.model_copy(update={"run": folder})
 
 
-def pin_of(report: Report, store: Path) -> Pin:
-    """Find the pin that a report was made against, which a later one may have replaced."""
+def as_reported(
+    report: Report, results: Results, store: Path, pinned_run: Path | None = None
+) -> tuple[ComparedArms, Path]:
+    """Set a run against the pin of its report, on the same cases, and give the pin's folder.
+
+    A later pin may have replaced that one. `pinned_run` is where it lies, if it has moved.
+    """
     pinned = report.runs[0].id, report.arms[report.baseline].name_in_run
-    for pin in read_pins(store):
-        if (pin.run_id, pin.arm) == pinned:
-            return pin
-    raise MeasurementError("the store no longer lists it")
+    pin = next((pin for pin in read_pins(store) if (pin.run_id, pin.arm) == pinned), None)
+    if pin is None:
+        raise MeasurementError("the store no longer lists it")
+    pin = pin.model_copy(update={"run": pinned_run or pin.run})
+    compared = against_pin(pin, results)
+    if compared.played_again and not report.played_again:  # they were played for a later run
+        baseline = read_run(pin.run, pin.arm)
+        compared = ComparedArms.across(baseline, results, ("pinned", ""), common=True)
+    return compared, pin.run
 
 
 def find_reruns(store: Path, compared: ComparedArms) -> tuple[Results | None, list[str]]:
@@ -115,8 +125,7 @@ def with_later_labels(report: Report, folder: Path, manifest: Manifest) -> Repor
     compared = ComparedArms.of(results)
     if len(report.runs) > 1:
         try:
-            pin = pin_of(report, store)
-            compared = against_pin(pin, results, new_cases_too=bool(report.played_again))
+            compared, _ = as_reported(report, results, store)
         except HarnessError:  # the baseline is gone, and so its labels are no use
             return with_labels(
                 report, compared, policy, HumanLabels(find_labels(store, compared).agreement)

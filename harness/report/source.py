@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from harness.analysis.compared_arms import ComparedArms
-from harness.analysis.pinned import against_pin
-from harness.analysis.stored import pin_of, read_report
+from harness.analysis.stored import as_reported, read_report
 from harness.core.errors import HarnessError, InputError
 from harness.core.session import EndReason, Score, ScoredSession, Session, SessionKey, Turn
 from harness.files.opening import StrPath
@@ -87,13 +86,13 @@ def open_run(
     if pinned:
         baseline_arm = report.arms[report.baseline].name_in_run
         try:
-            pin = pin_of(report, store_of(folder, results.manifest))
-            pin = pin.model_copy(update={"run": given or pin.run})
-            compared = against_pin(pin, results, new_cases_too=bool(report.played_again))
+            compared, found = as_reported(
+                report, results, store_of(folder, results.manifest), given
+            )
             if report.played_again and not compared.played_again:
                 gone = report.played_again.run
                 lack = f"The new cases have no baseline here, since {gone} is lost."
-            return OpenedRun(compared, [pin.run, folder], results, lack)
+            return OpenedRun(compared, [found, folder], results, lack)
         except HarnessError as error:
             lack = f"The pinned run {report.runs[0].id} is left out ({error}). "
             lack += "--baseline names where it is now."

@@ -112,7 +112,7 @@ def test_a_nightly_is_read_beside_the_pin_of_its_night(shop):
     )
     assert (skips.baseline_rate.count, skips.candidate_rate.count) == (90, 60)
     assert [each["arm"] for each in harness.show(night, "c110").sessions] == ["pinned/bot", "bot"]
-    assert {f.baseline_rate.n for f in harness.explain(night, baseline=first).findings} == {75, 100}
+    assert harness.explain(night, baseline=first).findings == harness.explain(night).findings
 
     first.rename(first.with_name("moved"))
     assert "--baseline" in harness.show(night, "c1").notes[0]
@@ -164,5 +164,10 @@ def test_an_export_holds_no_secret_and_stays_out_of_the_run(shop, monkeypatch):
         assert key not in text and "redacted" in text
     with pytest.raises(harness.InputError, match="is a run"):
         harness.export(run, "turns", run / "turns.jsonl")
+    suite = shop.folder / "suite.jsonl"
+    before = suite.read_text()
+    with pytest.raises(harness.InputError, match="exists"):
+        harness.export(run, "cases", suite)
+    assert suite.read_text() == before
     with pytest.raises(harness.InputError, match="JSON Lines"):
         harness.export(run, "turns", shop.folder / "turns.csv")
