@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 import harness
+from tests.support.viewer import get
 
 
 def exported(run, kind, **options):
@@ -45,6 +46,13 @@ def test_a_suggested_command_holds_any_id_as_one_word(shop, cli, name):
 
     assert shlex.split(command)[-1] == name
     assert "Refund order 1\n" in cli(*shlex.split(command)[1:])[1]
+
+
+def test_the_viewer_opens_on_the_metric_that_failed_the_gate(shop):
+    report = shop.run()
+    assert report.contrast("adherence").delta < report.contrast("completion").delta
+    with harness.view(report.run) as viewer:
+        assert '"completion" selected' in get(viewer, "cases", run=report.run.name).html
 
 
 def test_a_passing_gate_suggests_nothing(shop, cli):
