@@ -85,5 +85,7 @@ def test_the_judge_finds_what_no_phrase_can_and_its_wrong_guesses_go(tmp_path, s
     assert (finding.description, finding.kind) == ("Blames the user", "judged")
     assert finding.baseline_rate.count == 0
 
+    server.respond = lambda body: None  # verdicts, and so no proposal
+    assert harness.explain(run) == harness.explain(run, judge=False)
     server.respond = lambda body: failure(401)
     assert "The judge was left out" in harness.explain(run).notes[0]
