@@ -122,7 +122,7 @@ class _Check:
         rare_failure = 3 * abs(worst - mean) / units
         if isinstance(self.metric, ExpenseMetric):  # an interval alone misses a long tail
             least -= rare_failure
-        elif self.metric.kind != "rate":
+        else:
             least = min(least, self.room(mean) - rare_failure)
         return not exceeds(0, least)
 

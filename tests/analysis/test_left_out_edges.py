@@ -12,13 +12,16 @@ from tests.support.runs import make_results
 OPEN = "cannot_tell"
 
 
-def gate_after_adding(new, gate, old=3.0, policy=None, **more):
-    """The baseline has the first 60 cases, on which the arms are equal."""
+def gate_after_adding(new, gate, old=3.0, lead=0, **more):
+    """The baseline has the first 60 cases, on which the candidate has this `lead`."""
     scores = np.vstack([np.broadcast_to(old, (60, new.shape[1])), new])
-    both = make_results({"a": scores, "b": scores}, **more)
+    return gate_without_the_last(make_results({"a": scores - lead, "b": scores}, **more), gate)
+
+
+def gate_without_the_last(both, gate):
     baseline = both.only_arms(["a"]).only_cases([f"c{n}" for n in range(60)])
     compared = ComparedArms.across(baseline, both.only_arms(["b"]), common=True)
-    return analyse(compared, policy, gate).gate
+    return analyse(compared, gate=gate).gate
 
 
 @pytest.mark.parametrize(("score", "outcome"), [(3, "pass"), (0, "fail")])
@@ -73,3 +76,53 @@ def test_new_cases_may_not_end_badly_more_often(reason, before, now, outcome):
     gate = gate_after_adding(scores[60:], within(3), scores[:60], **more)
 
     assert gate.outcome == outcome, gate.reasons
+
+
+@pytest.mark.parametrize(("score", "outcome"), [(0.25, "pass"), (0.15, OPEN)])
+def test_a_lead_on_the_other_cases_counts(score, outcome):
+    gate = gate_after_adding(level(score, 20), within(0.5), lead=0.2)  # -0.5 at a score of 0.2
+
+    assert gate.outcome == outcome
+
+
+def test_new_cases_without_the_metric_say_nothing_of_it():
+    held = np.where(np.arange(80) < 60, 1, np.nan)[:, None]
+    arms = {arm: {"adherence": held, "quality": level(3, 80)} for arm in "ab"}
+    both = make_results(arms, tags=[{"x": str(n < 60)} for n in range(80)])
+
+    assert gate_without_the_last(both, within(0.1, ["adherence"], slices="x")).outcome == "pass"
+
+
+def test_a_slice_is_set_against_the_baseline_on_that_slice():
+    """Users give up in the other slice, whatever the arm."""
+    in_slice = (np.arange(70) < 30) | (np.arange(70) >= 60)
+    tags = [{"x": str(each)} for each in in_slice]
+    gives_up = np.where(~in_slice | (np.arange(70) >= 67), "user_gave_up", "")
+    more = {"tags": tags, "end_reasons": dict.fromkeys("ab", gives_up)}
+
+    gate = gate_after_adding(level(3, 10), within(1, slices="x"), **more)
+
+    (check,) = (each for each in gate.checks if each.outcome != "pass")
+    assert (check.kind, check.baseline, check.candidate) == ("slice", "a", "b")
+
+
+@pytest.mark.parametrize(("crashes", "outcome"), [(4, "pass"), (5, OPEN)])
+def test_crashes_on_new_cases_are_allowed_as_a_share_of_all(crashes, outcome):
+    crashed = np.arange(200) >= 200 - crashes
+    scores = np.where(crashed[:, None], np.nan, 3)
+    reasons = {"b": np.where(crashed, "arm_error", "")}
+
+    gate = gate_after_adding(scores[60:], within(1), end_reasons=reasons)
+
+    assert gate.outcome == outcome
+    assert outcome == "pass" or gate.checks[-1].kind == "guardrail"
+
+
+def test_one_session_of_the_baseline_is_what_is_usual_on_its_slice():
+    in_slice = np.arange(80) >= 59
+    more = {"end_reasons": dict.fromkeys("ab", np.where(in_slice, "user_gave_up", ""))}
+    gate = GateSpec(guardrails=[{"metric": "quality", "at_least": 1}], slices="x=True")
+
+    found = gate_after_adding(level(3, 20), gate, tags=[{"x": str(x)} for x in in_slice], **more)
+
+    assert [each.kind for each in found.checks if each.outcome == OPEN] == ["guardrail"]
