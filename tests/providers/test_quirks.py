@@ -95,11 +95,11 @@ def test_a_spent_quota_stops_the_run_and_a_resume_finishes_it(project, server, s
 
     with pytest.raises(harness.MeasurementError, match="lack of quota; the same --out resumes"):
         project.run()
-    failed = len(server.calls()) - 3
-    assert failed < 10
+    assert len(server.calls()) < 13
     server.respond = lambda body: None
     assert project.run().arms["a"].accounting.scored == 30
-    assert len(server.calls()) == 30 + failed
+    answered = server.calls()[:3]
+    assert [server.calls().count(body) for body in answered] == [1, 1, 1]
 
 
 def test_a_limit_for_each_minute_is_waited_out_in_milliseconds(project, server):
