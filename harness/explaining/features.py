@@ -138,7 +138,9 @@ def _forms(own: Played, other: Played) -> Iterator[str]:
     earlier = [each["content"] for each in history if each["role"] == "assistant"]
     given = [*history, *(each for each in own.messages if each["role"] != "assistant")]
     numbers = set(_NUMBER.findall(reply))
-    language = _language(reply[:_LONGEST_SAMPLE])
+    # A reply that is too short to tell takes the language around it, or length would pass for one.
+    samples = (each[:_LONGEST_SAMPLE] for each in (reply, own.question, other.reply))
+    language = next(filter(None, map(_language, samples)), None)
     holds = {
         "gives an empty reply": not reply.strip(),
         "is cut off at the token limit": own.is_cut_off,
