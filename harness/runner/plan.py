@@ -16,6 +16,7 @@ from harness.core.manifest import RunKind, Stop
 from harness.core.session import SessionKey
 from harness.files import usercode
 from harness.files.codehash import source_hash
+from harness.files.variables import variables_of
 from harness.logs.suites import read_suite
 from harness.rollout.tool_sources import tools_part
 from harness.rollout.user_agents import load_agent
@@ -160,7 +161,11 @@ def arm_identity(arm: ArmSpec, config: Config) -> dict[str, Any]:
     if not isinstance(arm, AgentArm):
         return arm.identity()
     load_agent(arm, config.folder)
-    return arm.identity() | {"code": source_hash(arm.agent, config.folder)}
+    identity = arm.identity() | {"code": source_hash(arm.agent, config.folder)}
+    # Without a revision, an agent is never taken to be the same as before.
+    if arm.revision and (variables := variables_of(arm.agent, config.folder)):
+        identity["environment variables"] = variables
+    return identity
 
 
 def tool_cassette(config: Config) -> Cassette | None:

@@ -1,5 +1,7 @@
 """Changes that no request shows, and failures that must not wear off from night to night."""
 
+import os
+
 import pytest
 
 import harness
@@ -99,3 +101,46 @@ def test_gaps_that_later_nights_fill_do_not_flatter_a_bad_arm(nights, role, bad)
         assert nights.result.exit_code != 0
     assert nights.result.exit_code == 1
     nights.assert_as_fresh()
+
+
+READING_A_VARIABLE = {
+    "by_name": """
+        import os
+
+        def reply(messages):
+            return os.environ["BOT_MODEL"] + os.getenv("BOT_API_KEY")[:0]
+    """,
+    "by_field": """
+        from tests.reuse.test_staleness import BaseSettings
+
+        class Settings(BaseSettings):
+            env_prefix = "bot_"
+            model: str
+
+        def reply(messages):
+            return Settings().model
+    """,
+}
+
+
+class BaseSettings:
+    def __getattr__(self, field):
+        return os.environ[(self.env_prefix + field).upper()]
+
+
+def first_reply(nights):
+    return nights.project.session()["messages"][1]["content"]
+
+
+@pytest.mark.parametrize("way", READING_A_VARIABLE)
+def test_an_agent_is_called_again_when_a_variable_of_its_own_changes(nights, monkeypatch, way):
+    nights.project.write(f"{way}.py", READING_A_VARIABLE[way])
+    arms = {"mine": {"agent": f"{way}:reply", "revision": "1"}}
+    nights.project.configure(arms=arms, depth=0, judge=None)
+    for night, (model, is_reused) in enumerate([("big", False), ("big", True), ("small", False)]):
+        monkeypatch.setenv("BOT_MODEL", model)
+        monkeypatch.setenv("BOT_API_KEY", f"renewed-on-night-{night}")
+        monkeypatch.setenv("CI_JOB", str(night))
+        nights.run()
+        assert first_reply(nights) == model
+        assert nights.project.table("turns", timed=True)["latency"].is_null().all() == is_reused
