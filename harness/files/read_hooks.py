@@ -1,7 +1,8 @@
 """Tells the current watch of each file that users' code opens, runs or hands to another program.
 
-Most of that is Python's audit events. Three functions raise none, and are wrapped: a link that is
-resolved, and a module or a cached result that is handed out again, perhaps to another's code.
+Most of that is Python's audit events. Some functions raise none, and are wrapped: a link that is
+resolved, a file that is looked for, and a module or a cached result that is handed out again,
+perhaps to another's code.
 """
 
 import functools
@@ -23,6 +24,8 @@ _EVENTS = frozenset(
     {"open", "os.listdir", "os.scandir", "os.rename", "sqlite3.connect"}
     | {"exec", "subprocess.Popen", "os.system"}
 )
+_TESTS_FOR_A_FILE = {os.path: ("exists", "isfile", "isdir"), Path: ("exists", "is_file", "is_dir")}
+_is_file = os.path.isfile  # unwrapped, since a command's words are not looked for by users' code
 _SHELL_WORD = re.compile(r"""(?<=")[^"]+(?=")|(?<=')[^']+(?=')|[^\s"'=<>|;&]+""")
 _MOST_WORDS = 100
 """Of one argument. A longer one is a prompt or a program, and no command."""
@@ -35,6 +38,9 @@ _being_cached: ContextVar[tuple[set[tuple[Use, str]], ...]] = ContextVar("cached
 def install_hooks() -> None:
     sys.addaudithook(_on_event)
     os.readlink = _noting_links(os.readlink)
+    for owner, names in _TESTS_FOR_A_FILE.items():
+        for name in names:
+            setattr(owner, name, _noting_absence(getattr(owner, name)))
     importlib.import_module = _noting_modules(importlib.import_module)
     functools.lru_cache = _noting_hits(functools.lru_cache)  # `functools.cache` calls it
 
@@ -80,7 +86,7 @@ def _files_in(command: Any, folder: Path) -> Iterator[Path]:
         for word in dict.fromkeys([argument, *_SHELL_WORD.findall(argument)[:_MOST_WORDS]]):
             stem = word.replace(".", "/")
             names = [f"{stem}.py", f"{stem}/__main__.py"] if previous == "-m" else [word]
-            yield from filter(os.path.isfile, (folder / name for name in names))
+            yield from filter(_is_file, (folder / name for name in names))
             previous = word
 
 
@@ -90,6 +96,16 @@ def _noting_links(readlink: Callable[..., Any]) -> Callable[..., Any]:
         target = readlink(path, **options)
         current_watch().note_link(os.fsdecode(path), sys._getframe())
         return target
+
+    return noting
+
+
+def _noting_absence(test: Callable[..., bool]) -> Callable[..., bool]:
+    @functools.wraps(test)
+    def noting(*path: Any, **options: Any) -> bool:
+        if not (is_there := test(*path, **options)) and path:
+            _note("missed", path[0], sys._getframe())
+        return is_there
 
     return noting
 

@@ -17,9 +17,9 @@ from typing import Literal, NamedTuple
 
 from harness.files.states import TABLE_MARK, counts, state_of, table_states
 
-Use = Literal["read", "connected", "named", "written"]
+Use = Literal["read", "connected", "named", "written", "missed"]
 """`connected` is for a database, and `named` for a link or a file in a command. Either may be read
-or written out of Python's sight."""
+or written out of Python's sight. `missed` is for one that was looked for in vain."""
 Stack = tuple[tuple[str, int], ...]
 """The file and line of each frame of users' code, from the outermost."""
 
@@ -97,6 +97,8 @@ class Watch:
 
     def note(self, use: Use, path: str, frame: FrameType | None) -> bool:
         """Note that the code in this frame uses a file, and say whether that counts."""
+        if use == "missed" and not self.users_frames(frame):  # the harness looks for many files
+            return False
         names = list(self._names_of(path))
         if not names or not (stack := self.users_frames(frame)):
             return False
@@ -137,7 +139,8 @@ class Watch:
     def _add(self, access: Access) -> None:
         if access.use == "written":
             self.states.setdefault(access.name, None)
-        self.first_state(access.name)
+        if access.use != "missed":  # the code may be about to make it
+            self.first_state(access.name)
         self.accesses.add(access)
         for listener in self.listeners:
             listener(access)

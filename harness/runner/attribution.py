@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
+from harness.core.redaction import redact
 from harness.files.filenames import NamedFile, named_files
 from harness.files.reach import Reach
 from harness.files.reads import Access, Stack, Watch
@@ -37,8 +38,10 @@ class Attribution:
 
     def _attribute(self, access: Access) -> None:
         use, name, stack = access
+        if use == "missed" and redact(name) != name:  # code may take either a key or its file
+            return
         for owner in self._owners_of(stack):
-            if name.endswith(".py") and use != "written":
+            if name.endswith(".py") and use not in ("written", "missed"):
                 file, reach = self._resolved(self._watch.folder / name), self._reaches[owner]
                 if file in reach.hashed:
                     continue
@@ -81,4 +84,5 @@ class Attribution:
 
     def _add(self, use: LoggedUse, owner: str, name: str | None) -> None:
         if name and not f"{name}/".startswith(self._ignored):
-            self._log.add(FileUse(use, owner, name, self._watch.first_state(name)))
+            state = None if use == "missed" else self._watch.first_state(name)
+            self._log.add(FileUse(use, owner, name, state))

@@ -4,6 +4,7 @@ An owner is such an arm or part, by its place in the config. Which files code re
 once it has run, so workers log them, and they join the manifest when the run is sealed.
 """
 
+import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -205,13 +206,16 @@ def _logged(journal: Path, config: Config) -> dict[str, Hashed]:
     for each in uses:
         if each.use == "fitting" and _kind(each) in seen:
             continue
-        if each.name.startswith("../") and not _exists(config.folder / each.name):
+        was_there = each.state or each.name in written
+        if each.name.startswith("../") and was_there and not _exists(config.folder / each.name):
             continue  # such as a temporary file
         # A database's own bytes may change after the run, and so its tables stand for it.
         is_read = each.use == "read" or (each.use == "connected" and TABLE_MARK in each.name)
         if is_read and each.state and each.name in written:
             found.setdefault(each.owner, {}).setdefault(each.name, []).append(each.state)
-        if each.use in ("read", *_OUT_OF_SIGHT) and each.owner != _ON_A_CASSETTE:
+        # One that is there by now was made by the code, as a folder for its logs is.
+        is_absent = each.use == "missed" and not os.path.lexists(config.folder / each.name)
+        if (is_absent or each.use in ("read", *_OUT_OF_SIGHT)) and each.owner != _ON_A_CASSETTE:
             files.setdefault(each.owner, {}).setdefault(each.name, each.state)
     return {
         owner: Hashed(

@@ -10,7 +10,9 @@ from harness.core import jsonio
 
 _SUFFIX = ".files"
 
-LoggedUse = Literal["read", "named", "fitting", "connected", "written", "changed", "closed"]
+LoggedUse = Literal[
+    "read", "named", "fitting", "connected", "written", "missed", "changed", "closed"
+]
 """`fitting` is for a file whose name fits a template in the code. A file that Python did not see
 opened ends as `changed`, or as `closed` if it was left as it was found."""
 

@@ -144,3 +144,30 @@ def test_an_agent_is_called_again_when_a_variable_of_its_own_changes(nights, mon
         nights.run()
         assert first_reply(nights) == model
         assert nights.project.table("turns", timed=True)["latency"].is_null().all() == is_reused
+
+
+OVERRIDDEN = """
+    import os
+    from pathlib import Path
+
+    def reply(messages, case):
+        here = Path(__file__).parent
+        if not (here / "logs").exists():
+            (here / "logs").mkdir(exist_ok=True)
+        path = here / "overrides" / case.id
+        return path.read_text() if TEST else "The usual."
+"""
+
+
+@pytest.mark.parametrize("test", ["path.exists()", "os.path.isfile(path)"])
+def test_an_agent_is_called_again_when_a_file_that_it_looked_for_appears(nights, test):
+    project = nights.project
+    project.write("overridden.py", OVERRIDDEN.replace("TEST", test))
+    arms = {"mine": {"agent": "overridden:reply", "revision": "1"}}
+    project.configure(simple_cases(1), arms=arms, depth=0, judge=None)
+    nights.run()
+    nights.run()
+    assert project.table("turns", timed=True)["latency"].is_null().all()
+    project.write(f"overrides/{project.session()['case_id']}", "Special.")
+    nights.run()
+    assert first_reply(nights) == "Special."
