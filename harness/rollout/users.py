@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 from harness.core.case import Brief
 from harness.core.config.roles import UserSpec
@@ -23,6 +24,7 @@ from harness.models.calls import Calls
 from harness.models.chat import DECLINED, OPENER, Reply, Request
 from harness.models.pool import CheckedModel, Models
 from harness.models.thinking import Ask, Thinking, ask_with_room, try_switch, with_its_effect
+from harness.models.trials import model_key, tried_once
 from harness.rollout.agents import SessionEnded, StateLost
 from harness.rollout.history import or_nothing
 from harness.rollout.utterance import Utterance, flaw_in, leaves_its_role, read_utterance, says_no
@@ -143,8 +145,14 @@ class Simulator:
 
 async def open_simulator(models: Models, spec: UserSpec) -> Simulator:
     """Open the simulated user, and make sure that it can continue a made-up exchange."""
-    simulator = Simulator(await models.open("user", spec), spec)
-    model = simulator.model.model
+    checked = await models.open("user", spec)
+    trial = partial(_tried, Simulator(checked, spec))
+    return Simulator(checked, spec, await tried_once(model_key(checked), trial))
+
+
+async def _tried(simulator: Simulator) -> Thinking:
+    """Try the made-up exchange, and give what it showed of the model's thinking."""
+    model, spec = simulator.model.model, simulator.spec
     try:
         switch = await try_switch(model, spec)
         simulator = replace(simulator, thinking=switch)
@@ -160,7 +168,7 @@ async def open_simulator(models: Models, spec: UserSpec) -> Simulator:
         raise InputError(f"user: a made-up exchange was refused: {error}") from None
     except CallError as error:
         raise MeasurementError(f"user: {error}") from None
-    return simulator
+    return simulator.thinking
 
 
 @contextmanager

@@ -7,6 +7,7 @@ instrument. An arm may change between runs, but not between a run's start and it
 
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -17,6 +18,7 @@ from harness.core.errors import InputError, MeasurementError
 from harness.core.instrument import Part
 from harness.core.manifest import Setup
 from harness.models.pool import Models, open_models
+from harness.models.trials import tried_once
 from harness.runner.editions import StoredRun, pinned_runs, runs_on_record
 from harness.runner.live_models import LiveJudge, LiveModel, LiveSimulator
 from harness.runner.rechecks import Recheck
@@ -138,7 +140,10 @@ async def note_checked_setup(config: Config, folder: RunFolder, setup: Setup) ->
         same = {r: part for r, part in noted.items() if part.settings_hash == setup.parts[r].hash}
         folder.note_setup(setup.model_copy(update={"parts": setup.parts | same}))
     for role in roles:
-        setup = with_settled(setup, role, await settle(role, config, folder))
+        check = partial(settle, role, config, folder)
+        # The pinned arm's run on new cases goes by the check that the night has just made.
+        part = await (check() if before else tried_once((role, setup.parts[role].hash), check))
+        setup = with_settled(setup, role, part)
     folder.note_setup(setup)
     return setup
 

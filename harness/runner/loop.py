@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from harness.core.errors import MeasurementError
 from harness.files.usercode import describe
+from harness.models.trials import remembering_trials
 
 if sys.platform == "win32":
     from asyncio import new_event_loop
@@ -35,7 +36,8 @@ def _collecting_seldom() -> Iterator[None]:
 def run_async(work: Coroutine[Any, Any, T]) -> T:
     """Run the work to its end. Ctrl-C and SIGTERM cancel it first, so that it cleans up."""
     loop = new_event_loop()
-    task = loop.create_task(work)
+    with remembering_trials():
+        task = loop.create_task(work)
 
     def cancel(*_: object) -> None:
         with suppress(RuntimeError):  # the work has just ended, and its loop is closed

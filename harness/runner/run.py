@@ -18,6 +18,7 @@ from harness.core.manifest import Setup
 from harness.core.session import EndReason, ScoredSession, Session
 from harness.models.serving.launch import serve
 from harness.models.serving.plan import Wave
+from harness.models.trials import remembering_trials
 from harness.runner.baseline import baseline_outlook, new_cases_to_play
 from harness.runner.dependencies import LoggingFiles, check_resume, log_model_files, with_files
 from harness.runner.drift import note_checked_setup
@@ -37,6 +38,7 @@ from harness.store.sealed import is_sealed, read_manifest
 from harness.store.tables import Row
 
 
+@remembering_trials()
 def execute_plan(
     plan: Plan, out: Path, *, ray: str | None = None, accept_exclusions: bool = False
 ) -> Report:

@@ -7,6 +7,7 @@ session share a prefix in the server's cache.
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 from harness.core.config.roles import JudgeSpec
@@ -26,6 +27,7 @@ from harness.models.calls import Calls
 from harness.models.chat import Reply, Request
 from harness.models.pool import CheckedModel, Models
 from harness.models.thinking import Ask, Thinking, ask_with_room, try_switch, with_its_effect
+from harness.models.trials import model_key, tried_once
 from harness.scoring.judge_parsing import (
     PARSER_VERSION,
     InvalidVerdictError,
@@ -149,6 +151,12 @@ class Judge:
 async def open_judge(models: Models, spec: JudgeSpec, questions: list[Question]) -> Judge:
     """Settle the mode for the whole run, by trying the first question on a made-up exchange."""
     checked = await models.open("judge", spec)
+    trial = partial(_tried, checked, spec, questions)
+    judge = await tried_once((model_key(checked), *questions), trial)
+    return replace(judge, spec=spec, model=checked)
+
+
+async def _tried(checked: CheckedModel, spec: JudgeSpec, questions: list[Question]) -> Judge:
     try:
         switch = await try_switch(checked.model, spec)
         judge = await _in_its_mode(Judge(spec, checked, "logprobs", thinking=switch), questions)

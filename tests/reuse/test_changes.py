@@ -212,3 +212,15 @@ def test_new_weights_behind_an_old_name_are_asked_again(nights, role):
 
     nights.server.respond = respond
     assert nights.run()[role] == NIGHT[role]
+
+
+def test_no_check_is_made_twice_in_a_night_on_which_the_pinned_arm_plays_new_cases(nights):
+    project, server = nights.project.configure(arms=nights.arms("a")), nights.server
+    nights.run()
+    harness.pin(project.out)
+    nights.run()
+    usual = len(server.requests)
+    assert usual <= 35
+    project.configure(simple_cases(5), arms=nights.arms("a", system_prompt="Be brief."))
+    assert nights.run() == {"arm": 18, "user": 12, "judge": 18}
+    assert len(server.requests) - len(server.calls()) == usual + 3  # a greeting for each role
