@@ -22,7 +22,7 @@ ConfigOption = Annotated[Path, typer.Option("--config", help="A YAML config.")]
 RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A sealed run.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 DryRun = Annotated[
-    bool, typer.Option("--dry-run", help="Count the new and the reused calls, and make none.")
+    bool, typer.Option("--dry-run", help="Check the setup, and count new and reused calls.")
 ]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Make every call anew, and reuse none.")]
 Ray = Annotated[

@@ -61,13 +61,15 @@ def baseline_outlook(
     return f"{said} It is played once on {which}."
 
 
-def new_cases_to_play(plan: Plan, instrument: Instrument) -> NewCases | None:
+def new_cases_to_play(
+    plan: Plan, instrument: Instrument, unknown: Collection[str] = ()
+) -> NewCases | None:
     """Plan the pinned arm's run on the suite's new cases, if it has any and that can be of use."""
     config = plan.config
     if not config.analysis.wants_a_pin(len(config.arms)):
         return None
     with suppress(HarnessError):  # `baseline_outlook` has said why
-        if pin := usable_pin(config, instrument, plan.suite.case_hashes):
+        if pin := usable_pin(config, instrument, plan.suite.case_hashes, unknown):
             return plan_new_cases(plan, pin)
     return None
 

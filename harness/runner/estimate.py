@@ -6,12 +6,12 @@ from harness.core.config.roles import ModelArm
 from harness.core.config.root import Cassettes
 from harness.core.instrument import Part
 from harness.models.serving.plan import ServingPlan
-from harness.runner.baseline import baseline_outlook
+from harness.runner.baseline import baseline_outlook, new_cases_to_play
 from harness.runner.loop import run_async
 from harness.runner.plan import Plan, role_of
 from harness.runner.pool import open_pool, serving_plan
 from harness.runner.rollout_worker import open_rollout_worker
-from harness.runner.spending import Spending, calls_of_run, listed
+from harness.runner.spending import Spending, calls_with_baseline, listed
 from harness.scoring.rubric import read_rubric
 from harness.store.run_folder import RunFolder
 
@@ -61,9 +61,9 @@ def estimate(plan: Plan) -> RunEstimate:
     )
     criteria = len(read_rubric(config).criteria) if config.judge else 0
     calls = {"arm": sum(turns), "user": sum(simulated), "judge": sum(turns) * criteria}
+    pinned = new_cases_to_play(plan, plan.instrument(parts), unknown)
     return RunEstimate.of(
-        config,
-        *calls_of_run(plan),
+        *calls_with_baseline(plan, pinned),
         suite_hash=plan.suite.part.hash,
         cases=len(plan.suite),
         sessions=len(plan.suite) * copies,

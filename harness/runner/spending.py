@@ -13,17 +13,19 @@ from typing import Any, NamedTuple, Self
 import polars as pl
 
 from harness.analysis.stored import manifests_in
+from harness.core.config.roles import ModelArm
 from harness.core.config.root import Config
 from harness.core.errors import HarnessError
 from harness.core.frozen import Frozen
 from harness.core.manifest import Manifest
 from harness.core.session import EndReason
 from harness.runner.dependencies import changed_files
+from harness.runner.new_cases import NewCases
 from harness.runner.plan import Plan, role_of
 from harness.runner.reuse import needs_latency, runs_with_replies
 from harness.scoring.rubric import read_rubric, rubric_questions
 from harness.store.results import Results
-from harness.store.sealed import read_manifest
+from harness.store.sealed import is_sealed, read_manifest
 from harness.store.tables import table_path
 
 _DECIDE_A_SESSION = ("seed", "user", "tools", "cassettes.tools")
@@ -33,6 +35,7 @@ _ENDED_BY_ITSELF = (
     EndReason.SCRIPT_ENDED,
     EndReason.GOAL_SATISFIED,
 )
+_PINNED = "\0pinned"  # a name that no arm has
 _GUESSED_TOKENS = 1000, 150, 0
 """The prompt, completion and cached tokens of a call, in a store that has measured none."""
 
@@ -111,6 +114,30 @@ def calls_of_run(plan: Plan) -> tuple[Tally, Counter[str]]:
                     new[role, arm] += needed - free
                     reused[role] += free
     return new, reused
+
+
+def calls_with_baseline(plan: Plan, pinned: NewCases | None) -> tuple[Config, Tally, Counter[str]]:
+    """Add the calls of the pinned arm on new cases, and give a config that has its price too."""
+    config, (new, reused) = plan.config, calls_of_run(plan)
+    if pinned is None or is_sealed(pinned.folder):
+        return config, new, reused
+    [(name, arm)] = pinned.plan.config.arms.items()
+    own_new, own_reused = calls_of_run(pinned.plan)
+    # A candidate that is still the pinned model has just made the same calls.
+    is_repeated = (
+        isinstance(arm, ModelArm)
+        and arm in config.arms.values()
+        and pinned.plan.config.seed == config.seed
+        and pinned.plan.config.repeats <= config.repeats
+        and runs_with_replies(pinned.plan.config, role_of(name))
+    )
+    for (role, _), count in own_new.items():
+        if is_repeated:
+            reused[role] += count
+        else:
+            new[role, _PINNED] += count
+    priced = config.model_copy(update={"arms": config.arms | {_PINNED: arm}})
+    return priced, new, reused + own_reused
 
 
 def criteria_asked_in(run: Manifest, config: Config) -> int:

@@ -15,7 +15,7 @@ def test_a_run(nights):
     project, price = nights.project, {"input": 1000, "output": 2000}
     nights.rubric(criterion("kind"))
     nights.server.respond = lambda body: (
-        "[END] Thanks." if body["model"] == "user" and "Case 1" in str(body) else None
+        "[GIVE UP] Bye." if body["model"] == "user" and "Case 1" in str(body) else None
     )
     nights.run()
     nights.rubric(criterion("kind"), criterion("brief"))
@@ -29,6 +29,19 @@ def test_a_run(nights):
     assert harness.dry_run(project.path).new == {}
     assert harness.dry_run(project.path, fresh=True).reused == {}
     assert harness.dry_run(project.path, seed=1).reused == {}
+
+
+@pytest.mark.parametrize("change", [{}, {"system_prompt": "Be brief."}])
+def test_a_night_on_which_the_pinned_arm_plays_new_cases(nights, change):
+    project, price = nights.project, {"input": 1000, "output": 2000}
+    project.configure(arms=nights.arms("a", price=price))
+    nights.run()
+    harness.pin(project.out)
+    project.configure(simple_cases(5), arms=nights.arms("a", price=price, **change))
+    estimate = harness.dry_run(project.path)
+    assert estimate.new == nights.run()
+    assert estimate.cost == pytest.approx(0.02 * estimate.new["arm"])
+    assert harness.dry_run(project.path).new == {}
 
 
 def dry(*arguments):
