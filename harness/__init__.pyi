@@ -19,6 +19,7 @@ from .curate.api import curate_suite as curate_suite
 from .curate.api import dry_curate as dry_curate
 from .curate.api import dry_fidelity as dry_fidelity
 from .curate.api import simulator_fidelity as simulator_fidelity
+from .explaining.api import dry_explain as dry_explain
 from .explaining.api import explain as explain
 from .explaining.exporting import export as export
 from .explaining.showing import show as show

@@ -1,12 +1,12 @@
 """`harness explain`, `show` and `export`: from a verdict to the turns behind it."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import harness
-from harness.cli.shared import Json, RunArgument, show
+from harness.cli.shared import DryRun, Json, RunArgument, show, show_estimate
 from harness.core.wording import plural
 
 app = typer.Typer()
@@ -31,19 +31,18 @@ def explain(
     config: Annotated[
         Path | None, typer.Option(help="A config whose judge takes the place of the run's.")
     ] = None,
+    dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
     """Say what the candidate does differently where it loses."""
     from harness.explaining.rendering import render_explanation
 
-    result = harness.explain(
-        run,
-        baseline=baseline,
-        baseline_arm=baseline_arm,
-        arm=arm,
-        judge=not no_judge,
-        config=config,
-    )
+    options: dict[str, Any] = {"baseline": baseline, "baseline_arm": baseline_arm, "arm": arm}
+    options |= {"judge": not no_judge, "config": config}
+    if dry_run:
+        show_estimate(harness.dry_explain(run, **options), as_json)
+        return
+    result = harness.explain(run, **options)
     show(result, lambda: render_explanation(result), as_json)
 
 

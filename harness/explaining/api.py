@@ -1,7 +1,8 @@
 """`explain`: what a candidate does differently where it loses."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from harness.analysis.grid import Grid
 from harness.analysis.pairs import ArmPair, Paired, pair
@@ -21,6 +22,9 @@ from harness.scoring.rule_names import refuse_unknown
 from harness.stats.distributions import Flags
 from harness.stats.estimates import mean_of
 from harness.store.sealed import store_of
+
+if TYPE_CHECKING:
+    from harness.runner.spending import Spending
 
 _MOST_CANDIDATES = 3
 _FEWEST_UNITS = 20
@@ -45,19 +49,7 @@ def explain(
     """
     opened = open_run(run, baseline, baseline_arm)
     settings = None if config is None else load_config(config)
-    searched = first_half(opened.compared.results)
-    candidates = _candidates(opened, arm, searched)
-    notes = [opened.no_baseline] if opened.no_baseline else []
-    if others := [each[0].arms[1] for each in candidates[_MOST_CANDIDATES:]]:
-        notes.append(f"{listed(others)} lost less, and went unexplained: name one with --arm.")
-    if len(searched) < _FEWEST_UNITS:
-        notes.append(f"Under {_FEWEST_UNITS} cases or groups, hardly anything can be confirmed.")
-    contrasts = [
-        each
-        for metrics in candidates[:_MOST_CANDIDATES]
-        for each in contrast(opened, metrics, searched)
-        if each.worst and not each.searched.all()
-    ]
+    contrasts, notes = _contrasts(opened, arm)
     searches = [(each, each.table_without_a_model()) for each in contrasts]
     if judge and (losing := list(filter(_shows_a_loss, contrasts))):
         try:
@@ -71,6 +63,46 @@ def explain(
         findings=findings_in(searches),
         notes=notes,
     )
+
+
+def dry_explain(
+    run: StrPath,
+    *,
+    baseline: StrPath | None = None,
+    baseline_arm: str | None = None,
+    arm: str | None = None,
+    judge: bool = True,
+    config: StrPath | Config | None = None,
+) -> "Spending":
+    """Count the most calls that `explain` would make, with no model up."""
+    from harness.explaining.behaviours import most_calls
+    from harness.runner.spending import Spending
+
+    opened = open_run(run, baseline, baseline_arm)
+    losing = list(filter(_shows_a_loss, _contrasts(opened, arm)[0]))
+    if not (judge and losing):
+        return Spending()
+    settings = _settings_of(opened) if config is None else load_config(config)
+    calls = most_calls(losing) if settings.judge else 0
+    return Spending.of(settings, Counter({("judge", ""): calls}), {})
+
+
+def _contrasts(opened: OpenedRun, arm: str | None) -> tuple[list[Contrasted], list[str]]:
+    """Give the candidates' metrics that are worth a search, and notes on what is left out."""
+    searched = first_half(opened.compared.results)
+    candidates = _candidates(opened, arm, searched)
+    notes = [opened.no_baseline] if opened.no_baseline else []
+    if others := [each[0].arms[1] for each in candidates[_MOST_CANDIDATES:]]:
+        notes.append(f"{listed(others)} lost less, and went unexplained: name one with --arm.")
+    if len(searched) < _FEWEST_UNITS:
+        notes.append(f"Under {_FEWEST_UNITS} cases or groups, hardly anything can be confirmed.")
+    contrasts = [
+        each
+        for metrics in candidates[:_MOST_CANDIDATES]
+        for each in contrast(opened, metrics, searched)
+        if each.worst and not each.searched.all()
+    ]
+    return contrasts, notes
 
 
 def _candidates(opened: OpenedRun, arm: str | None, searched: Flags) -> list[list[Paired]]:

@@ -65,6 +65,12 @@ async def judged_tables(contrasts: Sequence[Contrasted], config: Config) -> list
             return [await _table(each, pool) for each in contrasts]
 
 
+def most_calls(contrasts: Sequence[Contrasted]) -> int:
+    """Count the calls if every proposal differs, and holds on the losing pairs."""
+    texts = ({_quoted(each) for pair in c.pairs for each in pair} - {""} for c in contrasts)
+    return sum(_PROPOSALS * (1 + len(each)) for each in texts)
+
+
 async def _table(contrast: Contrasted, pool: WorkerPool[None, JudgeItem]) -> Table:
     pairs = contrast.pairs
     worst = [pairs[row] for row in contrast.worst]

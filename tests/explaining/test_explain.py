@@ -80,8 +80,11 @@ def test_the_judge_finds_what_no_phrase_can_and_its_wrong_guesses_go(tmp_path, s
     config = {"judge": server.role("judge", retries=0)}
     run = write_run(tmp_path / "run", Cause("", 0.3, 2, blame), 0, cases=50, config=config)
 
+    most = harness.dry_explain(run).new["judge"]
+    assert not harness.dry_explain(run, judge=False).new
     assert not harness.explain(run, judge=False).findings and not server.requests
     [finding] = harness.explain(run).findings
+    assert most / 8 <= len(server.calls()) <= most  # one of up to eight proposals holds
     assert (finding.description, finding.kind) == ("Blames the user", "judged")
     assert finding.baseline_rate.count == 0
 
