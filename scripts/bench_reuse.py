@@ -23,11 +23,13 @@ def changes(folder: Path, cases: int, port: int) -> None:
     config |= {"arms": {"a": arms["a"]}, "judge": config["judge"] | {"rubric": "rubric.yaml"}}
     (folder / "rubric.yaml").write_text(rubric("kind"))
 
-    def step(change: str, needed: int | str, *command: str) -> None:
+    def step(change: str, needed: int | str, *command: str) -> int:
         path.write_text(json.dumps(config))
         before = ask(port, "/stats")["answered"]
         measure([*HARNESS, *command], folder)
-        print(f"| {change} | {ask(port, '/stats')['answered'] - before} | {needed} |", flush=True)
+        calls: int = ask(port, "/stats")["answered"] - before
+        print(f"| {change} | {calls} | {needed} |", flush=True)
+        return calls
 
     print("| Change | Calls, with all checks | Needed |\n|---|--:|--:|")
     step("The first night", 11 * cases, "run", "--out", "runs/pinned")
@@ -39,8 +41,17 @@ def changes(folder: Path, cases: int, port: int) -> None:
     step("A criterion, for the pin and the reruns", 3 * 4 * cases, *rescore)
     config["limit"] += 10
     step("Ten cases", 15 * 10, "run")
-    config["arms"] = arms
-    step("An arm", 15 * (cases + 10), "run")
+    config["arms"] = {name: arms["a"] | {"model": name} for name in "abc"}
+    step("Two more arms", 2 * 15 * (cases + 10), "run")
+    config["arms"]["d"] = arms["a"] | {"model": "d"}
+    step("A fourth arm", 15 * (cases + 10), "run")
+
+    lines = (folder / "suite.jsonl").read_text().splitlines(keepends=True)
+    curate = "curate", "logs.jsonl", "--config", "harness.yaml", "--top-k", str(cases + 1), "--out"
+    (folder / "logs.jsonl").write_text("".join(lines[:cases]))
+    first = step("The first curation", "", *curate, "first.jsonl")
+    (folder / "logs.jsonl").write_text("".join(lines[: cases + 1]))
+    step("One more conversation", f"{first / cases:.0f} on average", *curate, "second.jsonl")
 
 
 def crowded_store(folder: Path, runs: int, port: int) -> None:

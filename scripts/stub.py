@@ -8,6 +8,7 @@ import argparse
 import asyncio
 import math
 import random
+import re
 import time
 import zlib
 
@@ -15,13 +16,19 @@ import orjson
 import uvloop
 from aiohttp import web
 
+_SCALE = re.compile(rb"one number from (\d) to (\d)")
 _WORDS = "the of and to in is that for it as with was on be by at this have from or one had".split()  # noqa: SIM905
 
 
 def completion(data: bytes) -> bytes:
     rng = random.Random(zlib.crc32(data))
-    if orjson.loads(data)["model"].startswith("judge"):
-        weights = sorted(((rng.random(), str(point)) for point in range(5)), reverse=True)
+    is_judge = orjson.loads(data)["model"].startswith("judge")
+    if is_judge and b"Describe the user" in data:  # a curation's brief
+        text, logprobs = '{"goal": "Get help."}', None
+    elif is_judge:
+        asked = _SCALE.search(data)
+        scale = range(int(asked[1]), int(asked[2]) + 1) if asked else range(5)
+        weights = sorted(((rng.random(), str(point)) for point in scale), reverse=True)
         total = sum(weight for weight, _ in weights)
         top = [{"token": token, "logprob": math.log(weight / total)} for weight, token in weights]
         text, logprobs = top[0]["token"], {"content": [top[0] | {"top_logprobs": top}]}
