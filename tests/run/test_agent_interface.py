@@ -210,7 +210,7 @@ def test_a_wait_for_a_slot_is_not_latency(project, server):
     arms = {"a": server.role("arm"), "b": server.role("arm"), "c": {"agent": "bot:reply"}}
     arms["d"] = arms["c"]
 
-    project.configure([CASE], arms=arms, concurrency=1, depth=0, user=None).run()
+    project.configure([CASE], arms=arms, concurrency=1, depth=0, user=None).run(fresh=True)
 
     latency = project.table("turns", timed=True)["latency"]
     assert latency.min() > 0.01 and latency.sum() < requested_at[-1] - requested_at[0]
