@@ -29,7 +29,7 @@ _LIBRARIES_THAT_MOVE_SCORES = ("numpy", "scipy", "torch", "transformers", "ray")
 
 
 def new_run_id() -> str:
-    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"
 
 
 def manifest_of(plan: Plan, folder: RunFolder) -> Manifest:
