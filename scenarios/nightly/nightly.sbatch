@@ -27,8 +27,9 @@ fi
 out=$(dirname "$config")/runs/nightly-$SLURM_JOB_ID
 
 out_of_time=false
-trap 'out_of_time=true; kill -TERM "$run"' USR1
-trap 'kill -TERM "$run"' TERM
+# $!, because a signal may come after the harness has started and before `run` is set.
+trap 'out_of_time=true; kill -TERM $!' USR1
+trap 'kill -TERM $!' TERM
 harness run "$config" --out "$out" &
 run=$!
 
