@@ -39,7 +39,8 @@ def biased_world(rng, cases):
 def world(tmp_path_factory):
     truth, judged = biased_world(np.random.default_rng(0), 60)
     folder = tmp_path_factory.mktemp("world")
-    run = write_run(folder / "run", make_results(judged), report=False)
+    results = make_results(judged, id="world")  # which decides the order of the sheet
+    run = write_run(folder / "run", results, report=False)
     return run, harness.judge_sample(run, folder / "sheet.csv", cases=40).path, truth, judged
 
 

@@ -166,7 +166,7 @@ def test_the_pinned_baseline_and_its_noise_follow_to_the_new_instrument(project,
     gate = {"guardrails": [{"metric": "quality", "margin": 3.9}]}
     project.configure(arms={"a": server.role("arm-a")}, depth=1).run("pinned")
     harness.pin(project.out)
-    harness.noise(project.path, reruns=2)
+    harness.noise(project.path, reruns=2, out=out.with_name("noise"))  # the name fixes the seed
     source = project.out
     project.write("strict.yaml", RUBRIC)
     project.configure(judge=server.role("judge", rubric="strict.yaml"), gate=gate)

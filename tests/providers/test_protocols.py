@@ -101,8 +101,9 @@ def test_messages_caches_a_growing_prompt_and_sends_anthropics_headers(
     assert "cache_control" in last["system"][-1]
     assert all(b["max_tokens"] > 10_000 for b in server.requests if b["model"] == "arm")
     assert verdict["output_config"].keys() == {"effort", "format"}
-    assert server.headers[0]["x-api-key"] == "sk-ant-0123456789"
-    assert server.headers[0]["anthropic-version"] == "2023-06-01"
+    headers = server.headers[server.requests.index(last)]
+    assert headers["x-api-key"] == "sk-ant-0123456789"
+    assert headers["anthropic-version"] == "2023-06-01"
 
 
 def test_the_default_limit_of_messages_fits_a_small_context(project, server):

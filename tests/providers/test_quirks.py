@@ -8,6 +8,7 @@ import pytest
 from aiohttp import web
 
 import harness
+from harness.models import pool
 from tests.support.projects import simple_cases
 from tests.support.server import completion, failure, is_probe
 
@@ -37,6 +38,7 @@ def is_new_turn(body):
 
 @pytest.mark.parametrize("refused", [["temperature"], ["seed"], ["seed", "temperature"]])
 def test_only_the_defaults_that_are_refused_are_dropped(project, server, refused, capsys):
+    pool._say_once.cache_clear()  # an earlier test may have had the same notice
     # The refusal quotes the whole request, so its words name every field.
     server.respond = lambda b: failure(422, json.dumps(b)) if b.keys() & set(refused) else None
 

@@ -12,7 +12,7 @@ import pytest
 
 from harness.core.config.model import ModelSpec
 from harness.core.errors import InputError
-from harness.models.serving.launch import serve
+from harness.models.serving.launch import ServerProcess, serve
 
 REAL = os.environ.get("HARNESS_TEST_VLLM_EXECUTABLE")
 HARNESS = """
@@ -102,7 +102,16 @@ def test_a_failed_start_shows_its_cause_and_ends_the_others(node):
     assert survivors(node, "a", "b") == []
 
 
-def test_a_start_that_hangs_times_out(node):
+def test_a_start_that_hangs_times_out(node, monkeypatch):
+    stop = ServerProcess.stop
+
+    async def stop_once_it_has_workers(process):  # which may take longer than the timeout
+        async with asyncio.timeout(120):
+            while not node.starts("a"):
+                await asyncio.sleep(0.05)
+        await stop(process)
+
+    monkeypatch.setattr(ServerProcess, "stop", stop_once_it_has_workers)
     with pytest.raises(InputError, match=r"did not answer within 1 s"):
         run(node, None, a=node.model("a", args=["--hang"], start_timeout=1))
     assert survivors(node, "a") == []
@@ -118,7 +127,7 @@ def test_a_server_that_dies_comes_back_at_its_address(node):
     async def kill_and_wait(served):
         [first] = node.starts("a")
         os.kill(first["pids"][1], signal.SIGKILL)
-        async with asyncio.timeout(20):
+        async with asyncio.timeout(120):
             while True:
                 await asyncio.sleep(0.05)
                 with suppress(aiohttp.ClientError):

@@ -23,6 +23,11 @@ def weights(nightly, server):
     return scores
 
 
+def noise(project, name):
+    """Reruns with a fixed seed, which comes from the name of their folder."""
+    return harness.noise(project.path, out=project.out.with_name(name))
+
+
 def test_a_floor_from_before_the_pinned_run_needs_a_revision(nightly, server, weights):
     for revision, has_floor in (({}, False), ({"revision": "1"}, True)):
         nightly.configure(arms={"a": server.role("arm", **revision)})
@@ -36,9 +41,9 @@ def test_a_floor_from_before_the_pinned_run_needs_a_revision(nightly, server, we
 
 def test_a_floor_of_later_weights_is_not_the_pinned_runs(nightly, weights):
     harness.pin(nightly.run("pinned").run)
-    own = harness.noise(nightly.path)
+    own = noise(nightly, "own")
     weights[:] = [0, 4]  # with the same mean
-    harness.noise(nightly.path)
+    noise(nightly, "later")
 
     assert nightly.run("night").noise_floor.run_id == own.runs[0].id
 
@@ -46,7 +51,7 @@ def test_a_floor_of_later_weights_is_not_the_pinned_runs(nightly, weights):
 def test_a_first_arm_keeps_its_floor_until_it_behaves_otherwise(nightly, server, weights):
     nightly.configure(arms={"a": server.role("arm"), "b": server.role("arm")})
     weights[:] = [0, 4]
-    harness.noise(nightly.path)
+    noise(nightly, "erratic")
     assert nightly.run("same").noise_floor
 
     weights[:] = [2]

@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -140,8 +141,13 @@ def test_agreement_with_people_belongs_to_the_weights(nightly, server, runs_are_
 
 
 def test_a_noisy_judge_stays_one_instrument(nightly, server):
-    rng = random.Random(0)
-    server.respond = lambda body: verdict(body, rng.randrange(5))
+    asked = Counter()
+
+    def respond(body):  # another score each time, whatever the order of the requests
+        asked[digest(body)] += 1
+        return verdict(body, random.Random(f"{digest(body)} {asked[digest(body)]}").randrange(5))
+
+    server.respond = respond
     nightly.configure(judge=server.role("judge", mode="json", temperature=1), gate=None)
     runs = [nightly.run(str(n)).run for n in range(5)]
 

@@ -19,13 +19,14 @@ from harness.runner.pool import WorkerPool, Workload
 from harness.store.journal import Journal
 from harness.store.locks import claiming
 
-KILLED_ON_ANOTHER_NODE = """
+LEASE_SECONDS = 3.0  # longer than a busy machine keeps a process waiting
+KILLED_ON_ANOTHER_NODE = f"""
 import errno, fcntl, os, pathlib, socket, sys
 def flock(*_):
     raise OSError(errno.ENOSYS, "Function not implemented")
 fcntl.flock, socket.gethostname = flock, lambda: "another-node"
 from harness.store import locks
-locks.LEASE_SECONDS = 1.0
+locks.LEASE_SECONDS = {LEASE_SECONDS}
 with locks.claiming(pathlib.Path(sys.argv[1])):
     os.kill(os.getpid(), 9)
 """
@@ -37,7 +38,7 @@ def no_flock(request, monkeypatch):
         raise OSError(request.param, os.strerror(request.param))
 
     monkeypatch.setattr(fcntl, "flock", flock)
-    monkeypatch.setattr("harness.store.locks.LEASE_SECONDS", 1.0)
+    monkeypatch.setattr("harness.store.locks.LEASE_SECONDS", LEASE_SECONDS)
 
 
 def test_without_flock_a_job_killed_on_another_node_blocks_no_resume(project, no_flock):
@@ -57,7 +58,7 @@ def test_without_flock_a_live_holder_keeps_others_out(tmp_path, no_flock):
         refused = subprocess.run([sys.executable, "-c", second, tmp_path], capture_output=True)
 
     assert f"in use by process {os.getpid()}" in refused.stderr.decode()
-    assert time.monotonic() - started > 1
+    assert time.monotonic() - started > LEASE_SECONDS
 
 
 def test_with_flock_a_second_claim_is_refused_at_once(tmp_path):
