@@ -19,7 +19,7 @@ from harness.core.errors import Unavailable
 from harness.core.messages import Message, message, reports_failure
 from harness.core.redaction import excerpt
 from harness.logs.items import from_pydantic_ai, is_item, is_pydantic_ai
-from harness.logs.messages import ParsedMessages, is_message
+from harness.logs.messages import TEXT_KEYS, ParsedMessages, is_message
 from harness.logs.parts import Fields, first_of, parts_of
 from harness.logs.payloads import response_messages, value_at
 from harness.logs.traces.span import model_call_in
@@ -28,6 +28,7 @@ from harness.models.protocols.failures import TransientError, error_inside, erro
 from harness.scoring.turn_view import NO_RESULT
 
 _MOST_TOKENS = 2**31 - 1  # what the column holds
+_RESULT_KEYS = ("result", "output")
 
 
 class AgentStep(NamedTuple):
@@ -79,8 +80,11 @@ def _without_models(value: Any) -> Any:
 def _read(items: list[Any], history: Sequence[Message]) -> AgentStep:
     parsed = ParsedMessages()
     reported = []
-    for fields, usage in _as_messages(items):
-        parsed.add(fields)
+    given = list(_as_messages(items))
+    answered = [fields["tool_call_id"] for fields, _ in given if fields.get("tool_call_id")]
+    for fields, usage in given:
+        for piece in _with_results_apart(fields, answered):
+            parsed.add(piece)
         reported.append((len(parsed.messages) - 1, usage))
     start = _repeated(parsed.messages, history)
     if len(parsed.messages) <= start:
@@ -98,6 +102,33 @@ def _read(items: list[Any], history: Sequence[Message]) -> AgentStep:
         reasoning="\n".join(map(str, filter(None, thoughts))) or None,
         usage=[call for index, usage in reported if index >= start for call in _calls_in(usage)],
     )
+
+
+def _with_results_apart(said: Fields, answered: list[Any]) -> list[Fields]:
+    """Split a message into the calls that carry their own result, those results, and the rest."""
+
+    def has_run(call: Any) -> bool:
+        if not isinstance(call, dict) or call.get("id") in answered:
+            return False
+        return any(name in call for name in _RESULT_KEYS) or reports_failure(call)
+
+    calls = said.get("tool_calls")
+    if not isinstance(calls, list) or not (done := list(filter(has_run, calls))):
+        return [said]
+    results = [
+        {
+            "role": "tool",
+            "tool_call_id": call.get("id"),
+            "content": first_of(call, (*_RESULT_KEYS, "error")),
+            "is_error": reports_failure(call),
+        }
+        for call in done
+    ]
+    results = list(map(_as_message, results))
+    rest = said | {"tool_calls": [call for call in calls if not has_run(call)]}
+    if not any(map(rest.get, ("tool_calls", *TEXT_KEYS))):
+        return [said, *results]
+    return [{"role": "assistant", "tool_calls": done}, *results, rest]
 
 
 def _repeated(messages: Sequence[Message], history: Sequence[Message]) -> int:
