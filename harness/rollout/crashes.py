@@ -5,10 +5,18 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
+import pydantic_core
+
 from harness.core.errors import ContextOverflowError, Unavailable
 from harness.core.session import EndReason
 from harness.files.usercode import describe
-from harness.models.protocols.failures import AccessError, QuotaError, TransientError, error_kind
+from harness.models.protocols.failures import (
+    AccessError,
+    QuotaError,
+    TransientError,
+    error_inside,
+    error_kind,
+)
 from harness.rollout.agents import SessionEnded
 
 _CLIENTS = r"openai|anthropic|google\.genai|litellm|groq|mistralai|cohere|ollama|botocore"
@@ -21,6 +29,8 @@ _NOT_THE_AGENTS_DOING = (401, 429, 502, 503, 504)
 """Of the statuses from an agent's own API. A 500 is how that agent crashes."""
 _ERROR_IN_A_BODY = re.compile(r"(?:^ValueError: |has no choices.*)\{.*?'code': '?([45]\d\d)\b")
 """How LangChain and the Agents SDK quote an error that a gateway sent with status 200."""
+_UNREADABLE_ANSWER = ("ModelInvalidResponseError", "ModelEmptyResponseError")
+"""What Pydantic AI raises for a status 200 with no reply in it. Its `body` may hold an error."""
 _HARNESS = str(Path(__file__).parents[1])
 _MOST_FRAMES, _MOST_CAUSES = 30, 5
 
@@ -69,6 +79,9 @@ def _providers_status(error: BaseException) -> int | None:
     for name in ("status_code", "code"):
         if isinstance(status := getattr(error, name, None), int) and status >= 400:
             return status
+    if type(error).__name__ in _UNREADABLE_ANSWER:
+        body = getattr(error, "body", None)
+        return error_inside(pydantic_core.to_json(body, serialize_unknown=True))[0]
     if quoted := _ERROR_IN_A_BODY.search(describe(error)):
         return int(quoted[1])
     return 0 if any(_NO_ANSWER.search(each.__name__) for each in type(error).__mro__) else None

@@ -96,6 +96,19 @@ def calling(body, name, arguments):
     return answer({"content": None, "tool_calls": [call]}, "tool_calls")
 
 
+def streamed_if_asked(body, response):
+    """The same reply as one chunk of a stream, if the request was for a stream."""
+    if not body.get("stream") or response.status != 200:
+        return response
+    chunk = json.loads(response.text) | {"object": "chat.completion.chunk"}
+    (choice,) = chunk["choices"]
+    choice["delta"] = choice.pop("message")
+    for index, call in enumerate(choice["delta"].get("tool_calls", ())):
+        call["index"] = index
+    text = f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n"
+    return web.Response(text=text, content_type="text/event-stream")
+
+
 def answer(message, finish_reason="stop"):
     choice = {"index": 0, "message": {"role": "assistant", **message}}
     usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}

@@ -7,7 +7,16 @@ import pytest
 from aiohttp import web
 
 import harness
-from tests.frameworks.shop import answer, case, scripted, set_up, text_of, transcript
+from tests.frameworks.shop import (
+    answer,
+    calling,
+    case,
+    scripted,
+    set_up,
+    streamed_if_asked,
+    text_of,
+    transcript,
+)
 from tests.support.server import failure
 
 REFUND = 'Call refund {"order": 7}'
@@ -317,8 +326,13 @@ agent = create_agent(model, middleware=[ModelRetryMiddleware(max_retries=0)])
 
 @pytest.mark.parametrize(
     ("framework", "app", "status"),
-    [("langgraph", _GIVES_UP, 503), ("langgraph", "", 200), ("agents", "", 200)],
-    ids=["made a reply", "langchain, in a 200", "agents, in a 200"],
+    [
+        ("langgraph", _GIVES_UP, 503),
+        ("langgraph", "", 200),
+        ("agents", "", 200),
+        ("pydantic_ai", "", 200),
+    ],
+    ids=["made a reply", "langchain, in a 200", "agents, in a 200", "pydantic, in a 200"],
 )
 def test_an_outage_in_disguise_leaves_no_mark(project, server, framework, app, status):
     set_up(project, framework, [case("Hello.")], app)
@@ -379,3 +393,96 @@ def test_a_dead_link_in_a_tool_is_no_outage_unless_the_tool_says_so(project, err
     set_up(project, "agents", [case(REFUND)], app, retries=0).run()
 
     assert project.session()["end_reason"] == end_reason
+
+
+_APOLOGISING = """
+import harness
+
+@function_tool(failure_error_function=lambda context, error: "Sorry.")
+def refund(order: int) -> str:
+    raise {error}("Too late")
+
+agent.tools = [refund]
+"""
+
+
+def test_a_tools_own_words_for_an_error_hide_no_outage(project):
+    app = _APOLOGISING.format(error="harness.Unavailable")
+
+    set_up(project, "agents", [case(REFUND)], app, retries=0).run()
+
+    assert project.session()["end_reason"] == "server_error"
+
+
+def test_a_tools_own_words_for_an_error_are_a_failed_call(project):
+    app = _APOLOGISING.format(error="ValueError")
+
+    set_up(project, "agents", [case(REFUND, goal={"called": "refund"})], app).run()
+
+    assert json.loads(transcript(project)[1]) == {"error": "Sorry."}
+    assert project.session()["completed"] is False
+
+
+_CLERKS = {
+    "pydantic_ai run_stream": """
+async def clerk(request: str) -> str:
+    async with inner.run_stream(request) as run:
+        return await run.get_output()
+
+agent = Agent(model, tools=[clerk])
+""",
+    "pydantic_ai iter": """
+async def clerk(request: str) -> str:
+    async with inner.iter(request) as run:
+        async for _ in run:
+            pass
+    return run.result.output
+
+agent = Agent(model, tools=[clerk])
+""",
+    "agents run_streamed": """
+from agents import Runner
+
+@function_tool
+async def clerk(request: str) -> str:
+    run = Runner.run_streamed(inner, request)
+    async for _ in run.stream_events():
+        pass
+    return run.final_output
+
+agent = Agent(name="desk", model=model, tools=[clerk])
+""",
+    "agents on_stream": """
+clerk = inner.as_tool("clerk", "Ask the clerk.", on_stream=lambda event: None)
+agent = Agent(name="desk", model=model, tools=[clerk])
+""",
+    "google.adk include_plugins": """
+from google.adk.tools.agent_tool import AgentTool
+
+inner.name = "clerk"
+agent = Agent(name="desk", model=model, tools=[AgentTool(inner, include_plugins=False)])
+""",
+}
+
+
+@pytest.mark.parametrize("way", _CLERKS)
+def test_an_inner_agent_is_seen_however_it_is_run(project, server, way):
+    cases = [case("Hello.", constraints={"name": "no refunds", "never_called": "refund"})]
+    set_up(project, way.split()[0], cases, "inner = agent" + _CLERKS[way])
+    arguments = json.dumps({"input" if "on_stream" in way else "request": REFUND})
+    outages = iter([failure(503)])
+
+    def respond(body):
+        if not (reply := scripted(body)):
+            return None
+        if text_of(body["messages"][-1]) == "Hello.":
+            return calling(body, "clerk", arguments)
+        return next(outages, streamed_if_asked(body, reply))
+
+    server.respond = respond
+    project.run()
+
+    said = transcript(project)
+    assert [each[0] for each in said if isinstance(each, tuple)] == ["refund", "clerk"]
+    assert project.table("scores", metric="adherence", turn=0)["value"].to_list() == [0]
+    assert project.table("usage", role="arm", turn=0)["prompt_tokens"].to_list() == [100] * 4

@@ -8,27 +8,27 @@ from google.adk.agents.invocation_context import LlmCallsLimitExceededError
 from google.adk.agents.run_config import RunConfig
 from google.adk.apps import App
 from google.adk.events import Event
-from google.adk.plugins import BasePlugin
 from google.adk.plugins.global_instruction_plugin import GlobalInstructionPlugin
+from google.adk.plugins.plugin_manager import PluginManager
 from google.adk.runners import InMemoryRunner
 from google.genai import types
 
 from harness.core.messages import Message, arguments_of, tool_calls_in
 from harness.models.chat import arguments_object
 from harness.rollout.frameworks.base import Answer, FrameworkSession, as_reply, waits_for_approval
+from harness.rollout.frameworks.inner_calls import record, recording
+
+_on_event = PluginManager.run_on_event_callback
 
 
-class _Listener(BasePlugin):  # type: ignore[misc]
-    """Hears every event of a turn, even of an agent that runs as a tool."""
+async def _record_event(plugins: Any, *, invocation_context: Any, event: Any) -> Any:
+    """Every runner passes its events through here, even one that is given no plugins."""
+    if not event.partial:  # an agent that runs as a tool has a session of its own
+        record((invocation_context.session.id, event))
+    return await _on_event(plugins, invocation_context=invocation_context, event=event)
 
-    def __init__(self) -> None:
-        super().__init__("harness")
-        self.events: list[tuple[str, Any]] = []
-        """Each with the id of its session. An agent that runs as a tool has one of its own."""
 
-    async def on_event_callback(self, *, invocation_context: Any, event: Any) -> None:
-        if not event.partial:
-            self.events.append((invocation_context.session.id, event))
+PluginManager.run_on_event_callback = _record_event
 
 
 class Session(FrameworkSession):
@@ -36,8 +36,7 @@ class Session(FrameworkSession):
 
     async def start(self, history: Sequence[Message], context: dict[str, Any]) -> None:
         app = self.agent if isinstance(self.agent, App) else App(name="app", root_agent=self.agent)
-        self._listener = _Listener()
-        plugins = [self._listener, *app.plugins]
+        plugins = list(app.plugins)
         if prompt := self.spec.system_prompt:
             plugins.append(GlobalInstructionPlugin(lambda _: prompt))  # text would be a template
         app = app.model_copy(update={"plugins": plugins})
@@ -60,14 +59,14 @@ class Session(FrameworkSession):
                 rewind_before_invocation_id=self._unfinished, **self._keys
             )
         self._unfinished = uuid.uuid4().hex
-        self._listener.events.clear()
         running = self._runner.run_async(
             new_message=types.UserContent(text),
             invocation_id=self._unfinished,
             run_config=RunConfig(max_llm_calls=self.spec.max_steps),
             **self._keys,
         )
-        events = [event async for event in running if not event.partial]
+        with recording() as every_event:
+            events = [event async for event in running if not event.partial]
         self._unfinished = None
         if any(event.actions.requested_tool_confirmations for event in events):
             raise waits_for_approval()
@@ -79,7 +78,7 @@ class Session(FrameworkSession):
             said.append(as_reply(results[-1].response.get("result", results[-1].response)))
         timeline: list[str | list[Any]] = []
         inner: dict[str, list[Any]] = {}
-        for session_id, event in self._listener.events:
+        for session_id, event in every_event:
             if session_id == self._keys["session_id"]:
                 timeline += [each.id for each in event.get_function_responses()]
                 continue

@@ -1,9 +1,8 @@
 """Tool calls that are not among an agent's own messages, as when it runs another as a tool."""
 
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import wraps
 from typing import Any
 
 from harness.core.messages import Message
@@ -12,7 +11,7 @@ from harness.rollout.returned import step_from
 Timeline = Sequence[str | list[Any]]
 """In the order in which they ended: the ids of the agent's own calls, and others' messages."""
 
-_finished_runs: ContextVar[list[Any] | None] = ContextVar("finished_runs", default=None)
+_records: ContextVar[list[Any] | None] = ContextVar("records", default=None)
 
 
 def with_inner_calls(own: list[Message], timeline: Timeline) -> list[Message]:
@@ -36,30 +35,22 @@ def _calls_and_results(said: list[Any]) -> Iterator[Message]:
             yield {**each, "content": ""}
 
 
-def recorded(run: Callable[..., Coroutine[Any, Any, Any]]) -> Callable[..., Any]:
-    """Wrap a framework's `run` method, where it has no hook for the runs that a tool starts."""
+def record(entry: Any) -> None:
+    """Add to the list of the turn that this code runs in, if there is one.
 
-    @wraps(run)
-    async def recording(*args: Any, **kwargs: Any) -> Any:
-        if (runs := _finished_runs.get()) is None:
-            return await run(*args, **kwargs)
-        try:
-            result = await run(*args, **kwargs)
-        except Exception as error:
-            runs.append(error)
-            raise
-        runs.append(result)
-        return result
-
-    return recording
+    The frameworks have no hook that reaches every run which a tool starts. So each one's file wraps
+    the functions that all runs go through, and calls this from there.
+    """
+    if (records := _records.get()) is not None:
+        records.append(entry)
 
 
 @contextmanager
-def recording_runs() -> Iterator[list[Any]]:
-    """Give a list that gets the result or the error of each `recorded` run, as it ends."""
-    runs: list[Any] = []
-    before = _finished_runs.set(runs)
+def recording() -> Iterator[list[Any]]:
+    """Give a list that gets all that is passed to `record`."""
+    records: list[Any] = []
+    before = _records.set(records)
     try:
-        yield runs
+        yield records
     finally:
-        _finished_runs.reset(before)
+        _records.reset(before)

@@ -1,13 +1,14 @@
 """An `Agent` of Pydantic AI."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager
+from functools import wraps
 from itertools import chain
 from operator import itemgetter
 from typing import Any
 
-from pydantic_ai import DeferredToolRequests, UsageLimitExceeded, UsageLimits
+from pydantic_ai import Agent, DeferredToolRequests, UsageLimitExceeded, UsageLimits
 from pydantic_ai import messages as native
-from pydantic_ai.agent import AbstractAgent
 
 from harness.core.messages import Message, message, tool_calls_in
 from harness.rollout.frameworks.base import (
@@ -17,9 +18,21 @@ from harness.rollout.frameworks.base import (
     as_reply,
     waits_for_approval,
 )
-from harness.rollout.frameworks.inner_calls import Timeline, recorded, recording_runs
+from harness.rollout.frameworks.inner_calls import Timeline, record, recording
 
-AbstractAgent.run = recorded(AbstractAgent.run)
+_iter = Agent.iter
+
+
+@asynccontextmanager
+@wraps(_iter)
+async def _recorded_iter(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+    """Every way to run an agent, streamed or not, goes through `iter`."""
+    async with _iter(*args, **kwargs) as run:
+        record(run)
+        yield run
+
+
+Agent.iter = _recorded_iter
 
 
 class Session(FrameworkSession):
@@ -36,7 +49,7 @@ class Session(FrameworkSession):
             self._history.insert(0, native.ModelRequest(parts))
 
     async def answer(self, text: str) -> Answer:
-        with recording_runs() as runs:
+        with recording() as runs:
             result = await self.agent.run(
                 text,
                 message_history=self._history,
@@ -50,10 +63,9 @@ class Session(FrameworkSession):
         said = list(_shown(new))
         if new[-1].kind == "request":  # structured output comes as a call, which has a result
             said.append(as_reply(result.output))
-        finished = (each for each in runs if not isinstance(each, Exception))
-        others = [each.new_messages() for each in finished if each.run_id != result.run_id]
+        others = [each.new_messages() for each in runs if each.run_id != result.run_id]
         usage = [each.usage for each in chain(new, *others) if each.kind == "response"]
-        if len(usage) < result.usage.requests:  # a tool has streamed another agent's run
+        if len(usage) < result.usage.requests:  # not every response is still in a history
             usage = [result.usage]
         return Answer(said, usage, _timeline(new, others))
 
@@ -63,7 +75,7 @@ def _timeline(own: Sequence[Any], others: Sequence[Sequence[Any]]) -> Timeline:
     ended = [
         (part.timestamp, part.tool_call_id) for part in results if hasattr(part, "tool_call_id")
     ]
-    for run in others:
+    for run in filter(None, others):
         ended.append((max(each.timestamp for each in run if each.timestamp), list(_shown(run))))
     return [entry for _, entry in sorted(ended, key=itemgetter(0))]
 
