@@ -2,13 +2,14 @@
 
 import asyncio
 import importlib
+import importlib.util
 import signal
 import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from contextvars import copy_context
 from dataclasses import dataclass, field
 from functools import partial, reduce
@@ -61,8 +62,11 @@ class _ImportFolder:
         return any(not file.exists() or file.stat().st_mtime > self.began for file in files)
 
     def end(self) -> None:
-        for name in self.modules():
+        for name, file in self.modules().items():
             del sys.modules[name]
+            # Python would run the old bytecode after an edit in the same second to the same size.
+            with suppress(OSError):
+                Path(importlib.util.cache_from_source(file)).unlink()
         sys.path[:] = [entry for entry in sys.path if entry != str(self.folder)]
 
 

@@ -1,3 +1,7 @@
+import os
+import sys
+import time
+
 import pytest
 
 import harness
@@ -134,3 +138,15 @@ def test_an_edit_to_a_module_that_the_agent_imports_makes_another_arm(project):
         project.run()
     project.run("edited")
     assert project.session()["messages"][1]["content"] == "Go away"
+
+
+def test_an_edit_in_the_same_second_that_keeps_the_size_is_played(project, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    project.configure(arms={"a": {"agent": "bot:reply"}}, depth=0, judge=None)
+    second = int(time.time()) + 3600
+
+    for word, edited_at in [("Old", second + 0.1), ("New", second + 0.2)]:
+        project.write("bot.py", f"def reply(messages): return '{word}'")
+        os.utime(project.folder / "bot.py", (edited_at, edited_at))
+        project.run(word)
+        assert project.session()["messages"][1]["content"] == word
