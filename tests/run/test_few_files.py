@@ -7,6 +7,7 @@ from functools import partial
 import pytest
 
 import harness
+from harness.files.running.call import CallThread
 from tests.support.projects import simple_cases
 
 BOTS = """
@@ -87,11 +88,13 @@ def test_a_lack_of_files_stops_the_run_and_it_resumes(project, monkeypatch):
 
 
 def test_a_lack_of_threads_stops_the_run_and_it_resumes(project, monkeypatch):
-    start, allowed = threading.Thread.start, threading.active_count() + 12
+    calls = []
 
     def start_if_few(thread):
-        if threading.active_count() > allowed:
+        if len(calls) == 10:
             raise RuntimeError("can't start new thread")
+        if isinstance(thread, CallThread):
+            calls.append(thread)
         start(thread)
 
     configure(project, "connects", 30).run("warm", limit=1)

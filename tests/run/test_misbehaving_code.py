@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import sys
 import threading
 import time
 
@@ -10,6 +11,7 @@ import pytest
 
 import harness
 from harness.files import usercode
+from harness.files.running.clock import the_clock
 from tests.support.projects import simple_cases
 
 BOTS = """
@@ -18,7 +20,7 @@ from concurrent.futures import ThreadPoolExecutor
 from os import _exit
 
 POOL = ThreadPoolExecutor(2)
-loops = set()
+loops, spinning = set(), []
 never = threading.Event().wait
 
 def good(messages):
@@ -55,9 +57,11 @@ async def block_a_while():
     return "Fine"
 
 async def block_too_long():
-    time.sleep(0.7)
+    while True:  # a busy machine slows the call's clock, so one sleep may not be too long
+        time.sleep(0.7)
 
 def spin():
+    spinning.append(threading.current_thread())
     while True:
         pass
 
@@ -86,7 +90,7 @@ async def in_a_task(leave):
 def in_a_thread(work, *args):
     thread = threading.Thread(target=work, args=args, daemon=False)
     thread.start()
-    thread.join(0.1)
+    thread.join()
 
 def in_a_child():
     child = multiprocessing.get_context("fork").Process(target=os._exit, args=(7,))
@@ -96,7 +100,7 @@ def in_a_child():
 
 def leave_things_behind():
     atexit.register(os._exit, 0)
-    in_a_thread(never)
+    threading.Thread(target=never, daemon=False).start()
     POOL.submit(never).result()
 
 blocks = on_case_1(block)
@@ -132,11 +136,25 @@ def stuck_check(view):
 """
 
 
-def configure(project, candidate, cases=6, baseline="good_async", timeout=0.5, **settings):
+SHORT, LONG = 0.5, 60
+"""An arm's timeout is short only where the test is about that arm's clock."""
+
+
+@pytest.fixture(autouse=True)
+def _forget_who_blocked_the_loop():
+    """The clock outlives a test, and gives less time to an arm whose name has blocked before."""
+    yield
+    the_clock()._times_stuck.clear()
+
+
+def configure(project, candidate, cases=6, baseline="good_async", old=LONG, new=LONG, **settings):
+    """`old` and `new` are the timeouts of those arms."""
     project.write("bots.py", BOTS)
-    arms = {"old": baseline, "new": candidate}
     settings = {
-        "arms": {name: {"agent": f"bots:{bot}", "timeout": timeout} for name, bot in arms.items()},
+        "arms": {
+            "old": {"agent": f"bots:{baseline}", "timeout": old},
+            "new": {"agent": f"bots:{candidate}", "timeout": new},
+        },
         "checks": [{"name": "ok", "python": "bots:ok"}],
         "depth": 0,
         "concurrency": 128,
@@ -151,19 +169,19 @@ def endings(report):
 
 
 @pytest.mark.parametrize(
-    ("bot", "cases", "failures"),
+    ("bot", "cases", "failures", "others_timeout"),
     [
-        ("blocks", 6, 1),
-        ("blocks_in_a_callback", 6, 1),
-        ("blocks_too_long", 6, 1),
-        ("spins_async", 6, 1),
-        ("ignores_cancelling", 6, 1),
-        ("always_blocks", 5, 5),
-        ("fills_the_executor", 40, 40),
+        ("blocks", 6, 1, SHORT),
+        ("blocks_in_a_callback", 6, 1, SHORT),
+        ("blocks_too_long", 6, 1, SHORT),
+        ("spins_async", 6, 1, SHORT),
+        ("ignores_cancelling", 6, 1, LONG),
+        ("always_blocks", 5, 5, SHORT),
+        ("fills_the_executor", 40, 40, LONG),
     ],
 )
-def test_only_the_calls_that_hang_time_out(project, bot, cases, failures):
-    old, new = endings(configure(project, bot, cases).run())
+def test_only_the_calls_that_hang_time_out(project, bot, cases, failures, others_timeout):
+    old, new = endings(configure(project, bot, cases, old=others_timeout, new=SHORT).run())
 
     assert old == {"max_turns": cases}
     assert new["arm_timeout"] == failures
@@ -172,30 +190,34 @@ def test_only_the_calls_that_hang_time_out(project, bot, cases, failures):
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 @pytest.mark.parametrize(
-    "bot",
+    ("bot", "timeout"),
     [
-        "always_blocks_a_while",
-        "blocks_after_replying",
-        "stops_the_loop",
-        "ends_its_thread",
-        "forks",
+        ("always_blocks_a_while", SHORT),
+        ("blocks_after_replying", SHORT),
+        ("stops_the_loop", LONG),
+        ("ends_its_thread", LONG),
+        ("forks", LONG),
     ],
 )
-def test_what_is_merely_rude_fails_no_call(project, bot):
-    assert endings(configure(project, bot, 8).run()) == ({"max_turns": 8},) * 2
+def test_what_is_merely_rude_fails_no_call(project, bot, timeout):
+    report = configure(project, bot, 8, old=timeout, new=timeout).run()
+
+    assert endings(report) == ({"max_turns": 8},) * 2
 
 
 def test_threads_that_spin_slow_no_other_clock_and_are_stopped(project):
-    report = configure(project, "always_spins", 10, baseline="good").run()
+    report = configure(project, "always_spins", 10, baseline="good", old=SHORT, new=SHORT).run()
 
     assert endings(report) == ({"max_turns": 10}, {"arm_timeout": 10})
-    before = time.process_time()
-    time.sleep(0.2)
-    assert time.process_time() - before < 0.05
+    spinning = sys.modules["bots"].spinning
+    assert spinning
+    for thread in spinning:
+        thread.join(LONG)
+        assert not thread.is_alive()
 
 
 def test_waiting_for_a_slot_that_another_arm_holds_is_on_no_clock(project):
-    report = configure(project, "always_hangs", 3, timeout=0.3, concurrency=1).run()
+    report = configure(project, "always_hangs", 3, old=SHORT, new=SHORT, concurrency=1).run()
 
     assert endings(report) == ({"max_turns": 3}, {"arm_timeout": 3})
 
@@ -205,7 +227,7 @@ def test_waiting_for_a_slot_that_another_arm_holds_is_on_no_clock(project):
     ["exits", "exits_in_a_task", "exits_hard_in_a_task", "exits_in_a_thread", "exits_in_a_pool"],
 )
 def test_an_exit_fails_the_call_that_made_it(project, bot):
-    report = configure(project, bot, timeout=5).run()
+    report = configure(project, bot).run()
 
     assert endings(report) == ({"max_turns": 6}, {"max_turns": 5, "arm_error": 1})
     assert "Exit: " in project.session(arm="new", case_id="c1")["error"]
@@ -239,7 +261,8 @@ def test_a_tool_that_blocks_the_loop_is_no_arms_failure(project):
             return {"tool_calls": [call]} if "Case 1" in messages[-1]["content"] else "Fine"
     """
     project.write("shop.py", shop)
-    configure(project, "good", tools="shop").settings["arms"]["new"] = {"agent": "shop:reply"}
+    configure(project, "good", old=SHORT, tools="shop")
+    project.settings["arms"]["new"] = {"agent": "shop:reply"}
 
     report = project.configure().run(accept_exclusions=True)
 
@@ -258,7 +281,8 @@ def test_a_tool_that_blocks_the_loop_is_no_arms_failure(project):
 def test_an_import_that_exits_or_hangs_is_refused(
     tmp_path, monkeypatch, source, cause, on_main_thread
 ):
-    monkeypatch.setattr(usercode, "IMPORT_SECONDS", 0.2)
+    if "sleep" in source:
+        monkeypatch.setattr(usercode, "IMPORT_SECONDS", 0.2)
     # A name of its own, since an import that hangs keeps the lock on its name.
     package = tmp_path.name.replace("test", "package")[:7] + str(time.monotonic_ns())
     (tmp_path / package).mkdir()
@@ -290,7 +314,7 @@ def finished(project):
 
 def test_the_command_ends_with_its_verdict_whatever_is_left_behind(project):
     gate = {"guardrails": [{"metric": "ok", "margin": 0.1}]}
-    configure(project, "leaves_things_behind", gate=gate)
+    configure(project, "leaves_things_behind", new=SHORT, gate=gate)
 
     code, out, _ = finished(project)
 
@@ -307,7 +331,7 @@ def test_an_exit_in_a_signal_handler_is_no_success(project):
         "bots.py",
         BOTS
         + "import signal\nsignal.signal(signal.SIGUSR1, lambda *_: sys.exit(0))\n"
-        + "good = always(lambda: os.kill(os.getpid(), signal.SIGUSR1) or never())",
+        + "good = on_case_1(lambda: os.kill(os.getpid(), signal.SIGUSR1) or never())",
     )
     code, _, errors = finished(project)
 
@@ -333,7 +357,7 @@ def test_an_exit_in_a_validator_stops_the_run_and_not_the_program(project):
 
 def test_code_that_freezes_the_interpreter_ends_the_command_and_is_shown(project):
     soon = "from harness.files.running import clock\nclock._FROZEN_AFTER_TIMEOUT = 0.5"
-    configure(project, "freezes").write("bots.py", BOTS + soon)
+    configure(project, "freezes", old=SHORT, new=SHORT).write("bots.py", BOTS + soon)
 
     code, _, errors = finished(project)
 

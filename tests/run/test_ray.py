@@ -40,15 +40,17 @@ def test_two_nodes_give_the_results_of_one_process_though_one_dies(project, serv
     shutil.rmtree(project.out)  # or its calls would be reused
     server.requests.clear()
     writers = []
+    removal = threading.Thread(target=cluster.remove_node, args=(second, False))
 
     async def respond(_):
-        if len(server.calls()) == 150:
+        if len(server.calls()) == 150 and not writers:
             writers.extend((project.out / "journal").iterdir())
-            threading.Thread(target=cluster.remove_node, args=(second, False)).start()
+            removal.start()
         await asyncio.sleep(0.05 if len(server.calls()) < 300 else 0)
 
     server.respond = respond
     project.run("spread", ray=cluster.address)
+    removal.join()
 
     assert len(writers) == 2
     assert len(cluster.list_all_nodes()) == 1

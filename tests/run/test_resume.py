@@ -135,7 +135,8 @@ def test_kills_lose_and_double_nothing(project, server):
     shutil.rmtree(project.out)  # or its calls would be reused
     project.out = project.out.with_name("killed")
     server.requests.clear()
-    server.respond = lambda body: asyncio.sleep(0.002)
+    # The last of the 320 calls get no answer, so that the run cannot end before it is killed.
+    server.respond = lambda body: asyncio.sleep(0.002 if len(server.calls()) < 280 else 100)
 
     for calls in (30, 160):
         process = project.start()
@@ -145,6 +146,7 @@ def test_kills_lose_and_double_nothing(project, server):
     for segment in (project.out / "journal").iterdir():
         with segment.open("ab") as file:
             file.write(b'[["a","c19",0],"resu')
+    server.respond = lambda body: None
     project.run()
 
     assert all(project.table(name).equals(table) for name, table in expected.items())
@@ -171,7 +173,10 @@ harness.run({str(project.path)!r}, {str(project.out)!r})
     assert left == {"manifest.json", "replies", *verify(project.out).files}
 
 
-def test_a_full_disk_stops_the_run_and_loses_nothing(project, server):
+def test_a_full_disk_stops_the_run_and_loses_nothing(project, server, monkeypatch):
+    # Python would cut its own .pyc files at the limit, and every later import of them would fail.
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+
     def small_disk():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))

@@ -100,7 +100,16 @@ def test_an_arm_without_a_revision_is_called_in_every_run(project, server):
 
 
 def test_concurrency_caps_all_roles_together(project, server):
-    server.respond = lambda body: asyncio.sleep(0.01)
+    full = asyncio.Event()
+
+    async def respond(_):
+        if server.in_flight >= 5:
+            full.set()
+        if server.calls():
+            await asyncio.wait_for(full.wait(), 60)
+        await asyncio.sleep(0.01)
+
+    server.respond = respond
     project.configure(simple_cases(8), concurrency=5).run()
 
     assert server.peak == 5

@@ -2,6 +2,7 @@ import asyncio
 import time
 from collections import Counter
 from email.utils import formatdate
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
@@ -26,7 +27,6 @@ def one_arm(project, cases=1, concurrency=16, **settings):
         lambda: failure(429),
         lambda: failure(500),
         lambda: Reset,
-        lambda: asyncio.sleep(100),
         lambda: web.Response(text="<html>Gateway</html>"),
         lambda: web.json_response({"choices": []}),
     ],
@@ -34,9 +34,17 @@ def one_arm(project, cases=1, concurrency=16, **settings):
 def test_a_passing_fault_is_retried_with_the_same_seed(project, server, fault):
     server.respond = lambda body: fault() if len(server.calls()) == 1 else None
 
-    assert one_arm(project, timeout=1).run().valid
+    assert one_arm(project).run().valid
     first, second = server.calls()
     assert first == second
+
+
+def test_a_request_that_times_out_is_retried_with_the_same_seed(project, server):
+    server.respond = lambda body: asyncio.sleep(100) if len(server.calls()) == 1 else None
+
+    assert one_arm(project, timeout=1, retries=5).run().valid
+    first, *retries = server.calls()  # on a busy machine, a retry may time out too
+    assert retries and all(each == first for each in retries)
 
 
 @pytest.mark.parametrize("wait", [lambda: "1", lambda: formatdate(time.time() + 2, usegmt=True)])
@@ -132,16 +140,24 @@ def test_concurrency_drops_to_what_a_server_takes(project, server):
 
 
 def test_timeouts_lower_the_load_on_a_server_that_queues(project, server):
-    one_at_a_time = asyncio.Lock()
+    retries_in_flight = most = 0
 
-    async def serial(_):
-        async with one_at_a_time:
-            await asyncio.sleep(0.03)
+    async def answers_only_retries(body):
+        nonlocal retries_in_flight, most
+        if server.calls().count(body) == 1:
+            await asyncio.sleep(100)
+        retries_in_flight += 1
+        most = max(most, retries_in_flight)
+        try:
+            await asyncio.sleep(0.1)
+        finally:
+            retries_in_flight -= 1
 
-    server.respond = serial
-    report = one_arm(project, cases=64, concurrency=64, timeout=0.5, retries=2).run()
+    server.respond = answers_only_retries
+    report = one_arm(project, cases=64, concurrency=64, timeout=1, retries=5).run()
 
     assert report.arms["a"].accounting.scored == 64
+    assert most <= 32  # it drops to 1, and 64 answers raise it to under 20
 
 
 def test_a_long_outage_stops_the_run(project, server, monkeypatch):
@@ -182,20 +198,25 @@ def test_a_case_sticks_to_its_replica(project, server):
     assert not here.keys() & there.keys()
 
 
-def test_cases_leave_a_dead_replica_and_return_when_it_recovers(project, server):
+def test_cases_leave_a_dead_replica_and_return_when_it_recovers(project, server, monkeypatch):
+    def now():
+        """Time passes only once, halfway through the cases."""
+        return 3600 * (len(server.calls()) >= 80)
+
+    def dead_at_first(body):
+        if is_probe(body) or now():
+            return None
+        lost.append(body)
+        return Reset
+
+    lost = []
+    monkeypatch.setattr("harness.models.endpoint.time", SimpleNamespace(monotonic=now))
     with Server() as second:
-        dead_until = []
-
-        def dies_for_a_while(body):
-            if len(second.calls()) == 3:
-                dead_until.append(time.monotonic() + 0.5)
-            return Reset if dead_until and time.monotonic() < dead_until[0] else None
-
-        second.respond = dies_for_a_while
-        server.respond = lambda body: asyncio.sleep(0.05)
+        second.respond = dead_at_first
         replicas = [server.url, second.url]
-        report = one_arm(project, cases=160, concurrency=2, base_url=replicas).run()
+        report = one_arm(project, cases=160, concurrency=1, base_url=replicas).run()
 
     assert report.arms["a"].accounting.scored == 160
-    assert 10 < len(second.calls()) < len(server.calls())
+    assert 3 <= len(lost) <= 4  # one more may have been waiting for the slot
+    assert len(second.calls()) > len(lost)
     assert second.calls()[-1] not in server.calls()

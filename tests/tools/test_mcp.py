@@ -70,7 +70,7 @@ def test_no_process_or_copy_outlives_the_run(counter, tmp_path_factory, stop):
     wait_until(lambda: process.poll() or (hanging.exists() and hanging.read_text()))
     pids = [int(each.name) for each in notes.iterdir()]
     assert len(pids) == 4  # the first server listed the tools
-    assert sum(map(psutil.pid_exists, pids)) == 2
+    wait_until(lambda: sum(map(psutil.pid_exists, pids)) == 2)
     process.send_signal(stop)
     process.communicate()
     wait_until(lambda: not any(map(psutil.pid_exists, pids)))
