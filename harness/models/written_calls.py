@@ -26,8 +26,8 @@ _UNPARSED = re.compile(r"(?<!`)(?:<\|?tool_call\|?>\s*(?:[\[{]|<function=)|\[TOO
 _NAME = re.compile(r'"name"\s*:\s*"([^"]*)"')
 _ARGUMENTS = re.compile(r'"(?:arguments|parameters)"\s*:\s*(.*)', re.DOTALL)
 
-# Goes before a template, and writes each message's calls into its text. SmolLM3's template also
-# shows a result as if the user had said it, and the model then calls the tool over again.
+# Goes before a template, and writes each message's calls into its text, after the reasoning that
+# led to them. It also marks results, which SmolLM3's template shows as if the user had said them.
 _CALLS_AS_TEXT = r"""
 {%- set history = namespace(shown=[]) -%}
 {%- for said in messages -%}
@@ -43,6 +43,10 @@ _CALLS_AS_TEXT = r"""
     {%- set written.text = (written.text ~ "\n<tool_call>\n" ~ calls ~ "\n</tool_call>") | trim -%}
   {%- elif said.role == "tool" and marks_results -%}
     {%- set written.text = "<tool_response>\n" ~ written.text ~ "\n</tool_response>" -%}
+  {%- endif -%}
+  {%- if written.calls and said.reasoning_content and shows_thoughts -%}
+    {%- set thought = "<think>\n" ~ said.reasoning_content ~ "\n</think>\n\n" -%}
+    {%- set written.text = thought ~ written.text -%}
   {%- endif -%}
   {%- set history.shown = history.shown + [{"role": said.role, "content": written.text}] -%}
 {%- endfor -%}
@@ -83,5 +87,6 @@ def showing_calls(template: str) -> str | None:
         return None
     form = "listed" if LIST_TAG in template else "tagged"
     marks_results = form == "tagged" and "tool_response" not in template
-    settings = f"{{%- set form, marks_results = {form!r}, {marks_results} -%}}"
+    values = form, marks_results, "<think>" in template
+    settings = f"{{%- set form, marks_results, shows_thoughts = {values!r} -%}}"
     return settings + _CALLS_AS_TEXT + template

@@ -109,3 +109,15 @@ def test_a_block_that_the_template_opens_is_reasoning_and_can_be_turned_off(tmp_
     assert answer("Hm.[/THINK]Yes.", Request(HELLO)) == ("Yes.", "Hm.")
     assert answer("Hm.[/THINK]Yes.", Request(HELLO, max_tokens=2)) == ("", "Hm")
     assert answer("Yes.", Request(HELLO, skip_thinking=True)) == ("Yes.", None)
+
+
+def test_the_reasoning_before_a_call_is_shown_to_the_model_again(tmp_path, ask, writes):
+    instruction, calls = FORMS["hermes"]
+    tokenizer = model_that_is_told(tmp_path, f"Start with <think>. {instruction}")
+    written = f"<think>\nI should look.\n</think>\n\n{calls}"
+    writes(tokenizer, written)
+    [reply] = ask(tmp_path, [Request(HELLO, TOOLS)], max_tokens=500)
+
+    said = message("assistant", "") | {"tool_calls": reply.tool_calls, "echo": reply.echo}
+    history = [*HELLO, said, message("tool", "Late.")]
+    assert written in tokenizer.decode(encode_prompt(tokenizer, Request(history, TOOLS), {}))

@@ -128,6 +128,7 @@ class LoadedModel:
             prompt_tokens=len(prompt),
             completion_tokens=len(decoder.reply),
             cached_tokens=job.cached_tokens or 0,
+            echo={"reasoning_content": reasoning} if calls and reasoning else None,
         )
 
     @cached_property

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import takewhile
 from operator import eq
-from typing import Any
+from typing import Any, cast
 
 from jinja2 import TemplateError
 
@@ -13,7 +13,7 @@ from harness.core import jsonio
 from harness.core.errors import CallError
 from harness.core.hashing import content_hash
 from harness.core.messages import Message, ToolCall, message
-from harness.models.chat import Request, alternating, arguments_object, tool_call
+from harness.models.chat import Request, SentMessage, alternating, arguments_object, tool_call
 from harness.models.reasoning import MARKER_TOKENS, opened_block, split_reasoning
 from harness.models.written_calls import CALL_TOKENS, showing_calls, split_calls
 
@@ -29,7 +29,7 @@ def encode_prompt(tokenizer: Any, request: Request, variables: Mapping[str, Any]
 
     def render(messages: Sequence[Message]) -> Any:
         return tokenizer.apply_chat_template(
-            [_with_parsed_arguments(each) for each in messages],
+            [_as_templates_take_it(each) for each in messages],
             tools=list(request.tools) or None,
             chat_template=showing_calls(template) or template,
             add_generation_prompt=True,
@@ -66,13 +66,14 @@ def tool_obstacle(tokenizer: Any, ends: frozenset[int]) -> str | None:
     return None
 
 
-def _with_parsed_arguments(original: Message) -> Mapping[str, Any]:
-    """The message with each call's arguments as an object, which is how templates take them."""
+def _as_templates_take_it(original: Message) -> Mapping[str, Any]:
+    """The message with its calls' arguments as objects, and the reasoning that led to them."""
     calls = []
     for call in original.get("tool_calls", ()):
         parsed = arguments_object(call["function"]["arguments"]) or {}
         calls.append({**call, "function": {**call["function"], "arguments": parsed}})
-    return {**original, "tool_calls": calls} if calls else original
+    echo = cast(SentMessage, original).get("echo", {})
+    return {**original, **echo, "tool_calls": calls} if calls else original
 
 
 def label_tokens(tokenizer: Any, labels: Sequence[str]) -> dict[int, str]:
