@@ -9,6 +9,7 @@ import json
 import math
 import random
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -92,6 +93,7 @@ def main() -> None:
         folder = Path(scratch)
         with serving(STUB, port):
             measure([*HARNESS, "run", project(folder, cases, [port]), "--out", "calm"], folder)
+        shutil.rmtree(folder / "calm" / "replies")  # or the next run would reuse them
         disturbed_run(folder, cases, options.kills, options.faults)
         for name in TABLES:
             calm, disturbed = (
