@@ -20,6 +20,7 @@ from harness.core.session import Usage
 from harness.models.chat import WITHHELD, ChatModel, Reply, Request
 from harness.models.reuse import Answer, Grant, Reuse, Siblings
 from harness.store.journal import CallKey, SessionJournal
+from harness.store.replies import NewReply
 
 Fields = dict[str, Any]
 """An answer, as the journal keeps it."""
@@ -45,7 +46,7 @@ class Calls:
         self._reuse = reuse
         self._grants = reuse.grants_for(journal.key) if reuse else {}
         self._siblings = reuse.siblings_of(journal.key) if reuse else Siblings()
-        self._rank = self._siblings.count
+        self._rank = self._siblings.count, journal.key.arm
         self._siblings.count += 1
         self._used: dict[CallKey, tuple[Answer, range]] = {}
         """Each answer, with its places in the usage."""
@@ -118,9 +119,11 @@ class Calls:
         else:
             answer = answers[key] = Answer(key)
             try:
-                if fields is None and grant.sources:
-                    stored = self._reuse.index(grant).find(key)
-                    fields = stored and stored | _AS_REUSED
+                if stored := self._reuse.find(grant, key):
+                    fields = fields or stored.fields | _AS_REUSED
+                    if stored.paid_by is not None:  # settled before a retry or a resume
+                        answer.first_user = -1, stored.paid_by
+                        answer.was_paid, answer.latency = True, stored.fields.get("latency")
                 fields = fields or await make()
                 answer.reply = jsonio.dumps(fields)
             finally:
@@ -130,8 +133,7 @@ class Calls:
                     answer.ended.set()
         if "reused" not in fields:
             answer.was_paid, answer.latency = True, fields.get("latency")
-        if answer.first_user is None or self._rank < answer.first_user:
-            answer.first_user = self._rank
+        answer.first_user = min(answer.first_user, self._rank)
         return answer, fields
 
     def mark_failed(self, call: CallKey) -> None:
@@ -154,11 +156,13 @@ class Calls:
 
         A shared call counts as the first arm's, and not as that of whichever was quickest.
         """
-        kept: dict[str, list[tuple[bytes, bytes]]] = {}
+        kept: dict[str, list[NewReply]] = {}
+        arm = self.journal.key.arm
         for call, (answer, rows) in self._used.items():
-            is_first = answer.first_user == self._rank
+            is_first = answer.first_user[1] == arm
             if is_first and answer.reply and call[:3] not in self._failed:
-                kept.setdefault(call.role, []).append((answer.key, answer.reply))
+                paid_by = arm if answer.was_paid else None
+                kept.setdefault(call.role, []).append((answer.key, answer.reply, paid_by))
             for row in rows:
                 usage = self.usage[row]
                 if not (is_first and answer.was_paid):

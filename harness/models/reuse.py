@@ -5,6 +5,9 @@ folder, where workers in any process find it.
 """
 
 import asyncio
+import glob
+import math
+import os
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -15,7 +18,7 @@ from weakref import WeakValueDictionary
 from harness.core import jsonio
 from harness.core.session import SessionKey
 from harness.store.files import replacing
-from harness.store.replies import ReplyIndex, ReplyWriter
+from harness.store.replies import NewReply, ReplyIndex, ReplyWriter, StoredReply
 from harness.store.sealed import GRANTS
 
 
@@ -48,8 +51,8 @@ class Answer:
     was_paid: bool = False
     """Whether this run made the call."""
     latency: float | None = None
-    first_user: int | None = None
-    """The lowest rank of the sessions that used it."""
+    first_user: tuple[float, str] = (math.inf, "")
+    """The rank and arm of the session whose usage counts it."""
 
 
 @dataclass
@@ -82,12 +85,23 @@ class Reuse(ExitStack):
     def siblings_of(self, key: SessionKey) -> Siblings:
         return self._siblings.setdefault((key.case_id, key.repeat), Siblings())
 
-    def index(self, grant: Grant) -> ReplyIndex:
+    def find(self, grant: Grant, key: bytes) -> StoredReply | None:
+        """Look in the grant's sources. Only a reply of this run has a `paid_by`."""
+        if grant.sources is None:
+            return None
         if grant.scope not in self._indexes:
-            self._indexes[grant.scope] = ReplyIndex(grant.sources or ())
-        return self._indexes[grant.scope]
+            own = glob.glob(f"{glob.escape(grant.stem)}.*.keys")  # noqa: PTH207
+            self._indexes[grant.scope] = ReplyIndex([*own, *grant.sources])
+        stored = self._indexes[grant.scope].find(key)
+        if stored and stored.file.rpartition(os.sep)[0] != grant.stem.rpartition(os.sep)[0]:
+            return stored._replace(paid_by=None)
+        return stored
 
-    def keep(self, grant: Grant, replies: Iterable[tuple[bytes, bytes]]) -> None:
+    def catch_up(self) -> None:
+        """Let a session that is tried again find what its finished siblings have kept."""
+        self._indexes.clear()
+
+    def keep(self, grant: Grant, replies: Iterable[NewReply]) -> None:
         self._writer(grant).add(replies)
 
     def note_session(self, key: SessionKey, failed: bool) -> None:

@@ -28,7 +28,7 @@ from harness.core.instrument import Part
 from harness.core.session import Score, Session
 from harness.models.serving.launch import Served
 from harness.runner.plan import role_of
-from harness.runner.worker import ItemT, SetupT, Worker, WorkerFactory, open_context
+from harness.runner.worker import ItemT, SetupT, Worker, WorkerContext, WorkerFactory, open_context
 from harness.scoring.engagement.scorer import Batcher, EngagementScorer
 from harness.scoring.scorer import Scorer
 from harness.store.journal import Journal
@@ -59,7 +59,7 @@ class _WorkerActor(Generic[SetupT, ItemT]):
         self._assignment = assignment
         self._stack = AsyncExitStack()
         self._doing: set[asyncio.Task[None]] = set()
-        self._opening: asyncio.Task[tuple[Worker[SetupT, ItemT], Journal]] | None = None
+        self._opening: asyncio.Task[tuple[Worker[SetupT, ItemT], WorkerContext]] | None = None
 
     async def setup(self) -> SetupT:
         return (await self._opened())[0].setup
@@ -71,10 +71,13 @@ class _WorkerActor(Generic[SetupT, ItemT]):
         await doing
 
     async def catch_up(self) -> None:
-        (await self._opened())[1].refresh()
+        _, context = await self._opened()
+        context.journal.refresh()
+        context.reuse.catch_up()
 
     async def publish(self) -> None:
-        (await self._opened())[1].publish()
+        _, context = await self._opened()
+        context.journal.publish()
 
     async def close(self) -> None:
         for task in self._doing:
@@ -82,18 +85,19 @@ class _WorkerActor(Generic[SetupT, ItemT]):
         await asyncio.gather(*self._doing, return_exceptions=True)
         await self._stack.aclose()
 
-    def _opened(self) -> Awaitable[tuple[Worker[SetupT, ItemT], Journal]]:
+    def _opened(self) -> Awaitable[tuple[Worker[SetupT, ItemT], WorkerContext]]:
         self._opening = self._opening or asyncio.create_task(self._open())
         return self._opening
 
-    async def _open(self) -> tuple[Worker[SetupT, ItemT], Journal]:
+    async def _open(self) -> tuple[Worker[SetupT, ItemT], WorkerContext]:
         given = self._assignment
         if not given.journal.is_dir():
             raise InputError(f"a Ray node cannot see {given.journal}: use a shared file system")
         os.environ.update(given.api_keys)
         journal = self._stack.enter_context(Journal(given.journal))
         opening = open_context(given.config, journal, given.served, given.share, self._classifier)
-        return await given.factory(await self._stack.enter_async_context(opening)), journal
+        context = await self._stack.enter_async_context(opening)
+        return await given.factory(context), context
 
     async def _classifier(self) -> Scorer:
         actors = self._assignment.classifiers

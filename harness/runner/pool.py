@@ -24,6 +24,7 @@ from harness.core.errors import InputError, MeasurementError
 from harness.core.objects import Rows
 from harness.core.session import SessionKey
 from harness.models.limits import concurrency_within_file_limit
+from harness.models.reuse import Reuse
 from harness.models.serving.launch import Served, serve
 from harness.models.serving.plan import ServingPlan, Wave, plan_serving
 from harness.runner.first_failures import AllFailedError, FirstFailures
@@ -64,6 +65,8 @@ class WorkerPool(Generic[SetupT, ItemT]):
     workers: Sequence[Worker[SetupT, ItemT]]
     remote: Sequence["RemoteWorker[SetupT, ItemT]"] = ()
     """The same workers, where they are other processes."""
+    reuse: Reuse | None = None
+    """That of the worker in this process."""
 
     @property
     def setup(self) -> SetupT:
@@ -108,7 +111,7 @@ class WorkerPool(Generic[SetupT, ItemT]):
 
         window = _WINDOW * self.config.concurrency / workload.sessions_per_item
         self._check_budget()
-        await asyncio.gather(*(worker.catch_up() for worker in self.remote))
+        await self._catch_up()
         try:
             async with asyncio.TaskGroup() as group:
                 watch = group.create_task(self._watch(workload, progress))
@@ -128,6 +131,12 @@ class WorkerPool(Generic[SetupT, ItemT]):
         if workload.on_trial:
             first.confirm_failures()
         return [key for key in dealt if not self.journal.is_finished(key)]
+
+    async def _catch_up(self) -> None:
+        """Make every worker see what earlier passes have written."""
+        if self.reuse:
+            self.reuse.catch_up()
+        await asyncio.gather(*(worker.catch_up() for worker in self.remote))
 
     async def _read_results(self) -> None:
         """Make this process's journal show what workers in other processes have written."""
@@ -186,7 +195,7 @@ async def open_pool(
         fitting = concurrency_within_file_limit(config.concurrency)
         config = config.model_copy(update={"concurrency": fitting})
         async with open_context(config, journal, served) as context:
-            yield WorkerPool(config, journal, [await factory(context)])
+            yield WorkerPool(config, journal, [await factory(context)], reuse=context.reuse)
         return
     refuse_objects_on_ray(config)
     if isinstance(config.suite, Rows):  # workers are sent their cases

@@ -5,12 +5,13 @@ folder deletes the text. There is no index of the whole store, and so nothing to
 model and each start of a run there is a batch of files:
 
     SCOPE-TIME.json            what the start-up checks found out about the model, if anything
-    SCOPE-TIME.WRITER.jsonl    a line for each reply: ["checksum", "key", {...}]
+    SCOPE-TIME.WRITER.jsonl    a line for each reply: ["checksum", "key", {...}, "payer"]
     SCOPE-TIME.WRITER.keys     for each line, the start of its key and its offset, in 16 bytes
     SCOPE-TIME.WRITER.ends     for each session of an arm, 1 if it failed and else 0
 
-The scope is a hash of the model and of this format's version. A reply that is damaged or gone is
-not found, and so is made again.
+The scope is a hash of the model and of this format's version. The payer is the arm whose usage
+counts the call, or null if the run reused it. A reply that is damaged or gone is not found, and so
+is made again.
 """
 
 import heapq
@@ -26,6 +27,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from harness.core import jsonio
 from harness.core.hashing import content_hash
 from harness.core.redaction import concealed_json, revealed_json
 from harness.store.sealed import REPLIES, folders_elsewhere
@@ -34,6 +36,9 @@ _FORMAT = 1
 _NEWEST_BATCHES = 100  # each holds all that its run used, so few are ever needed
 _ENTRY = struct.Struct("<8sQ")
 _CHECKED_FROM = len(b'["5d41402a",')
+
+NewReply = tuple[bytes, bytes, str | None]
+"""A key, the reply as JSON, and the arm that paid for it."""
 
 
 def scope_of(*model: Any) -> str:
@@ -91,6 +96,13 @@ def _key_files(place: Path) -> Iterator[tuple[str, str]]:
             yield from ((folder, name) for name in names if name.endswith(".keys"))
 
 
+class StoredReply(NamedTuple):
+    fields: dict[str, Any]
+    paid_by: str | None
+    """The arm whose usage counts the call, in the run that has the `file`."""
+    file: str
+
+
 class ReplyWriter:
     """Adds to a batch, in files that no other process writes."""
 
@@ -105,10 +117,10 @@ class ReplyWriter:
     def note_session(self, failed: bool) -> None:
         self._ends.write(b"%d" % failed)
 
-    def add(self, replies: Iterable[tuple[bytes, bytes]]) -> None:
-        """Store replies, each given as its key and its JSON."""
-        for key, reply in replies:
-            checked = b'"%b",%b]\n' % (key.hex().encode(), concealed_json(reply))
+    def add(self, replies: Iterable[NewReply]) -> None:
+        for key, reply, paid_by in replies:
+            values = key.hex().encode(), concealed_json(reply), jsonio.dumps(paid_by)
+            checked = b'"%b",%b,%b]\n' % values
             self._keys.write(_ENTRY.pack(key, self._offset))
             self._offset += self._lines.write(b'["%08x",%b' % (zlib.crc32(checked), checked))
         self._lines.flush()
@@ -130,7 +142,7 @@ class ReplyIndex:
         self._order = entries[:, 0].argsort()
         self._keys, self._offsets = entries[self._order, 0], entries[:, 1].copy()
 
-    def find(self, key: bytes) -> dict[str, Any] | None:
+    def find(self, key: bytes) -> StoredReply | None:
         if not self._files:
             return None
         start = np.frombuffer(key, "<u8", 1)[0]
@@ -150,14 +162,14 @@ def _entries(name: str) -> np.ndarray[Any, Any]:
     return np.frombuffer(data, "<u8", len(data) // _ENTRY.size * 2).reshape(-1, 2)
 
 
-def _read(name: str, offset: int, key: bytes) -> dict[str, Any] | None:
+def _read(name: str, offset: int, key: bytes) -> StoredReply | None:
     # Opened each time: a run that is deleted meanwhile must really be gone, on NFS too.
     with suppress(OSError, ValueError), Path(name).open("rb") as file:
         file.seek(offset)
         line = file.readline()
         if line[2:10] == b"%08x" % zlib.crc32(line[_CHECKED_FROM:]):
             missing: set[str] = set()
-            _, stored_key, reply = revealed_json(line, missing)
+            _, stored_key, reply, *payer = revealed_json(line, missing)
             if stored_key == key.hex() and not missing:
-                return dict(reply)
+                return StoredReply(reply, payer[0] if payer else None, name)
     return None

@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+import random
 import shutil
+from collections import Counter
 
 import pytest
 
@@ -31,6 +33,50 @@ def test_arms_without_a_revision_are_always_called_and_share_their_user_and_judg
 def test_a_call_in_flight_is_waited_for(nights):
     nights.project.configure(arms=twins(nights, "1"))
     assert nights.run() == {"arm": 12, "user": 8, "judge": 12}
+
+
+@pytest.mark.parametrize("failing", ["a", "twin"])
+def test_a_shared_call_is_counted_once_though_one_arm_is_tried_again(nights, failing):
+    arms = {n: nights.server.role("arm", headers={"X-Arm": n}, retries=0) for n in ("a", "twin")}
+    nights.project.configure(simple_cases(12), arms=arms, analysis={"max_excluded": 0.5})
+    to_fail = {f"Case {number}: help me." for number in range(6)}
+
+    def fail_once_on_the_last_turn(body):
+        opening, arm = body["messages"][0]["content"], nights.server.headers[-1].get("X-Arm")
+        if arm == failing and len(body["messages"]) == 5 and opening in to_fail:
+            to_fail.remove(opening)
+            return failure(500)
+        return None
+
+    nights.server.respond = fail_once_on_the_last_turn
+    paid = nights.run()
+    counted = Counter(nights.project.table("usage", reused=False)["role"])
+
+    assert not to_fail
+    assert paid == {"arm": 72 + 6, "user": 24, "judge": 36}
+    assert counted == {"arm": 72, "user": 24, "judge": 36}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_usage_is_the_same_whichever_lines_of_the_journal_are_lost(nights, seed):
+    nights.project.configure(arms=twins(nights, None) | nights.arms("b"))
+
+    def refuse_the_last_case(body):
+        return failure(400) if body["model"] == "judge" and "Case 3" in str(body) else None
+
+    nights.server.respond = refuse_the_last_case
+    nights.run()
+    [segment] = (nights.project.out / "journal").iterdir()
+    rng, lines = random.Random(seed), segment.read_bytes().splitlines(keepends=True)
+    lost = set(rng.sample(sorted(lines), len(lines) // 3))
+    segment.write_bytes(b"".join(b"{}\n" if line in lost else line for line in lines))
+    nights.server.respond = lambda body: None
+    nights.project.run()
+    resumed = nights.project.table("usage").to_dicts()
+    shutil.rmtree(nights.project.out)
+    nights.run()
+
+    assert resumed == nights.project.table("usage").to_dicts()
 
 
 @pytest.mark.parametrize(("cases", "exit_code"), [(4, 3), (30, 0)])
