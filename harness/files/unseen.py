@@ -53,8 +53,10 @@ def possible_files(reach: Reach, bases: Collection[Path], watch: Watch) -> Itera
     words |= {each.partition("*")[0].rpartition("/")[0] for each in patterns} - {""}
     starts = {Path.cwd(), Path.home(), *(p for base in bases for p in (base, *base.parents[:2]))}
     starts = {each for each in starts if each.name}  # or any word could name a folder of the system
-    named = {os.path.normpath(s / w.removeprefix("~/")) for s in starts for w in words}
-    roots = {Path(each) for each in filter(os.path.exists, named) if watch.name_of(each)}
+    # A large package has many strings: `Path` is too slow for them, as is the watched `exists`.
+    joined = (os.path.join(s, w.removeprefix("~/")) for s in map(str, starts) for w in words)  # noqa: PTH118
+    named = filter(os.path.lexists, set(map(os.path.normpath, joined)))
+    roots = {Path(each) for each in named if watch.name_of(each)}
     roots -= {Path.home(), *Path.home().parents}
     # Most JSON and CSV files are logs and sheets, so they count only for code that speaks of them.
     said = [*words, *(name for name in reach.names if name.startswith(("read_", "scan_")))]
