@@ -166,6 +166,8 @@ class Score:
     """How much of the judge's probability was on the scale, before `distribution` was scaled."""
     raw_value: float | None = None
     """The judge's own score, where a calibration gave the `value`."""
+    read_tool_uses: bool = False
+    """Whether a user's function read the tool calls to give it."""
 
     @property
     def uncalibrated(self) -> float | None:

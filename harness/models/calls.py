@@ -41,6 +41,8 @@ class Calls:
         self.usage: list[Usage] = []
         self.outages: Counter[CallKey] = Counter()
         """How many each call of an agent has met, even if the session has started again."""
+        self.read_tool_uses = False
+        """Whether a `python` rule has read the session's tool calls."""
         self._run_seed = run_seed
         self._prices = prices or {}
         self._reuse = reuse
