@@ -49,11 +49,13 @@ def main() -> None:
 
 
 def _skip_the_last_collection() -> None:
-    """Save a few tenths of a second, unless torch is loaded.
+    """Save a few tenths of a second, unless other code relies on that collection.
 
-    It brings libraries, such as Triton, that list each object still alive at exit as a leak.
+    It flushes the files that users' classes hold open. Torch brings libraries, such as Triton,
+    that list each object still alive at exit as a leak.
     """
-    if "torch" not in sys.modules:
+    usercode = sys.modules.get("harness.files.usercode")  # too slow to import for `--help`
+    if "torch" not in sys.modules and not (usercode and usercode.has_loaded_any()):
         gc.freeze()
 
 

@@ -92,6 +92,10 @@ def load(reference: str, folder: Path) -> Any:
         raise InputError(f"cannot load {reference} from {folder}: {describe(error)}") from None
 
 
+def has_loaded_any() -> bool:
+    return bool(_on_path)
+
+
 def forget_if_data_changed() -> None:
     """Have modules imported afresh if a file that they read in an earlier run has changed."""
     if _on_path and reads.current_watch().is_outdated():

@@ -363,3 +363,21 @@ def test_code_that_freezes_the_interpreter_ends_the_command_and_is_shown(project
 
     assert code == -signal.SIGVTALRM
     assert f"{os.sep}bots.py" in errors
+
+
+def test_a_file_that_an_agents_class_holds_open_is_written_when_the_command_ends(project):
+    code = """
+        class Bot:
+            log = open(__file__ + ".log", "w")
+
+            def __call__(self, messages):
+                self.log.write("called\\n")
+                return "Fine"
+    """
+    project.write("logging_bot.py", code)
+    project.configure(arms={"mine": {"agent": "logging_bot:Bot"}}, depth=0)
+    command = project.start()
+    command.communicate()
+
+    assert command.returncode == 0
+    assert (project.folder / "logging_bot.py.log").read_text() == "called\n" * 3
