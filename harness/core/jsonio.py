@@ -16,7 +16,8 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 def scrub(value: Any) -> Any:
     """A copy of a JSON value in which every lone surrogate and NUL is U+FFFD."""
     if isinstance(value, str):
-        return _UNSTORABLE.sub("\ufffd", value)
+        is_plain = value.isascii() and "\0" not in value  # far quicker to see than to search
+        return value if is_plain else _UNSTORABLE.sub("\ufffd", value)
     if isinstance(value, dict):
         return {scrub(key): scrub(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -28,7 +28,7 @@ _SECONDS_DOWN = 2.0
 _timeouts = cache(partial(aiohttp.ClientTimeout, sock_connect=10))
 
 
-@dataclass
+@dataclass(slots=True)
 class Response:
     status: int
     """0 when no answer came, and then the body says why."""
@@ -116,13 +116,16 @@ class Endpoint:
             return response
 
     async def _read(self, answer: aiohttp.ClientResponse, sent_at: float) -> Response:
-        status, headers, body = answer.status, answer.headers, bytearray()
-        if not await _read_to_the_end(answer, body, _USUAL_RESPONSE):
+        status, headers, body = answer.status, answer.headers, answer.content.read_nowait()
+        if not answer.content.at_eof():
+            body = await _with_more(answer, body, _USUAL_RESPONSE)
+        if len(body) > _USUAL_RESPONSE:
             # Or a server that never stops would fill the limit once for each request in flight.
             async with self._large_responses:
-                if not await _read_to_the_end(answer, body, LARGEST_RESPONSE):
-                    return Response(status, bytes(body[:4096]), headers, True)
-        return Response(status, bytes(body), headers, False, time.monotonic() - sent_at)
+                body = await _with_more(answer, body, LARGEST_RESPONSE)
+            if len(body) > LARGEST_RESPONSE:
+                return Response(status, body[:4096], headers, True)
+        return Response(status, body, headers, False, time.monotonic() - sent_at)
 
     def _learn_from(self, response: Response) -> None:
         status = response.status
@@ -135,11 +138,12 @@ class Endpoint:
             self._down_until = time.monotonic() + _SECONDS_DOWN
 
 
-async def _read_to_the_end(answer: aiohttp.ClientResponse, body: bytearray, limit: int) -> bool:
-    """Add to `body`, and return whether the answer ended within the limit."""
+async def _with_more(answer: aiohttp.ClientResponse, start: bytes, limit: int) -> bytes:
+    """Read on until the answer ends, or is longer than the limit."""
+    body = bytearray(start)
     while len(body) <= limit and not answer.content.at_eof():
         body += await answer.content.readany()
-    return len(body) <= limit
+    return bytes(body)
 
 
 def _url_below(base: URL, path: str) -> URL:

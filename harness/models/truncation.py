@@ -19,7 +19,7 @@ from harness.models.chat import GREETING, Reply, Request, Send
 _WORD = " and"  # at least one token, for any tokenizer
 _MANY_WORDS = 64
 _FEW_WORDS = 4
-_SAMPLE = 25_000  # characters; reading all of a long prompt takes longer than serialising it
+_SAMPLE = 1000  # characters; reading all of a prompt takes longer than serialising it
 _ONE_TOKEN_EACH = (string.digits + string.punctuation + "\n").encode()
 # A template's own tokens could hide a small loss, so a made-up conversation whose count is at least
 # this share of its words vouches only for prompts up to a smaller share of its size.
