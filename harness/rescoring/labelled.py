@@ -204,9 +204,8 @@ class _Attempt:
         sessions = self.labelled.sessions
         arms = {name: {"system_prompt": text} for name, text in sessions.system_prompts.items()}
         as_one = sessions.compared.results.manifest.model_copy(update={"config": {"arms": arms}})
-        scoring = await open_scoring(context, SuiteRequirements(), as_one)
+        scoring = await open_scoring(context, SuiteRequirements(), as_one, self.turns)
         scorers = [each for each in scoring.scorers if isinstance(each, RubricScorer)]
-        scorers[0].only_turns = self.turns
         return RescoreWorker(Setup(parts=scoring.parts), context, scorers)
 
     def _unfinished(self, journal: Journal) -> Iterator[RescoreItem]:

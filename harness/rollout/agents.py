@@ -30,6 +30,13 @@ class StateLost(Exception):
     """After a resume or an outage, state cannot be restored, so the session must start again."""
 
 
+def restart_if_answered(key: CallKey, calls: Calls) -> None:
+    """Raise `StateLost` if the user's message is to be written anew, but has a reply on record."""
+    earlier = calls.journal.earlier
+    if key not in earlier and CallKey(key.turn, "arm", 0) in earlier:
+        raise StateLost
+
+
 class Agent(Protocol):
     """The arm's side of one session."""
 

@@ -18,7 +18,7 @@ from harness.files import usercode
 from harness.files.codehash import source_hash
 from harness.models.calls import Calls
 from harness.models.limits import Slots
-from harness.rollout.agents import SessionEnded, StateLost
+from harness.rollout.agents import SessionEnded, restart_if_answered
 from harness.rollout.utterance import Utterance, read_utterance
 from harness.store.journal import CallKey
 
@@ -43,9 +43,8 @@ class FunctionSimulator:
         self, brief: Brief, messages: Sequence[Message], turn: int, calls: Calls
     ) -> Utterance:
         """The user's next message, or `SessionEnded`."""
-        key, earlier = CallKey(turn, "user", 0), calls.journal.earlier
-        if key not in earlier and CallKey(turn, "arm", 0) in earlier:
-            raise StateLost  # the journalled arm answered a message that is now written anew
+        key = CallKey(turn, "user", 0)
+        restart_if_answered(key, calls)
         offer = {"brief": brief, "seed": calls.seed(key)}
         ask = partial(self._ask, copy.deepcopy(spoken(messages)), offer)
         said = read_utterance((await calls.once(key, None, ask, lambda *_: []))["text"])

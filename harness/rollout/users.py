@@ -26,7 +26,7 @@ from harness.models.chat import DECLINED, OPENER, Reply, Request
 from harness.models.pool import CheckedModel, Models
 from harness.models.thinking import Ask, Thinking, ask_with_room, try_switch, with_its_effect
 from harness.models.trials import model_key, tried_once
-from harness.rollout.agents import SessionEnded, StateLost
+from harness.rollout.agents import SessionEnded, restart_if_answered
 from harness.rollout.function_user import FunctionSimulator
 from harness.rollout.history import or_nothing
 from harness.rollout.utterance import Utterance, flaw_in, leaves_its_role, read_utterance, says_no
@@ -84,9 +84,8 @@ class Simulator:
         """The user's next message, or `SessionEnded`."""
 
         async def ask(request: Request, attempt: int) -> Reply:
-            key, earlier = CallKey(turn, "user", 0, attempt), calls.journal.earlier
-            if key not in earlier and CallKey(turn, "arm", 0) in earlier:
-                raise StateLost  # the journalled arm answered a message that is now resampled
+            key = CallKey(turn, "user", 0, attempt)
+            restart_if_answered(key, calls)
             return await calls.ask(self.model.model, key, request)
 
         with _ending_the_session():

@@ -21,7 +21,7 @@ from harness.runner.worker import WorkerContext
 from harness.scoring.calibration import CalibratedScorer, read_calibration
 from harness.scoring.checks import CheckScorer
 from harness.scoring.judge import open_judge
-from harness.scoring.rubric import RubricScorer, read_rubric, rubric_questions
+from harness.scoring.rubric import RubricScorer, Turns, read_rubric, rubric_questions
 from harness.scoring.rules import RuleEvaluator
 from harness.scoring.scorer import Scorer
 
@@ -48,7 +48,10 @@ class Scoring:
 
 
 async def open_scoring(
-    context: WorkerContext, requirements: SuiteRequirements, source: Manifest | None
+    context: WorkerContext,
+    requirements: SuiteRequirements,
+    source: Manifest | None,
+    only_turns: Turns | None = None,
 ) -> Scoring:
     """`source` is the run whose sessions are scored, or None if the config's own arms play them."""
     config = context.config
@@ -68,6 +71,7 @@ async def open_scoring(
                 source.system_prompts if source else own_prompts,
                 checklists=requirements.checklists,
                 every_depth=source.origin.kind == "sweep" if source else requirements.every_depth,
+                only_turns=only_turns,
             )
         )
         if calibration := read_calibration(config, rubric):

@@ -124,6 +124,9 @@ def _anchors(criterion: Criterion) -> str:
     return "\n".join(f"{point}: {meaning.strip()}" for point, meaning in criterion.anchors.items())
 
 
+Turns = Container[tuple[SessionKey, int]]
+
+
 class RubricScorer:
     def __init__(
         self,
@@ -134,8 +137,13 @@ class RubricScorer:
         *,
         checklists: bool,
         every_depth: bool,
+        only_turns: Turns | None = None,
     ) -> None:
-        """With `every_depth`, a session is also scored as if it had ended at each earlier turn."""
+        """With `every_depth`, a session is also scored as if it had ended at each earlier turn.
+
+        With `only_turns`, the judge is asked about no other turn.
+        """
+        self._only_turns = only_turns
         self._judge = judge
         self._room = room
         self._system_prompts = system_prompts
@@ -144,8 +152,6 @@ class RubricScorer:
         self.metrics = [CHECKLIST] if checklists else []
         self.metrics += [metric for criterion in rubric.criteria for metric in criterion.metrics]
         self.parts = {"judge": judge.part, "rubric": rubric_part(rubric)}
-        self.only_turns: Container[tuple[SessionKey, int]] | None = None
-        """If it is set, the judge is asked about no other turn."""
 
     async def score(
         self, case: Case, sessions: Sequence[Session], calls: Sequence[Calls]
@@ -170,7 +176,7 @@ class RubricScorer:
         for number, turn in enumerate(session.turns):
             quoted += transcript(session.messages[quoted_up_to : turn.end])
             quoted_up_to = turn.end
-            if self.only_turns is not None and (session.key, number) not in self.only_turns:
+            if self._only_turns is not None and (session.key, number) not in self._only_turns:
                 continue
             ends_here = self._every_depth or number == len(session.turns) - 1
             for criterion, question, condition in self._questions:
