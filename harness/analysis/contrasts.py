@@ -6,7 +6,7 @@ which turns, slices and cases the difference lies.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,8 @@ from harness.analysis.accounting import account_for
 from harness.analysis.constraints import constraint_deltas
 from harness.analysis.context import AnalysisContext, delta_fields
 from harness.analysis.endings import ending_against
-from harness.analysis.pairs import ArmPair, Paired, pair, stability_intervals
+from harness.analysis.grid import Grid
+from harness.analysis.pairs import ArmPair, Paired, pair
 from harness.analysis.result import GAINS, Contrast, Delta, Discordance, LengthAdjusted, Resolution
 from harness.analysis.scans import start_of_loss, turn_deltas
 from harness.analysis.slices import (
@@ -25,7 +26,9 @@ from harness.analysis.slices import (
     moved_cases,
     slice_deltas,
 )
+from harness.core.frozen import Interval
 from harness.core.instrument import Metric
+from harness.stats.bootstrap import bootstrap_intervals
 from harness.stats.distributions import ALPHA, exceeds, is_significant
 from harness.stats.estimates import intercept
 from harness.stats.multiple_testing import holm
@@ -231,3 +234,21 @@ def _why_no_verdict(context: AnalysisContext, draft: Contrast, p_adjusted: float
     if not exceeds(abs(draft.delta), draft.min_effect):
         return "the delta is under the smallest effect of interest"
     return "the delta is inside the noise floor"
+
+
+def stability_intervals(
+    grid: Grid, pairs: Sequence[ArmPair], metric: str, *, final: bool = False
+) -> dict[ArmPair, Interval]:
+    """The case bootstrap's 95% interval of each plain mean over units, from the same draws.
+
+    A pair of arms with fewer than two units in common has none.
+    """
+    deltas = {arms: pair(grid, *arms, metric, final=final).all_unit_deltas for arms in pairs}
+    deltas = {arms: each for arms, each in deltas.items() if np.isfinite(each).sum() > 1}
+    if not deltas:
+        return {}
+    by_unit = np.array(list(deltas.values()))
+    bounds = bootstrap_intervals(by_unit)
+    extra = np.array([[grid.widening(arms) - 1] for arms in deltas])
+    bounds += extra * (bounds - np.nanmean(by_unit, axis=1, keepdims=True))
+    return {arms: (low, high) for arms, (low, high) in zip(deltas, bounds.tolist(), strict=True)}

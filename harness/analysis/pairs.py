@@ -7,44 +7,22 @@ the delta for the pairs that ended early. `least_favourable` tries the unknown t
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from harness.analysis.accounting import ArmPair, LinedUp, UnknownRows, line_up
 from harness.analysis.grid import Grid, Rows
 from harness.analysis.result import Share
-from harness.core.frozen import Interval
 from harness.core.instrument import Metric
 from harness.stats.attrition import JACKKNIFE_GROUPS, Attrition, Jackknifed
-from harness.stats.bootstrap import bootstrap_intervals
 from harness.stats.distributions import Flags, Floats, Ints, exceeds, is_significant
 from harness.stats.estimates import Estimate, mean_of, rate_difference, with_allowance
 from harness.stats.rates import sign_flip_p
 from harness.stats.sequential import widened, widened_p
 
-__all__ = [
-    "ArmPair",
-    "Paired",
-    "pair",
-    "pair_constraint",
-    "pair_lined_up",
-    "pair_sessions",
-    "stability_intervals",
-]
-
-
-class _CachedUnlessSelf(cached_property["Paired"]):
-    """A pair that held itself would keep its run in memory until the garbage collector ran."""
-
-    def __get__(self, instance: Any, owner: Any = None) -> "Paired":  # type: ignore[override]
-        value: Paired = super().__get__(instance, owner)
-        if value is instance:
-            del instance.__dict__[str(self.attrname)]
-        return value
+__all__ = ["ArmPair", "Paired", "pair", "pair_constraint", "pair_lined_up", "pair_sessions"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +42,10 @@ class Paired:
     unknown: UnknownRows | None = None
     uncompared: UnknownRows | None = None
     """The turns that one arm has alone, because the other had ended or was not scored."""
+    _filled: "dict[tuple[float | None, float | None], Paired | None]" = field(
+        default_factory=dict, init=False
+    )
+    """None stands for `self`. To hold that would keep a run until the garbage collector ran."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -236,8 +218,14 @@ class Paired:
 
         It is `self` where that adds nothing.
         """
+        if (baseline, candidate) not in self._filled:
+            self._filled[baseline, candidate] = self._fill(baseline, candidate)
+        filled = self._filled[baseline, candidate]
+        return self if filled is None else filled
+
+    def _fill(self, baseline: float | None, candidate: float | None) -> "Paired | None":
         if self.unknown is None:
-            return self
+            return None
         indices, values = [self.rows.index], [np.array([self.baseline, self.candidate])]
         for arm, value in enumerate((baseline, candidate)):
             if value is not None:
@@ -249,18 +237,18 @@ class Paired:
                 values.append(np.where(np.isnan(known), filling, known))
         index = np.concatenate(indices)
         if len(index) == len(self):
-            return self
+            return None
         order = np.argsort(index, kind="stable")
         old, new = np.hstack(values)[:, order]
         filled = replace(self.rows, index=index[order])
         return Paired(self.arms, self.metric, filled, old, new, self.widening)
 
-    @_CachedUnlessSelf
+    @property
     def against_a_gain(self) -> "Paired":
         """With the candidate's excess of unknown turns at their worst, the baseline's at best."""
         return self.with_unknown_at(self.metric.high, self.metric.low)
 
-    @_CachedUnlessSelf
+    @property
     def against_a_loss(self) -> "Paired":
         """With the baseline's excess at their worst. Losing a turn never helps the candidate."""
         return self.with_unknown_at(self.metric.low, None)
@@ -318,16 +306,9 @@ class _Part(Paired):
             whole.arms, whole.metric, rows, *values, whole.widening, whole=whole, which=which
         )
 
-    @_CachedUnlessSelf
-    def against_a_gain(self) -> Paired:
-        return self._same_part_of(self.whole.against_a_gain)
-
-    @_CachedUnlessSelf
-    def against_a_loss(self) -> Paired:
-        return self._same_part_of(self.whole.against_a_loss)
-
-    def _same_part_of(self, other: Paired) -> Paired:
-        return self if other is self.whole else self.of(other, self._rows_in(other))
+    def _fill(self, baseline: float | None, candidate: float | None) -> Paired | None:
+        other = self.whole.with_unknown_at(baseline, candidate)
+        return None if other is self.whole else self.of(other, self._rows_in(other))
 
     def _rows_in(self, other: Paired) -> Ints:
         raise NotImplementedError
@@ -433,21 +414,3 @@ def _where_both(
     rows = Rows(grid, index, per_session)
     baseline, candidate = values[0][index], values[1][index]
     return Paired(arms, metric, rows, baseline, candidate, grid.widening(arms))
-
-
-def stability_intervals(
-    grid: Grid, pairs: Sequence[ArmPair], metric: str, *, final: bool = False
-) -> dict[ArmPair, Interval]:
-    """The case bootstrap's 95% interval of each plain mean over units, from the same draws.
-
-    A pair of arms with fewer than two units in common has none.
-    """
-    deltas = {arms: pair(grid, *arms, metric, final=final).all_unit_deltas for arms in pairs}
-    deltas = {arms: each for arms, each in deltas.items() if np.isfinite(each).sum() > 1}
-    if not deltas:
-        return {}
-    by_unit = np.array(list(deltas.values()))
-    bounds = bootstrap_intervals(by_unit)
-    extra = np.array([[grid.widening(arms) - 1] for arms in deltas])
-    bounds += extra * (bounds - np.nanmean(by_unit, axis=1, keepdims=True))
-    return {arms: (low, high) for arms, (low, high) in zip(deltas, bounds.tolist(), strict=True)}

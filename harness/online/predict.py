@@ -13,8 +13,9 @@ import polars as pl
 
 from harness.analysis.arms import describe_arms
 from harness.analysis.compared_arms import ComparedArms, refuse_mixed_depths
+from harness.analysis.contrasts import stability_intervals
 from harness.analysis.grid import Grid
-from harness.analysis.pairs import ArmPair, pair, stability_intervals
+from harness.analysis.pairs import ArmPair, pair
 from harness.analysis.validity import invalid_reasons
 from harness.core.config.policy import AnalysisSpec
 from harness.core.errors import HarnessError, InputError, MeasurementError
