@@ -26,6 +26,7 @@ from harness.analysis.slices import named_slices
 from harness.core.config.policy import GateSpec
 from harness.core.errors import ExitCode
 from harness.core.hashing import content_hash
+from harness.core.instrument import CHECKLIST
 from harness.core.wording import count_of, plural
 
 _EXIT_CODES = {
@@ -151,7 +152,9 @@ def _too_little_agreement(
     # A gate that names no criterion rests on the judge's answers to rules: every kappa counts.
     criteria = [name for name in spec.metrics if name in judged] or list(known)
     needs = f"The gate needs a judge with a kappa of {least:g}"
-    if not criteria:
+    if CHECKLIST in context.grid.metrics and CHECKLIST.name in spec.metrics:
+        yield f"{needs}, and people cannot label a checklist."
+    elif not criteria:
         yield f"{needs}, and none is on record."
     for name in criteria:
         found = known.get(name)

@@ -50,7 +50,7 @@ def _beyond_margin(
     whole: AnalysisContext, arms: ArmPair, name: str, margin: float, new: Flags, cases: Flags
 ) -> Iterator[str]:
     grid, metric = whole.grid, metric_of(whole, name, arms[1])
-    means, turns = session_means(whole, name, arms[1], metric.low)
+    means, turns = session_means(whole, name, arms[1], metric.low, with_dodged=True)
     own = means[(turns > 0) & new[grid.session_case]]
     if not len(own):
         return
@@ -64,8 +64,10 @@ def _beyond_margin(
     delta = (1 - share) * paired.estimate.mean + share * (own.mean() - paired.means[0])
     if exceeds(-margin, delta):
         scale = Scale.of(metric)
+        is_filled = turns.sum() > session_means(whole, name, arms[1], metric.low).turns.sum()
+        unscored = " with its excess of unscored turns at the lowest score" if is_filled else ""
         yield (
-            f"there {name} of {arms[1]} is {scale.value(own.mean())}, "
+            f"there {name} of {arms[1]} is {scale.value(own.mean())}{unscored}, "
             f"which could make the delta {scale.size(delta, signed=True)}"
         )
 

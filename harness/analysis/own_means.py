@@ -8,7 +8,8 @@ from harness.analysis.accounting import UnknownRows, line_up
 from harness.analysis.context import AnalysisContext
 from harness.analysis.grid import COMPLETION
 from harness.core.instrument import CHECKLIST, Metric
-from harness.stats.distributions import Flags, Floats
+from harness.core.session import ADHERENCE
+from harness.stats.distributions import Flags, Floats, normal_critical
 
 
 class SessionMeans(NamedTuple):
@@ -38,9 +39,18 @@ def _values(context: AnalysisContext, name: str, arm: str) -> Floats:
 
 
 def session_means(
-    context: AnalysisContext, name: str, arm: str, worst: float, *, with_unknown: bool = False
+    context: AnalysisContext,
+    name: str,
+    arm: str,
+    worst: float,
+    *,
+    with_unknown: bool = False,
+    with_dodged: bool = False,
 ) -> SessionMeans:
-    """A session in which the arm failed is at the `worst`, as is all that is unknown if asked."""
+    """A session in which the arm failed is at the `worst`, as is all that is unknown if asked.
+
+    The turns that it may have dodged are a part of the unknown ones.
+    """
     grid = context.expenses[name].grid if name in context.expenses else context.grid
     values = _values(context, name, arm)
     endings = line_up(grid, (arm, arm), COMPLETION)
@@ -55,6 +65,8 @@ def session_means(
     if name in grid.unread and with_unknown:
         unknown = grid.unread[name][grid.arms.index(arm)] | _in_doubt(context, name, arm)
         values = np.where(unknown, at_worst, values)
+    if with_unknown or with_dodged:
+        values = np.where(_dodged(context, name, arm), at_worst, values)
     total, turns = np.nan_to_num(values), (~np.isnan(values)).astype(float)
     if by_turn:
         is_last = grid.turn_number == grid.length[grid.arms.index(arm), grid.turn_session] - 1
@@ -76,6 +88,29 @@ def unchecked_condition(context: AnalysisContext, name: str, arm: str) -> str | 
     condition = f"{name}_applies"
     exists = any(each.name == condition and each.is_neutral for each in context.grid.metrics)
     return condition if exists and not is_compared and condition not in limited else None
+
+
+def _dodged(context: AnalysisContext, name: str, arm: str) -> Flags:
+    """On cases that its baseline lacks, the arm's excess of turns that a metric did not apply to.
+
+    That is beyond the baseline's share on the other cases. Only a `when` or a check can be dodged.
+    """
+    grid, is_unscored = context.grid, np.isnan(_values(context, name, arm))
+    dodged, metrics = np.zeros_like(is_unscored), {each.name: each for each in grid.metrics}
+    is_check = name in grid.values and name != ADHERENCE and metrics[name].scorer == "checks"
+    baseline = next((old for old, new in context.compared.pairs if new == arm), None)
+    if not (baseline and (is_check or f"{name}_applies" in metrics)):
+        return dodged
+    places = [grid.arms.index(baseline), grid.arms.index(arm)]
+    reached, lacks = grid.played[places], ~(grid.played | grid.excluded)[places[0]]
+    if name in grid.values:
+        reached = grid.turn_number < grid.length[places][:, grid.turn_session]
+        lacks = lacks[grid.turn_session]
+    usual = np.isnan(_values(context, name, baseline))[reached[0]].sum() / max(reached[0].sum(), 1)
+    rows, count = np.flatnonzero(is_unscored & reached[1] & lacks), (reached[1] & lacks).sum()
+    excess = len(rows) - count * usual - normal_critical() * np.sqrt(count * usual * (1 - usual))
+    dodged[rows[np.linspace(0, len(rows) - 1, max(int(excess), 0), dtype=int)]] = True
+    return dodged
 
 
 def _in_doubt(context: AnalysisContext, name: str, arm: str) -> Flags:

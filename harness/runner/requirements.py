@@ -71,6 +71,9 @@ class SuiteRequirements:
             raise InputError(
                 "gate: `corrections` needs a simulated user, or a line with `correction: true`"
             )
+        gate = config.gate
+        if self.checklists and gate and gate.min_kappa is not None and "checklist" in gate.metrics:
+            raise InputError("gate: people cannot label a checklist, so drop it or `min_kappa`")
         unpriced = (isinstance(arm, ModelArm) and not arm.price for arm in config.arms.values())
         if "cost" in named and all(unpriced):
             raise InputError("gate: `cost` needs a `price` on the arms")

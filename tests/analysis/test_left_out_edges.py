@@ -1,12 +1,14 @@
 """What a gate makes of the cases that only the candidate has."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from harness.analysis.analyse import analyse
 from harness.analysis.compared_arms import ComparedArms
 from harness.core.config.policy import GateSpec
-from tests.analysis.edges import level, within
+from tests.analysis.edges import first, level, within
 from tests.support.runs import make_results
 
 OPEN = "cannot_tell"
@@ -126,3 +128,39 @@ def test_one_session_of_the_baseline_is_what_is_usual_on_its_slice():
     found = gate_after_adding(level(3, 20), gate, tags=[{"x": str(x)} for x in in_slice], **more)
 
     assert [each.kind for each in found.checks if each.outcome == OPEN] == ["guardrail"]
+
+
+@pytest.mark.parametrize("bound", [{"margin": 0.3}, {"at_least": 2.5}])
+@pytest.mark.parametrize(
+    ("before", "now", "outcome"),
+    [(60, 30, "pass"), (60, 27, "pass"), (60, 0, OPEN), (30, 12, "pass"), (30, 0, OPEN)],
+)
+def test_new_cases_may_not_dodge_a_condition(bound, before, now, outcome):
+    applies = np.concatenate([first(before, 60), first(now, 30)])[:, None]
+    scores = {"quality": np.where(applies, 3, np.nan), "quality_applies": applies}
+    both = make_results({"a": scores, "b": scores})
+    rating, condition = both.manifest.metrics
+    metrics = [
+        rating.model_copy(update={"conditional": True}),
+        condition.model_copy(update={"kind": "rate", "high": 1}),
+    ]
+    both = replace(both, manifest=both.manifest.model_copy(update={"metrics": metrics}))
+    gate = GateSpec(guardrails=[{"metric": "quality", **bound}])
+    if before < 60 and "margin" in bound:  # so few cases cannot rule out a rare failure
+        gate = within(0.5)
+
+    assert gate_without_the_last(both, gate).outcome == outcome
+
+
+@pytest.mark.parametrize(("metric", "outcome"), [("adherence", "pass"), ("own", OPEN)])
+def test_a_check_can_be_dodged_and_a_constraint_cannot(metric, outcome):
+    scores = {"adherence": np.where(first(60, 90), 1, np.nan)[:, None], "quality": level(3, 90)}
+    both = make_results({"a": scores, "b": scores})
+    check, rating = both.manifest.metrics
+    manifest = both.manifest.model_copy(
+        update={"metrics": [check.model_copy(update={"name": metric}), rating]}
+    )
+    renamed = both.scores.with_columns(both.scores["metric"].replace("adherence", metric))
+    both = replace(both, manifest=manifest, scores=renamed)
+
+    assert gate_without_the_last(both, within(0.2, [metric])).outcome == outcome
