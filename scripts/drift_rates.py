@@ -8,6 +8,7 @@ import asyncio
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any
 from unittest import mock
 
@@ -15,13 +16,14 @@ import numpy as np
 
 from harness.core.session import SessionKey
 from harness.runner.rechecks import (
+    LOOKS,
     MOST_STORED,
     Answer,
     Asker,
     Recheck,
-    is_too_noisy,
     scores_agree,
     texts_agree,
+    texts_vary,
 )
 from harness.scoring import probes
 
@@ -46,10 +48,12 @@ Model = Callable[[Sequence[int]], list[Answer]]
 """Answers the requests with these numbers. The fixed ones come first."""
 
 
-async def check(old: Model, new: Model, agree: Callable[..., Any], role: str) -> tuple[bool, int]:
+async def check(
+    old: Model, new: Model, agree: Callable[..., Any], requests: int
+) -> tuple[bool, int]:
     """Give whether the check makes it another instrument, and its calls."""
     blank = Recheck(0, mock.sentinel.ask, SessionKey("", "", 0))
-    rechecks = [replace(blank, request=n, stored=a) for n, a in enumerate(old(range(REQUESTS)))]
+    rechecks = [replace(blank, request=n, stored=a) for n, a in enumerate(old(range(requests)))]
     asked: list[Any] = []
 
     class Simulated(Asker):
@@ -57,13 +61,13 @@ async def check(old: Model, new: Model, agree: Callable[..., Any], role: str) ->
             asked.extend(each.request for each in rechecks)
             return new(asked[-len(rechecks) :])
 
-    sets = Simulated(role), rechecks[: len(probes.TURNS)], rechecks[len(probes.TURNS) :]
-    return not await agree(*sets) or await is_too_noisy(*sets), len(asked)
+    sets = Simulated("model"), rechecks[: len(probes.TURNS)], rechecks[len(probes.TURNS) :]
+    return not await agree(*sets), len(asked)
 
 
-async def judge(mode: str, noise: float, shift: float, seed: int) -> tuple[bool, int]:
+async def judge(mode: str, noise: float, stored: int, shift: float, seed: int) -> tuple[bool, int]:
     rng = random.Random(seed)
-    truths = [rng.uniform(0, TOP) for _ in range(REQUESTS)]
+    truths = [rng.uniform(0, TOP) for _ in range(len(probes.TURNS) + stored)]
 
     def model(shift: float) -> Model:
         def answer(number: int) -> Answer:
@@ -72,9 +76,10 @@ async def judge(mode: str, noise: float, shift: float, seed: int) -> tuple[bool,
 
         return lambda numbers: list(map(answer, numbers))
 
-    return await check(
-        model(0), model(shift), lambda *sets: scores_agree(*sets, mode=mode), "judge"
-    )
+    async def agree(asker: Asker, fixed: list[Recheck], drawn: list[Recheck]) -> bool | None:
+        return await scores_agree(asker, fixed, lambda most: drawn[:most], mode)
+
+    return await check(model(0), model(shift), agree, len(truths))
 
 
 async def simulator(server: str, change: float, seed: int) -> tuple[bool, int]:
@@ -101,7 +106,11 @@ async def simulator(server: str, change: float, seed: int) -> tuple[bool, int]:
         return answers
 
     changed = logits + rng.normal(0, change, logits.shape)
-    return await check(model(logits), model(changed), texts_agree, "user")
+
+    async def agree(asker: Asker, fixed: list[Recheck], drawn: list[Recheck]) -> bool:
+        return await texts_agree(asker, fixed, drawn) and not await texts_vary(asker, fixed)
+
+    return await check(model(logits), model(changed), agree, REQUESTS)
 
 
 async def row(name: str, draw: Callable[..., Any], *settings: Any) -> None:
@@ -116,8 +125,8 @@ async def row(name: str, draw: Callable[..., Any], *settings: Any) -> None:
 
 async def main() -> None:
     for mode, noise in JUDGES:
-        for shift in (0, 0.25, 0.5, 1):
-            await row("judge", judge, mode, noise, shift)
+        for stored, shift in product((LOOKS[-1], LOOKS[0]), (0, 0.25, 0.5)):
+            await row("judge", judge, mode, noise, stored, shift)
     for server in SERVERS:
         for change in CHANGES:
             await row("simulator", simulator, server, change)

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 
-from harness.core import jsonio
 from harness.core.case import Case
 from harness.core.errors import CallError, RequestRefusedError
 from harness.core.messages import Message, message
@@ -19,6 +18,7 @@ from harness.rollout.arm_turn import ArmPlayer
 from harness.rollout.refusals import end_reason_for
 from harness.rollout.users import BriefedUser
 from harness.rollout.utterance import Utterance
+from harness.scoring.rule_answers import as_written, goal_rules
 from harness.scoring.rules import RuleEvaluator, UndecidedError
 from harness.scoring.turn_view import TurnView
 
@@ -118,9 +118,7 @@ class Play:
 
     async def _missed_goal(self, view: TurnView) -> str | None:
         """Give the first rule of the goal that does not hold, as a suite would spell it."""
-        rules = sorted(enumerate(self.case.goal), key=lambda each: each[1].ask is not None)
-        for index, rule in rules:  # the judge comes last, and only if the free rules hold
-            if not await self.evaluator.holds(rule, view, f"<goal {index}>", self.calls):
-                fields = rule.model_dump(mode="json", exclude_defaults=True)
-                return ", ".join(f"{k}: {jsonio.dumps(v).decode()}" for k, v in fields.items())
+        for label, rule in goal_rules(self.case).items():
+            if not await self.evaluator.holds(rule, view, label, self.calls):
+                return as_written(rule)
         return None

@@ -23,7 +23,6 @@ from harness.models.pool import Models, open_models
 from harness.models.trials import tried_once
 from harness.runner.editions import StoredRun, pinned_runs, runs_on_record
 from harness.runner.live_models import LiveJudge, LiveModel, LiveSimulator
-from harness.runner.rechecks import Recheck
 from harness.store.run_folder import RunFolder
 from harness.store.sealed import put_on_record
 from harness.store.suite import Suite
@@ -78,10 +77,10 @@ async def settle(
             if found and found.settings_hash == live.part.hash and not (old and old.is_same(found)):
                 return found
             return await _edition(live, _known_editions(live, store, source))
-        journalled: Iterable[Recheck] = ()
+        journalled = None
         if isinstance(live, LiveJudge):
-            journalled = live.journalled(folder.journal, config, source, suite)
-        if not await live.agrees(noted, journalled):
+            journalled = partial(live.journalled, folder.journal, config, source, suite)
+        if not await live.agrees(noted, journalled or (lambda _: ())):
             raise new_weights(folder, role, noted.name)
         return noted
 

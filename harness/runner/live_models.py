@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Self
 
@@ -34,14 +34,14 @@ from harness.runner.rechecks import (
     Asker,
     Recheck,
     distinct,
-    is_too_noisy,
     marked,
     scores_agree,
     texts_agree,
+    texts_vary,
 )
 from harness.scoring import probes
 from harness.scoring.checklist import score_checklist
-from harness.scoring.judge import Judge, Question, open_judge
+from harness.scoring.judge import Judge, Question, open_judge, yes_or_no
 from harness.scoring.material import Materials
 from harness.scoring.rubric import (
     questions_by_criterion,
@@ -49,12 +49,15 @@ from harness.scoring.rubric import (
     rubric_part,
     rubric_questions,
 )
+from harness.scoring.rule_answers import stored_answers
 from harness.scoring.transcript import transcript
 from harness.store.journal import CallKey, Journal
 from harness.store.suite import Suite
 from harness.store.tables import read_cases, read_sessions, table_path
 
 _RUNS_DRAWN_FROM = 8
+Draw = Callable[[int], Iterable[Recheck]]
+"""Gives stored calls: about so many of each kind, and first those that are yes or no."""
 
 
 class LiveModel(ABC):
@@ -77,34 +80,35 @@ class LiveModel(ABC):
         """Whether the answers in these runs, which have one such model, show it to be this one."""
         parts = [manifest.instrument.parts[self.role] for _, manifest in runs]
         probed = next((part for part in parts if part.is_probed), parts[0])
-        stored = (each for run in runs[:_RUNS_DRAWN_FROM] for each in self._readable(*run))
-        return await self.agrees(probed, stored) and not self.is_too_noisy
 
-    async def agrees(self, old: Part, stored: Iterable[Recheck]) -> bool:
+        def draw(most: int) -> Iterator[Recheck]:
+            return (each for run in runs[:_RUNS_DRAWN_FROM] for each in self._readable(*run, most))
+
+        return await self.agrees(probed, draw) and not self.is_too_noisy
+
+    async def agrees(self, old: Part, draw: Draw) -> bool:
         texts = old.probe_texts or [None] * len(old.probe_scores)
         scores = old.probe_scores or [None] * len(old.probe_texts)
         answers = zip(self._fixed, map(Answer, texts, scores), strict=False)
-        fixed = [replace(each, stored=answer) for each, answer in answers]
-        drawn, yes_or_no = distinct(stored)
-        if not await self._test(fixed, drawn) or (
-            yes_or_no and not await self._test([], yes_or_no)
-        ):
-            return False
-        self.is_too_noisy = not self._revision and await is_too_noisy(self.asker, fixed, drawn)
-        return True
+        found = await self._test([replace(each, stored=answer) for each, answer in answers], draw)
+        self.is_too_noisy = found is None and not self._revision
+        return found is not False
 
-    def _readable(self, folder: Path, manifest: Manifest) -> Iterator[Recheck]:
+    def _readable(self, folder: Path, manifest: Manifest, most: int) -> Iterator[Recheck]:
         with suppress(HarnessError, OSError, ValueError, pl.exceptions.PolarsError):  # damaged
             ids = pl.read_parquet(table_path(folder, "cases"), columns=["case_id"], glob=False)
-            chosen = heapq.nsmallest(MOST_STORED, ids["case_id"], key=derive_seed)
-            yield from self._stored(folder, manifest, chosen)
+            chosen = heapq.nsmallest(most, ids["case_id"], key=derive_seed)
+            yield from self._stored(folder, manifest, chosen, most)
 
     @abstractmethod
-    def _stored(self, folder: Path, manifest: Manifest, cases: list[str]) -> Iterator[Recheck]:
+    def _stored(
+        self, folder: Path, manifest: Manifest, cases: list[str], most: int
+    ) -> Iterator[Recheck]:
         """Give the calls of a sealed run that can be made again."""
 
     @abstractmethod
-    async def _test(self, fixed: list[Recheck], stored: list[Recheck]) -> bool: ...
+    async def _test(self, fixed: list[Recheck], draw: Draw) -> bool | None:
+        """Whether the answers agree, or None if they vary too much to tell."""
 
 
 class LiveJudge(LiveModel):
@@ -125,10 +129,15 @@ class LiveJudge(LiveModel):
         return cls(replace(opened, spec=config.judge), rubric)
 
     def journalled(
-        self, journal: Journal, config: Config, source: StoredRun | None, suite: Suite | None
+        self,
+        journal: Journal,
+        config: Config,
+        source: StoredRun | None,
+        suite: Suite | None,
+        most: int,
     ) -> Iterator[Recheck]:
         """Draw from finished sessions: a run's of its `suite`, or a rescore's of its `source`."""
-        keys = heapq.nsmallest(MOST_STORED, journal.finished_keys, key=lambda k: derive_seed(*k))
+        keys = heapq.nsmallest(most, journal.finished_keys, key=lambda k: derive_seed(*k))
         rows = {key: journal.result(key) for key in keys}
         ids = {key.case_id for key in keys}
         if source:
@@ -142,15 +151,18 @@ class LiveJudge(LiveModel):
             stored = (row["session"] for row in rows.values())
             sessions = (Session(**s | {"turns": [Turn(**t) for t in s["turns"]]}) for s in stored)
         scored = (ScoredSession(s, [Score(**x) for x in rows[s.key]["scores"]]) for s in sessions)
-        return self._drawn(scored, self._rubric, config.seed, cases, prompts)
+        return self._drawn(scored, self._rubric, config.seed, cases, prompts, most, not source)
 
-    def _stored(self, folder: Path, manifest: Manifest, cases: list[str]) -> Iterator[Recheck]:
+    def _stored(
+        self, folder: Path, manifest: Manifest, cases: list[str], most: int
+    ) -> Iterator[Recheck]:
         is_current = manifest.instrument.hashes.get("rubric") == rubric_part(self._rubric).hash
         if rubric := self._rubric if is_current else manifest.rubric:
             seed = manifest.seed if manifest.judge_seed is None else manifest.judge_seed
             sessions = read_sessions(folder, cases, exact=True)
-            chosen = read_cases(folder, cases)
-            yield from self._drawn(sessions, rubric, seed, chosen, manifest.system_prompts)
+            chosen, prompts = read_cases(folder, cases), manifest.system_prompts
+            goals = not manifest.instrument.goals
+            yield from self._drawn(sessions, rubric, seed, chosen, prompts, most, goals)
 
     def _drawn(
         self,
@@ -159,24 +171,37 @@ class LiveJudge(LiveModel):
         seed: int,
         cases: Iterable[Case],
         system_prompts: Mapping[str, str | None],
+        most: int,
+        goals: bool,
     ) -> Iterator[Recheck]:
-        """Give the answers to checklists and to `when`, and then the ratings."""
-        by_id = {case.id: case for case in cases}
+        """Give the yes-or-no answers, then the ratings. `goals` says if it decided those too."""
+        by_id, sessions = {case.id: case for case in cases}, list(sessions)
         asked = questions_by_criterion(rubric)
         questions = {q.name: (criterion, q) for criterion, *own in asked for q in own if q}
         ratings = {criterion.name for criterion in rubric.criteria}
         answers = {*questions, CHECKLIST.name} - ratings
         scored = [(each.session, score) for each in sessions for score in each.scores]
+        asks: dict[tuple[SessionKey, int, str], Question] = {}
+        for each in sessions:
+            case = by_id[each.session.case_id]
+            for label, rule, turn, held in stored_answers(case, each, goals=goals):
+                if rule.ask:
+                    asks[each.session.key, turn, label] = yes_or_no(label, rule.ask)
+                    scored.append((each.session, Score(turn, label, float(held))))
+                    answers.add(label)
         for names in answers, ratings:
             known = (x for x in scored if x[1].metric in names and x[1].value is not None)
             for session, score in heapq.nsmallest(
-                MOST_STORED, known, key=lambda x: derive_seed(*x[0].key, x[1].turn, x[1].metric)
+                most, known, key=lambda x: derive_seed(*x[0].key, x[1].turn, x[1].metric)
             ):
                 case, turn = by_id[session.case_id], score.turn
                 quoted = transcript(session.messages[: session.turns[turn].end])
-                if score.metric in questions:
-                    criterion, question = questions[score.metric]
+                if question := asks.get((session.key, turn, score.metric)):
                     subject: Hashable = question
+                    scoring, ends = partial(self._judge.answer, question, quoted, turn), (0.0, 1.0)
+                elif score.metric in questions:
+                    criterion, question = questions[score.metric]
+                    subject = question
                     materials = Materials(case, session, system_prompts)
                     quoted += materials.shown_to(criterion, turn) or ""
                     ask = self._judge.rate if names is ratings else self._judge.answer
@@ -190,8 +215,13 @@ class LiveJudge(LiveModel):
                 again, stored = partial(_answered, scoring, ends), _as_answer(score, ends)
                 yield Recheck(request, again, session.key, seed, stored, names is answers)
 
-    async def _test(self, fixed: list[Recheck], stored: list[Recheck]) -> bool:
-        return await scores_agree(self.asker, fixed, stored, self._judge.mode)
+    async def _test(self, fixed: list[Recheck], draw: Draw) -> bool | None:
+        drawn = cache(lambda most: distinct(draw(most), most))
+        agree = partial(scores_agree, self.asker, mode=self._judge.mode)
+        if (found := await agree(fixed, lambda most: drawn(most)[0])) is False:
+            return False
+        # A few answers that move by the whole scale rule out no shift. The ratings do that.
+        return await agree([], lambda most: drawn(most)[1]) is not False and found
 
 
 class _Greedy(UserSpec):
@@ -220,7 +250,9 @@ class LiveSimulator(LiveModel):
         settings = {name: getattr(spec, name) for name in spec.model_fields_set - {"temperature"}}
         return cls(simulator, (await models.open("user", marked(_Greedy(**settings)))).model)
 
-    def _stored(self, folder: Path, manifest: Manifest, cases: list[str]) -> Iterator[Recheck]:
+    def _stored(
+        self, folder: Path, manifest: Manifest, cases: list[str], most: int
+    ) -> Iterator[Recheck]:
         briefs = {case.id: case.user for case in read_cases(folder, cases)}
         simulated = (
             (each.session, call.turn)
@@ -229,7 +261,7 @@ class LiveSimulator(LiveModel):
             if call.role == "user" and call.turn < len(each.session.turns)
         )
         for session, turn in heapq.nsmallest(
-            MOST_STORED, simulated, key=lambda x: derive_seed(*x[0].key, x[1])
+            most, simulated, key=lambda x: derive_seed(*x[0].key, x[1])
         ):
             *before, said = session.messages[: session.turns[turn].start]
             request = content_hash(before), session.case_id, session.repeat
@@ -246,8 +278,10 @@ class LiveSimulator(LiveModel):
         except SessionEnded:  # a stored turn is never an ending, so this has none to compare with
             return Answer()
 
-    async def _test(self, fixed: list[Recheck], stored: list[Recheck]) -> bool:
-        return await texts_agree(self.asker, fixed, stored)
+    async def _test(self, fixed: list[Recheck], draw: Draw) -> bool | None:
+        if not await texts_agree(self.asker, fixed, distinct(draw(MOST_STORED), MOST_STORED)[0]):
+            return False
+        return None if await texts_vary(self.asker, fixed) else True
 
 
 def _probe_key(number: int) -> SessionKey:

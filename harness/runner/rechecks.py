@@ -1,6 +1,7 @@
 """Asks a model again what it has answered before, to see whether it still has the same weights.
 
-A first look takes a few requests. Only if their answers differ are the rest asked, and tested.
+A first look takes a few requests. Only if their answers differ are more asked, and tested.
+A judge is asked until a shift is shown, or shown to be small, or its stored answers run out.
 """
 
 import asyncio
@@ -8,8 +9,9 @@ from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
+from harness.core import drift
 from harness.core.config.model import ModelSpec
-from harness.core.drift import OPENING, Share, distance, has_shifted, leans, rewording
+from harness.core.drift import OPENING, Share, distance, leans, rewording
 from harness.core.errors import CallError, MeasurementError
 from harness.core.session import SessionKey
 from harness.models.calls import Calls
@@ -18,13 +20,14 @@ from harness.store.run_folder import RunFolder
 SpecT = TypeVar("SpecT", bound=ModelSpec)
 
 MOST_STORED = 32
-_FAR, _STEADY = 1 / 8, 1 / 20
+LOOKS = (MOST_STORED, 64, 128, 256, 512)
+"""How many stored answers a judge has been asked for again at each look."""
+_FAR, _SMALL = 1 / 8, 1 / 20
 """Shares of the scale: more than rounding ever moves one score, and what it may."""
-_FEWEST_MOVED = {"logprobs": (1, 3), "json": (3, 5)}
-"""How many scores must have moved far: to go on from the first look, and to count as a shift."""
+_FEWEST_MOVED = {"logprobs": 3, "json": 5}
 _FEWEST_REWORDED = 5
-_MOST_NOISE = {"judge": 0.025, "user": 0.75}
-"""Past this the tests miss most changes: the variance of a share, and how many texts vary."""
+_MOST_REWORDED = 0.75
+"""If a greater share of its texts varies, the tests miss most changes of a simulator."""
 
 
 class Answer(NamedTuple):
@@ -89,27 +92,30 @@ def marked(spec: SpecT) -> SpecT:
     return spec.model_copy(update={"headers": {"User-Agent": "harness drift check"} | spec.headers})
 
 
-def distinct(stored: Iterable[Recheck]) -> tuple[list[Recheck], list[Recheck]]:
-    """Take the first `MOST_STORED` that differ, and apart the yes-or-no ones met on the way."""
+def distinct(stored: Iterable[Recheck], most: int) -> tuple[list[Recheck], list[Recheck]]:
+    """Take the first that differ, and apart the yes-or-no ones met on the way."""
     others: dict[Recheck, None] = {}
     yes_or_no: dict[Recheck, None] = {}
     for each in stored:
         (yes_or_no if each.is_yes_or_no else others).setdefault(each)
-        if len(others) == MOST_STORED:
+        if len(others) == most:
             break
-    return list(others), list(yes_or_no)[:MOST_STORED]
+    return list(others), list(yes_or_no)[:most]
 
 
 async def scores_agree(
-    asker: Asker, fixed: Sequence[Recheck], stored: Sequence[Recheck], mode: str
-) -> bool:
-    """Whether a judge could have given the scores that the rechecks hold."""
+    asker: Asker, fixed: Sequence[Recheck], draw: Callable[[int], Sequence[Recheck]], mode: str
+) -> bool | None:
+    """Whether a judge could have given the stored scores, or None if it is too noisy to tell."""
 
     async def shares(rechecks: Sequence[Recheck], sample: int = 0) -> list[Share]:
         return [each.share for each in await asker.answers(rechecks, sample)]
 
     async def shifted(rechecks: Sequence[Recheck], **test: float) -> bool:
-        return has_shifted([each.stored.share for each in rechecks], await shares(rechecks), **test)
+        return drift.has_shifted([r.stored.share for r in rechecks], await shares(rechecks), **test)
+
+    async def may_have_moved(rechecks: Sequence[Recheck], by: float) -> bool:
+        return drift.possible_shift([r.stored.share for r in rechecks], await shares(rechecks)) > by
 
     async def moved_far(rechecks: Sequence[Recheck]) -> list[Recheck]:
         pairs = zip(rechecks, await shares(rechecks), strict=True)
@@ -117,18 +123,30 @@ async def scores_agree(
 
     async def is_steady(rechecks: Sequence[Recheck]) -> bool:
         moves = map(distance, await shares(rechecks), await shares(rechecks, 1))
-        return max(moves, default=0) <= _STEADY
+        return max(moves, default=0) <= _SMALL
 
-    to_go_on, to_count = _FEWEST_MOVED[mode]
+    stored = draw(MOST_STORED)
     first = _first_look(fixed, stored, 12, of_stored=9)
-    if not await shifted(first, by=1) and len(await moved_far(first)) < to_go_on:
+    if not (
+        await shifted(first, by=1) or await moved_far(first) or await may_have_moved(first, _SMALL)
+    ):
         return True
-    # Both sets together can show what neither does alone.
-    if await shifted(fixed) or await shifted(stored) or await shifted([*stored, *fixed]):
-        return False
+    for size in LOOKS:
+        stored = list(dict.fromkeys([*stored, *draw(size)]))[:size]
+        # Both sets together can show what neither does alone.
+        if await shifted(fixed) or await shifted(stored) or await shifted([*stored, *fixed]):
+            return False
+        if len(stored) < size or not await may_have_moved(stored, _SMALL):
+            break
     # A few scores show no shift by themselves, but in a judge with no noise they are one.
-    moved = await moved_far(stored)
-    return not (len(moved) >= to_count and await is_steady(moved) and await is_steady(stored))
+    moved = await moved_far(stored[:MOST_STORED])
+    if (
+        len(moved) >= _FEWEST_MOVED[mode]
+        and await is_steady(moved)
+        and await is_steady(stored[:MOST_STORED])
+    ):
+        return False
+    return None if await may_have_moved([*stored, *fixed], _FAR) else True
 
 
 async def texts_agree(asker: Asker, fixed: Sequence[Recheck], stored: Sequence[Recheck]) -> bool:
@@ -162,24 +180,16 @@ async def texts_agree(asker: Asker, fixed: Sequence[Recheck], stored: Sequence[R
     return not (are_most and all(first == second for _, first, second in texts))
 
 
-async def is_too_noisy(asker: Asker, fixed: Sequence[Recheck], stored: Sequence[Recheck]) -> bool:
-    """Whether a model's answers vary so much that new weights would go unseen."""
-    is_judge, most = asker.role == "judge", _MOST_NOISE[asker.role]
+async def texts_vary(asker: Asker, fixed: Sequence[Recheck]) -> bool:
+    """Whether a simulator's fixed answers vary so much that new weights would go unseen."""
 
-    def gap(one: Answer, other: Answer) -> float:
-        is_reworded = one.text is None or one.text != other.text
-        return distance(one.share, other.share) if is_judge else is_reworded
-
-    async def noise(rechecks: Sequence[Recheck]) -> float:
+    async def varying(rechecks: Sequence[Recheck]) -> float:
         pairs = zip(rechecks, await asker.answers(rechecks), strict=True)
-        moved = [each for each, now in pairs if gap(each.stored, now) > _FAR]
-        fresh = zip(moved, await asker.answers(moved), await asker.answers(moved, 1), strict=True)
-        return sum(gap(each.stored, a) * gap(a, b) for each, a, b in fresh) / max(len(rechecks), 1)
+        other = [each for each, now in pairs if now.text is None or each.stored.text != now.text]
+        fresh = zip(await asker.answers(other), await asker.answers(other, 1), strict=True)
+        return sum(a.text is None or a.text != b.text for a, b in fresh) / max(len(rechecks), 1)
 
-    # A simulator's stored calls were sampled, so only its fixed ones are expected to repeat.
-    first = _first_look(fixed, stored, 12, of_stored=9) if is_judge else fixed[:5]
-    whole = [*fixed, *stored] if is_judge else fixed
-    return await noise(first) > most / 2 and await noise(whole) > most
+    return await varying(fixed[:5]) > _MOST_REWORDED / 2 and await varying(fixed) > _MOST_REWORDED
 
 
 def _first_look(

@@ -12,6 +12,7 @@ from harness.core.instrument import Metric, Part
 from harness.core.redaction import excerpt
 from harness.core.session import ADHERENCE, BROKE, Score, Session
 from harness.models.calls import Calls
+from harness.scoring.rule_answers import constraints_in_force
 from harness.scoring.rules import RuleEvaluator, UndecidedError
 from harness.scoring.turn_view import TurnView, views_of_turns
 
@@ -45,13 +46,13 @@ class CheckScorer:
 
     async def _adherence(self, view: TurnView, calls: Calls) -> Score | None:
         """1 when every constraint in force holds. A turn with none in force has no score."""
-        in_force = [rule for rule in view.case.constraints if rule.in_force(view.turn)]
+        in_force = constraints_in_force(view.case, view.turn)
         if not in_force:
             return None
         broken, undecided = [], None
-        for index, rule in enumerate(in_force):
+        for label, rule in in_force.items():
             try:
-                if not await self._evaluator.holds(rule, view, f"<constraint {index}>", calls):
+                if not await self._evaluator.holds(rule, view, label, calls):
                     broken.append(rule.name)
             except UndecidedError as error:
                 undecided = undecided or error

@@ -1,8 +1,8 @@
 """New weights behind a judge's old name."""
 
-import random
 import shutil
 from collections import Counter
+from random import Random
 
 import numpy as np
 import pytest
@@ -145,7 +145,7 @@ def test_a_very_noisy_judge_is_one_instrument_only_under_a_revision(nightly, ser
 
     def respond(body):  # another score each time, whatever the order of the requests
         asked[digest(body)] += 1
-        return verdict(body, random.Random(f"{digest(body)} {asked[digest(body)]}").randrange(5))
+        return verdict(body, Random(f"{digest(body)} {asked[digest(body)]}").randrange(5))
 
     server.respond = respond
     nightly.configure(judge=server.role("judge", mode="json", temperature=1), gate=None)
@@ -182,3 +182,50 @@ def test_false_alarms_are_rare_and_a_shift_of_a_point_is_seen(noise):
 
 def test_a_judge_that_no_longer_tells_good_from_bad_has_shifted():
     assert has_shifted([0.25, 0.75] * 12, [0.45, 0.55] * 12)
+
+
+@pytest.mark.parametrize("metric", ["adherence", "completion"])
+def test_a_judge_that_answers_rules_more_kindly_is_another_instrument(nightly, server, metric):
+    def answering(is_kind):
+        def respond(body):
+            asked = body["messages"][-1]["content"]
+            if "1 is yes" not in asked:
+                return verdict(body, 3)
+            return verdict(body, int(is_kind or "Polite?" in asked or digest(body) % 2))
+
+        server.respond = respond
+
+    rules = [{"ask": "Polite?"}, {"says": "Good"}, {"ask": "Right?"}]
+    named = [rule | {"name": f"rule, {n}"} for n, rule in enumerate(rules)]
+    fields = {"goal": rules} if metric == "completion" else {"constraints": named}
+    gate = {"guardrails": [{"metric": metric, "margin": 0.3}]}
+    nightly.configure([case | fields for case in simple_cases(40)], gate=gate)
+    answering(is_kind=False)
+    harness.pin(nightly.run("pinned").run)
+    asked = server.calls("judge")
+
+    assert nightly.run("unchanged").exit_code == 0
+    assert len(server.rechecks) == 9 + 12 and all(body in asked for body in server.rechecks)
+    answering(is_kind=True)
+    night = nightly.run("night", fresh=True)
+    assert night.exit_code == 4 and "new weights" in night.notes[0]
+
+
+@pytest.mark.parametrize(("shift", "exit_code"), [(0, 0), (0.25, 4)])
+def test_a_noisy_judge_is_asked_until_its_shift_is_known(nightly, server, shift, exit_code):
+    asked, by = Counter(), 0
+
+    def respond(body):
+        asked[digest(body)] += 1
+        truth = Random(digest(body)).uniform(1, 3) + by
+        score = Random(f"{digest(body)} {asked[digest(body)]}").gauss(truth, 0.6)
+        return verdict(body, min(max(round(score), 0), 4))
+
+    server.respond = respond
+    nightly.configure(simple_cases(300), judge=server.role("judge", mode="json"))
+    harness.pin(nightly.run("pinned").run)
+    by = shift
+
+    night = nightly.run("night")
+    assert night.exit_code == exit_code and len(server.rechecks) > 32
+    assert not shift or "has new weights" in night.notes[0]
