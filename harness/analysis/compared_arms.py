@@ -59,6 +59,8 @@ class ComparedArms:
         """
         refuse_mixed_depths(baseline)
         refuse_mixed_depths(candidate)
+        if why := candidate.manifest.outdates.get(baseline.manifest.id):
+            raise MeasurementError(why.removesuffix("."))
         instruments = baseline.manifest.instrument, candidate.manifest.instrument
         left_out, uncut = None, candidate
         if _are_ab_logs(baseline, candidate):

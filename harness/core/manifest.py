@@ -80,6 +80,8 @@ class Manifest(Versioned):
     replayed: bool = False
     """Whether model replies came from a cassette, and so are not fresh samples."""
     accepted_exclusions: bool = False
+    outdates: dict[str, str] = {}
+    """By a pinned run's id, why this run has shown that one's scores to be out of date."""
     parent: str | None = None
     """The id of the run whose sessions were scored again."""
     rescored_from: Origin | None = None

@@ -72,10 +72,11 @@ async def carry_baseline(rescoring: Rescoring, outs: Mapping[Path, Path]) -> lis
     reports = [await carry(folder) for folder in reruns]
     for pin in sorted(pins, key=lambda each: each.pinned_at):
         reports.append(report := await carry(pin.run))
-        instrument = report.instrument.hash
+        instrument, run_id = report.instrument.hash, report.runs[-1].id
+        rivals = [each for each in read_pins(store) if each.instrument == instrument]
         # A person's latest choice stands, under whichever instrument they made it.
-        if all(p.pinned_at < pin.pinned_at for p in read_pins(store) if p.instrument == instrument):
-            moved = {"run": report.run, "run_id": report.runs[-1].id, "instrument": instrument}
+        if all(each.pinned_at <= pin.pinned_at and each.run_id != run_id for each in rivals):
+            moved = {"run": report.run, "run_id": run_id, "instrument": instrument}
             add_pin(pin.model_copy(update=moved))
             say(f"{report.run} is pinned under the new instrument.")
     return reports

@@ -23,6 +23,7 @@ from harness.models.serving.launch import Served, serve
 from harness.rescoring.kept import calibration_for, config_for, refuse_edited_cases
 from harness.rescoring.source import Source
 from harness.rescoring.worker import Family, RescoreWorkerFactory, family_of
+from harness.runner.baseline import wanted_pin
 from harness.runner.dependencies import (
     LoggingFiles,
     changed_files,
@@ -97,8 +98,9 @@ class Rescoring:
             new.write_tables(source.suite, _merged(source, setup, new.journal))
             made = _manifest(source, config, setup, inputs, out)
             made = with_files(made, new, config, setup.parts)
+            pin = wanted_pin(config, made, out)
             report = report_and_seal(
-                new, made, config, source.sessions_per_arm, self.accept_exclusions
+                new, made, config, pin, source.sessions_per_arm, self.accept_exclusions
             )
         mention_accepting_exclusions(out)
         return report
@@ -261,6 +263,7 @@ def _manifest(
         rubric=setup.rubric or old.rubric,
         kind="noise" if old.kind == "noise" else "rescore",  # reruns go on giving floors
         parent=old.id,
+        outdates=old.outdates,
         rescored_from=old.origin,
         sample=inputs["sample"],
         mixed_depths=old.mixed_depths,

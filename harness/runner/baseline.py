@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from harness.analysis.pinned import choose_pin, new_cases, too_few_compared, too_few_remain
 from harness.core.config.root import Config
 from harness.core.errors import HarnessError
 from harness.core.instrument import Instrument
+from harness.core.manifest import Manifest
 from harness.core.wording import plural
 from harness.files.states import is_data
 from harness.runner.dependencies import changed_files
@@ -25,7 +27,9 @@ class Outlook(NamedTuple):
     """The pinned arm's run on the suite's new cases, if it has any and that can be of use."""
 
 
-def baseline_outlook(plan: Plan, instrument: Instrument, unknown: Collection[str] = ()) -> Outlook:
+def baseline_outlook(
+    plan: Plan, instrument: Instrument, unknown: Collection[str] = (), pin: Pin | None = None
+) -> Outlook:
     """Find out whether a run will be compared with its pin. `unknown` parts count as the same."""
     config, cases = plan.config, plan.suite.case_hashes
     store = config.path(config.store)
@@ -34,7 +38,7 @@ def baseline_outlook(plan: Plan, instrument: Instrument, unknown: Collection[str
     gate_needs_it = config.gate and config.gate.needs_a_baseline
     outcome = "the gate will be invalid" if gate_needs_it else "nothing will be compared"
     try:
-        if (pin := choose_pin(store, instrument, cases)) is None:
+        if (pin := pin or choose_pin(store, instrument, cases)) is None:
             return Outlook(f"No run is pinned in {store}, so {outcome}." if gate_needs_it else None)
         if differing := _differences(pin, instrument, cases, config, unknown):
             return Outlook(
@@ -54,6 +58,14 @@ def baseline_outlook(plan: Plan, instrument: Instrument, unknown: Collection[str
         if not too_few_compared(same_cases(pinned, cases), cases):
             outcome = "they are left out"
         return Outlook(f"{said} It cannot be played on {which}, since {error}, so {outcome}.")
+
+
+def wanted_pin(config: Config, manifest: Manifest, folder: Path) -> Pin | None:
+    """Choose the pin for a run whose tables are written, if it is to have one."""
+    with suppress(HarnessError):  # the report says what is wrong with the pins
+        if config.analysis.wants_a_pin(len(manifest.arms)):
+            return choose_pin(config.path(config.store), manifest.instrument, stored_cases(folder))
+    return None
 
 
 def usable_pin(
@@ -111,11 +123,11 @@ def _how_to_renew(pin: Pin, differing: Collection[str], instrument: Instrument) 
     if noisy := [role for role, part in instrument.parts.items() if part.is_too_noisy]:
         roles = " and ".join(f"`{role}`" for role in noisy)
         first = f"First give {roles} a `revision` in the config, such as the model's date."
-        return f"{first} {_how_to_carry_over(pin, differing)}"
-    return _how_to_carry_over(pin, differing)
+        return f"{first} {how_to_carry_over(pin, differing)}"
+    return how_to_carry_over(pin, differing)
 
 
-def _how_to_carry_over(pin: Pin, differing: Collection[str]) -> str:
+def how_to_carry_over(pin: Pin, differing: Collection[str]) -> str:
     if all("scoring" in Instrument.model_fields[name].metadata for name in differing):
         return (
             f"To carry it over, run `harness rescore {pin.run} --config CONFIG --out NEW "

@@ -15,10 +15,13 @@ from harness.report.files import write_pages
 from harness.report.source import SessionTexts
 from harness.runner.baseline import advice_on, unused_pin
 from harness.store.files import write_atomically
+from harness.store.pins import Pin
 from harness.store.results import Results
 
 
-def write_report(folder: Path, manifest: Manifest, config: Config | None) -> Report:
+def write_report(
+    folder: Path, manifest: Manifest, config: Config | None, pin: Pin | None = None
+) -> Report:
     """Analyse the tables in a folder that is not sealed yet, and write the report beside them."""
     results = Results.read(folder, manifest)
     compared, folders = ComparedArms.of(results), [folder]
@@ -28,9 +31,11 @@ def write_report(folder: Path, manifest: Manifest, config: Config | None) -> Rep
         return report
     policy, store = config.analysis, config.path(config.store)
     no_baseline = NO_BASELINE if policy.baseline == "pinned" else None
-    instrument, cases, pin = manifest.instrument, results.case_hashes, None
+    instrument, cases = manifest.instrument, results.case_hashes
     try:
-        if policy.wants_a_pin(len(manifest.arms)) and (pin := choose_pin(store, instrument, cases)):
+        if not pin and policy.wants_a_pin(len(manifest.arms)):
+            pin = choose_pin(store, instrument, cases)
+        if pin:
             compared, folders = against_pin(pin, results), [pin.run, folder]
             no_baseline = None
     except HarnessError as error:

@@ -13,17 +13,16 @@ from pathlib import Path
 from harness.analysis.result import Report
 from harness.core.display import Progress, say
 from harness.core.errors import HarnessError, MeasurementError
-from harness.core.instrument import Instrument
 from harness.core.manifest import Setup
 from harness.core.session import EndReason, ScoredSession, Session
 from harness.models.serving.launch import serve
 from harness.models.serving.plan import Wave
 from harness.models.trials import remembering_trials
-from harness.runner.baseline import baseline_outlook
+from harness.runner.baseline import baseline_outlook, wanted_pin
 from harness.runner.dependencies import LoggingFiles, check_resume, log_model_files, with_files
 from harness.runner.drift import note_checked_setup
 from harness.runner.loop import run_async
-from harness.runner.new_cases import refuse_a_stand_in
+from harness.runner.new_cases import NewCases, refuse_a_stand_in
 from harness.runner.plan import Plan, role_of
 from harness.runner.pool import WorkerPool, Workload, open_pool, serving_plan, too_many_failed
 from harness.runner.repeating import refuse_unless_current
@@ -61,14 +60,16 @@ def execute_plan(
         plan = as_stopped(plan, folder)
         folder.write_tables(plan.suite, _every_result(plan, folder.journal))
         manifest = with_files(manifest_of(plan, folder), folder, plan.config)
-        _play_baseline_on_new_cases(plan, manifest.instrument, ray)
+        if pin := wanted_pin(plan.config, manifest, out):
+            _play_new_cases(
+                baseline_outlook(plan, manifest.instrument, pin=pin).new_cases, plan, ray
+            )
         return report_and_seal(
-            folder, manifest, plan.config, plan.sessions_per_arm, accept_exclusions
+            folder, manifest, plan.config, pin, plan.sessions_per_arm, accept_exclusions
         )
 
 
-def _play_baseline_on_new_cases(plan: Plan, instrument: Instrument, ray: str | None) -> None:
-    new = baseline_outlook(plan, instrument).new_cases
+def _play_new_cases(new: NewCases | None, plan: Plan, ray: str | None) -> None:
     if new and not is_sealed(new.folder):
         try:
             run_async(refuse_a_stand_in(new, plan.config))

@@ -19,10 +19,11 @@ from harness.core.distribution import VERSION
 from harness.core.errors import InputError
 from harness.core.manifest import Manifest
 from harness.models.serving.gpus import survey_gpus
+from harness.runner.pin_services import with_pin_checked
 from harness.runner.plan import Plan
 from harness.runner.pool import too_many_failed
 from harness.runner.reporting import write_report
-from harness.store.pins import store_around
+from harness.store.pins import Pin, store_around
 from harness.store.run_folder import RunFolder, refuse_changes
 from harness.store.sealed import is_sealed, verify
 
@@ -83,6 +84,7 @@ def report_and_seal(
     folder: RunFolder,
     manifest: Manifest,
     config: Config,
+    pin: Pin | None,
     sessions_per_arm: float,
     accept_exclusions: bool,
 ) -> Report:
@@ -90,7 +92,8 @@ def report_and_seal(
     failed = folder.journal.provisional
     if accept_exclusions and too_many_failed(failed, sessions_per_arm, config):
         manifest = manifest.model_copy(update={"accepted_exclusions": True})
-    report = write_report(folder.path, manifest, config)
+    manifest = with_pin_checked(manifest, folder.path, pin, config) if pin else manifest
+    report = write_report(folder.path, manifest, config, pin)
     if report.valid or accept_exclusions or not failed:
         folder.seal(manifest)
     else:
