@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from harness.core.rule_targets import Missed, RuleTargets, Target
-from harness.scoring.rule_names import nearest
+from harness.core.rule_targets import TOOL_USES_READ, Missed, RuleTargets, Target
+from harness.scoring.rule_names import HOW_TO_PROMISE, nearest
 from harness.store.results import Results
 
 _MOST_SHOWN = 5
@@ -13,6 +13,7 @@ _ROLES = {
     "goal": ("completion", "the goal"),
     "constraint": ("adherence", "a constraint"),
     "condition": ("The script", "an `unless`"),
+    "function": ("A Python rule or check", "the function"),
 }
 
 
@@ -20,18 +21,19 @@ def unmet_rules(runs: Sequence[Results]) -> Iterator[str]:
     """A sentence for each name that a rule looked for, and that no session of these runs had."""
     # Any session shows a name to be right, even one of an arm or case that is not compared.
     found = {target for run in runs for each, _ in _stored(_whole(run)) for target in each.found}
+    are_read = TOOL_USES_READ in found or any(run.scores["read_tool_uses"].any() for run in runs)
     missed: dict[tuple[Target, str], tuple[Missed, str]] = {}
     for run in runs:
         if run.manifest.kind in ("noise", "partial") or run.manifest.sample:
             continue  # these hold only a part of the sessions that a verdict rests on
         for targets, case_id in _stored(run.sessions):
-            for each in targets.missed:
+            for each in (each for each in targets.missed if are_read or each.role != "function"):
                 key = each.target, each.role
                 if key not in missed or (each.instead and not missed[key][0].instead):
                     missed[key] = each, case_id
     unmet = [(each, case_id) for each, case_id in missed.values() if each.target not in found]
-    mistyped = {each.target.name for each, _ in unmet if each.target.kind == "tool"}
-    unmet = [(each, case_id) for each, case_id in unmet if each.instead not in mistyped]
+    mistyped = {("call", each.target.name) for each, _ in unmet if each.target.kind == "tool"}
+    unmet = [(each, case_id) for each, case_id in unmet if each.target[:2] not in mistyped]
     for each, case_id in unmet[:_MOST_SHOWN]:
         metric, rule = _ROLES[each.role]
         yield f"{metric} is invalid: {rule} of case {case_id} {_explain(each, found)}"
@@ -52,9 +54,16 @@ def _stored(sessions: pl.DataFrame) -> Iterator[tuple[RuleTargets, str]]:
 
 def _explain(missed: Missed, found: set[Target]) -> str:
     kind, name, detail = missed.target
-    if kind in ("call", "own call"):
+    if kind == "call":
         return (
-            f"names the tool `{missed.instead}`, and in no session did {name} show a call that it "
+            f"names the tool `{name}`, and in no session did {missed.instead} show a call to it, "
+            "so such calls may be hidden. Mark the function with `@harness.tool`, or have the "
+            f"agent take the harness's `tools` if it is one of them. {HOW_TO_PROMISE}"
+        )
+    if kind in ("own call", "any call"):
+        need = "reads `tool_uses`" if kind == "any call" else "rests on the agents' own calls"
+        return (
+            f"{need}, and in no session did {missed.instead} show a call that it "
             "ran by itself, so its calls may be hidden. Mark its tools with `@harness.tool`, or "
             'have it return its calls, and `{"content": text, "tool_calls": []}` if it made none.'
         )
@@ -74,7 +83,4 @@ def _explain(missed: Missed, found: set[Target]) -> str:
     )
     instead = f" (the nearest is `{close}`)" if close else ""
     what = f"the tool `{name}`" if kind == "tool" else f"the argument `{name}` of {detail}"
-    return (
-        f"names {what}, which no call in any session had{instead}. "
-        "If the name is right, list it under `agent_tools` in the config."
-    )
+    return f"names {what}, which no call in any session had{instead}. {HOW_TO_PROMISE}"

@@ -9,14 +9,13 @@ from typing import Literal, NamedTuple, Self
 
 from harness.core import jsonio
 
-Role = Literal["goal", "constraint", "condition"]
-"""Where a rule stands in its case."""
+Role = Literal["goal", "constraint", "condition", "function"]
+"""Where a rule stands in its case. A check or a `python` rule is a `function`."""
 
 
 class Target(NamedTuple):
-    kind: Literal["tool", "argument", "path", "call", "own call"]
-    name: str
-    """For a call, the arm that is to show one."""
+    kind: Literal["tool", "argument", "path", "call", "own call", "any call", "tool_uses"]
+    name: str = ""
     detail: str = ""
     """An argument's tool, the kind of value that a rule needs at a path, or an arm's hash."""
 
@@ -25,7 +24,11 @@ class Missed(NamedTuple):
     target: Target
     role: Role
     instead: str = ""
-    """What the session had that comes nearest, in words. For a call, the tool in the rule."""
+    """What the session had that comes nearest, in words. For a call, the arm that showed none."""
+
+
+TOOL_USES_READ = Target("tool_uses")
+"""Found where a function has read the calls. Until then, a `function` has missed nothing."""
 
 
 class RuleTargets(NamedTuple):

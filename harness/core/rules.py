@@ -94,4 +94,5 @@ def _names_as_keys(value: Any) -> Any:
 
 
 AgentTools = Annotated[dict[str, list[str] | None], BeforeValidator(_names_as_keys)]
-"""The tools that agents run by themselves: their names, or each name with its arguments."""
+"""Tools that agents run by themselves, with the user's promise that they show every call to them:
+their names, or each name with its arguments."""

@@ -43,6 +43,8 @@ class AgentStep(NamedTuple):
     unseen_calls: str | None = None
     overlaps: Sequence[tuple[int, int]] = ()
     """As in `Turn`, by position in this step."""
+    framework_tools: Sequence[str] = ()
+    """The tools of the frameworks' agents that ran, whether or not they were called."""
 
 
 def step_from(returned: Any, history: Sequence[Message]) -> AgentStep:

@@ -1,8 +1,8 @@
-"""Whether an agent shows its tool calls. If it shows none in a whole run, no rule can see them."""
+"""Which of an agent's tool calls are seen. A rule on any other could pass for want of evidence."""
 
 import sys
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.core.case import Case
@@ -22,23 +22,31 @@ def marked_tools(reference: str, folder: Path) -> Iterator[str]:
 
 @dataclass
 class ShownCalls:
-    """What one session of an agent has shown."""
+    """What one session of an agent has shown. It says nothing of an arm with other code."""
 
     arm: str = ""
     arm_hash: str = ""
-    marked: Collection[str] = ()
+    tools: set[str] = field(default_factory=set)
+    """Those whose calls are seen: the marked, a framework's own, and any with a call on record."""
     own_calls: bool = False
-    """Whether it has shown a call that it ran by itself, or said that it ran none."""
+    """Whether it has said that it ran no tool by itself, or is a framework's agent."""
     offered_calls: bool = False
     """Whether it has asked the harness to run a tool, or takes the harness's `tools`."""
 
-    def targets(self, case: Case, offered: Collection[str]) -> RuleTargets:
-        own, any_call = (Target(kind, self.arm, self.arm_hash) for kind in ("own call", "call"))
-        found = [own, any_call] if self.own_calls else [any_call] * self.offered_calls
-        missed = [
-            Missed(any_call if rule.tool in offered else own, role, rule.tool)
-            for rule, role in with_roles(case)
+    def targets(
+        self, case: Case, offered: Collection[str], promised: Collection[str]
+    ) -> RuleTargets:
+        """What the arm must show in some session, and what it has shown in this one."""
+        own, any_call = (Target(kind, "", self.arm_hash) for kind in ("own call", "any call"))
+        found = [own, any_call] if self.tools or self.own_calls else [any_call] * self.offered_calls
+        seen = self.tools.union(offered if self.offered_calls else ())
+        found += (Target("call", name, self.arm_hash) for name in sorted(seen))
+        found += (Target("tool", name) for name in sorted(self.tools))
+        missed = [Missed(any_call, "function", self.arm)]
+        for rule, role in ((part, role) for each, role in with_roles(case) for part in each.parts):
+            if rule.tool in promised or (rule.ask and promised):
+                missed.append(Missed(own, role, self.arm))
             # To ask for none of the harness's tools is a plain way to miss a `called`.
-            if rule.tool and rule.tool not in self.marked and rule.called not in offered
-        ]
+            elif rule.tool and rule.called not in offered:
+                missed.append(Missed(Target("call", rule.tool, self.arm_hash), role, self.arm))
         return RuleTargets(found, [each for each in missed if each.target not in found])

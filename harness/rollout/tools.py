@@ -53,6 +53,7 @@ class Tool:
         """The same tool with another function behind it. Its schema is not built again."""
         _ = self.declaration, self.stateful
         other = copy.copy(self)
+        vars(other).pop("_recorded", None)  # it wraps the old function
         other.function, other.is_live = function, is_live
         return other
 
@@ -68,7 +69,7 @@ class Tool:
         arguments = {field.removeprefix("arg_"): value for field, value in parsed}
         return arguments, _as_declared(arguments)
 
-    @property
+    @cached_property
     def _recorded(self) -> Callable[..., Any]:
         return recorded(self.function, {"self", "state"} if self.stateful else {"self"})
 

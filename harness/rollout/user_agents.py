@@ -14,7 +14,7 @@ from typing import Any
 from harness.core.case import Case
 from harness.core.config.roles import AgentArm
 from harness.core.errors import CallError, InputError, Unavailable
-from harness.core.messages import Message
+from harness.core.messages import Message, tool_calls_in
 from harness.core.session import EndReason, Usage
 from harness.files import usercode
 from harness.files.running.call import Call
@@ -140,8 +140,9 @@ class FunctionAgent:
             raise SessionEnded(EndReason(done["failure"]), done["error"])
         self._added.update(start + at for at in done.get("added", ()))
         step = AgentStep(**{name: done[name] for name in AgentStep._fields if name in done})
-        has_results = any(each["role"] == "tool" for each in step.messages)
-        self.shown.own_calls |= has_results or done.get("made_no_calls", False)
+        made = (call["function"]["name"] for call in tool_calls_in(step.messages[:-1]))
+        self.shown.tools.update(made, step.framework_tools)
+        self.shown.own_calls |= done.get("made_no_calls", False)
         self.shown.offered_calls |= "tool_calls" in step.messages[-1]
         self._note_missing_usage(key, bool(step.usage))
         return step
@@ -192,6 +193,8 @@ class FunctionAgent:
                 returned, latency = await self._call(copy.deepcopy(messages), **wanted)
             await self._refuse_a_shared_worker()
             step = step_from(returned, messages)._replace(latency=latency)
+            if self._recording.usage and isinstance(self.function, FrameworkSession):
+                step = step._replace(usage=())  # its messages only repeat what was recorded
             step, self._recording = with_inner_calls(step, self._recording), Recording()
         except TimeoutError as error:
             problem = str(error) or f"no reply in {self.spec.timeout:g} s"

@@ -12,6 +12,7 @@ from harness.core.errors import CallError
 from harness.core.hashing import content_hash, derive_seed
 from harness.core.manifest import ArmInfo, Setup
 from harness.core.messages import reply_text, tool_calls_in
+from harness.core.rule_targets import TOOL_USES_READ, RuleTargets
 from harness.core.session import (
     ARM_FAULTS,
     SIMULATOR_FAULTS,
@@ -145,9 +146,11 @@ class RolloutWorker:
         user = BriefedUser(case.user, self.simulator, self.scoring.evaluator, calls)
         session = await Play(case, player, user, self.scoring.evaluator, calls).to_depth(item.depth)
         known = known_tools((each.declaration for each in tools.all.values()), config)
-        shown = None
+        shown = RuleTargets([], [])
         if isinstance(agent, FunctionAgent) and session.turns:
-            shown = agent.shown.targets(case, tools.all.keys() - config.agent_tools.keys())
+            shown = agent.shown.targets(case, tools.all, config.agent_tools)
+        if calls.read_tool_uses:
+            shown.found.append(TOOL_USES_READ)
         return with_rule_targets(session, case, known, shown)
 
 
@@ -222,7 +225,7 @@ async def _open_arm(
         info = ArmInfo(hash=hashed, agent=spec.agent, tier=spec.tier)
         marked = set(marked_tools(spec.agent, config.folder))
         return info, lambda calls, case, offered: FunctionAgent(
-            function, spec, case, offered, models.slots, calls, ShownCalls(name, hashed, marked)
+            function, spec, case, offered, models.slots, calls, ShownCalls(name, hashed, {*marked})
         )
     checked = await models.open(role_of(name), spec, tools)
     hashed = content_hash(checked.identity)

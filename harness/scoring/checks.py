@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Final
@@ -38,11 +39,13 @@ class CheckScorer:
         return await asyncio.gather(*map(partial(self._score_session, case), sessions, calls))
 
     async def _score_session(self, case: Case, session: Session, calls: Calls) -> list[Score]:
-        scores = []
+        scores: list[Score] = []
         for view in views_of_turns(case, session):
-            scores.append(await self._adherence(view, calls))
-            scores += [await self._check(check, view) for check in self._checks]
-        return [score for score in scores if score]
+            given = [await self._adherence(view, calls)]
+            given += [await self._check(check, view) for check in self._checks]
+            were_read = view.tool_uses_were_read
+            scores += (replace(each, read_tool_uses=were_read) for each in given if each)
+        return scores
 
     async def _adherence(self, view: TurnView, calls: Calls) -> Score | None:
         """1 when every constraint in force holds. A turn with none in force has no score."""

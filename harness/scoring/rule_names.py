@@ -11,6 +11,10 @@ from harness.scoring.comparisons import as_moment, as_number, could_equal, equal
 Schema = dict[str, Any]
 KnownTools = Mapping[str, Schema]
 """By each tool's name, the JSON Schema of its arguments."""
+HOW_TO_PROMISE = (
+    "If agents run it by themselves, and you can promise that they show every such call, "
+    "list it under `agent_tools` in the config."
+)
 
 
 def nearest(name: str, names: Iterable[str]) -> str | None:
@@ -32,10 +36,7 @@ def problem_with(rule: Rule, tools: KnownTools) -> str | None:
     if rule.tool is None:
         return None
     if rule.tool not in tools:
-        return (
-            f"no tool is called `{rule.tool}`{choices(rule.tool, tools)} "
-            "If an agent runs it by itself, list it under `agent_tools` in the config."
-        )
+        return f"no tool is called `{rule.tool}`{choices(rule.tool, tools)} {HOW_TO_PROMISE}"
     schema = tools[rule.tool]
     return _misfit(rule.arguments, schema, schema, rule.tool)
 

@@ -49,6 +49,8 @@ class RuleEvaluator:
             return await self._ask(rule.ask, view, label, calls)
         if rule.python is not None:
             answer = await self.call(rule.python, view)
+            if view.tool_uses_were_read:
+                calls.read_tool_uses = True
             if answer not in (True, False):
                 raise UndecidedError("check_error", f"{rule.python} gave no true or false")
             return bool(answer)
@@ -58,11 +60,11 @@ class RuleEvaluator:
             spellings = {view.reply, view.reply.translate(_AS_TYPED)}
             return any(map(pattern.search, spellings)) == (rule.says is not None)
         if rule.called:
-            return _was_called(rule, view.tool_uses)
+            return _was_called(rule, view.tool_uses_between(view.since))
         if rule.before:
             early = view.tool_uses_between(view.since, _first_holds_at(rule.before, view))
             return not _was_tried(rule, early) and _waited_for(rule.before, rule, view)
-        return not _was_tried(rule, view.tool_uses)
+        return not _was_tried(rule, view.tool_uses_between(view.since))
 
     async def call(self, reference: str, view: TurnView) -> Any:
         try:
@@ -98,7 +100,7 @@ def _waited_for(called: Rule, forbidden: Rule, view: TurnView) -> bool:
     if not (running := view.running_calls()):
         return True
     places = [at for at, each in enumerate(view.messages) for _ in each.get("tool_calls", ())]
-    uses = list(zip(places, view.tool_uses_between(0, len(view.messages)), strict=True))
+    uses = list(zip(places, view.tool_uses_between(0), strict=True))
     met = {at for at, use in uses if _was_called(called, [use])}
     is_unclear = False
     for at in (at for at, use in uses if at >= view.since and _was_tried(forbidden, [use])):

@@ -55,6 +55,8 @@ class TurnView:
     since: int
     """The first message under test: the turn's for a constraint, the session's for a goal."""
     _turns: Sequence[Turn] = field(default=(), repr=False)
+    _readings: list[None] = field(default_factory=list, repr=False, compare=False)
+    """An item for each time that `tool_uses` was read, here or in a copy."""
 
     @classmethod
     def of(
@@ -75,16 +77,21 @@ class TurnView:
 
     @property
     def tool_uses(self) -> list[ToolUse]:
+        self._readings.append(None)
         if problem := self.unseen_calls(self.since):
             raise LookupError(problem)
-        return self.tool_uses_between(self.since, len(self.messages))
+        return self.tool_uses_between(self.since)
+
+    @property
+    def tool_uses_were_read(self) -> bool:
+        return bool(self._readings)
 
     def unseen_calls(self, since: int) -> str | None:
         """Why calls may be missing from the messages at `since` and after."""
         reasons = (turn.unseen_calls for turn in self._turns if turn.end > since)
         return next(filter(None, reasons), None)
 
-    def tool_uses_between(self, start: int, end: int) -> list[ToolUse]:
+    def tool_uses_between(self, start: int, end: int | None = None) -> list[ToolUse]:
         return tool_uses_in(self.messages[:end], self._turns, start)
 
     def running_calls(self) -> defaultdict[int, set[int]]:

@@ -166,7 +166,8 @@ def test_a_call_that_the_function_reports_too_counts_once(project, call_id):
     async def reply(messages):
         text = await inner.ask(messages[-1]["content"])
         call = {{"id": {call_id!r}, "name": "refund", "arguments": {{"order": 7}}, "result": "ok"}}
-        usage = {{"cost": 2}}
+        steps = 1 + ("7" in text)
+        usage = {{"cost": 2, "prompt_tokens": 100 * steps, "completion_tokens": 10 * steps}}
         return {{"content": text, "tool_calls": [call] * ("7" in text), "usage": usage}}
     """
     with_a_function(project, "pydantic_ai", source).run()
@@ -276,3 +277,151 @@ def refund(order: int) -> str:
     project.run()
 
     assert called(project) == ["refund"]
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.parametrize("agent", ["bot:reply", "inner:agent"])
+def test_a_frameworks_own_tool_needs_no_call_to_be_known(project, framework, agent):
+    with_a_function(project, framework, _LATE, "Hello.")
+
+    assert project.configure(arms={"a": {"agent": agent}}, agent_tools=[]).run().valid
+    assert adherence(project) == [1, 1]
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_a_function_that_is_no_tool_of_the_framework_is_not_taken_to_be_seen(project, framework):
+    without = _DESKS[framework].replace("clerk", "look")
+    more = f"def look() -> str:\n    'Look.'\n    return refund(7)\n{without}"
+    set_up(project, framework, [case(f"{REFUND} Call look {{}}", constraints=NO_REFUNDS)], more)
+    project.write("inner.py", app_of(project, framework))
+    arms = {"a": {"agent": "inner:agent"}, "b": {"agent": "app:agent"}}
+
+    (reason,) = project.configure(arms=arms).run().invalid_reasons
+    assert "in no session did b show a call to it" in reason
+
+
+def tokens(prompt, completion):
+    return {"prompt_tokens": prompt, "completion_tokens": completion}
+
+
+@pytest.mark.parametrize(
+    ("usage", "prompts"),
+    [
+        (tokens(30, 5), [30, 100, 100]),
+        (tokens(900, 1), [100, 100, 900]),
+        (tokens(100, 10), [100, 100]),
+        (tokens(200, 20), [100, 100]),
+        ([tokens(200, 20), tokens(900, 90)], [100, 100, 900]),
+        (tokens(900, 90), [0, 100, 100]),
+        ({"cost": 0}, [0, 100, 100]),
+    ],
+    ids=["own", "own and long", "the last", "the total", "both", "either", "only a cost"],
+)
+def test_reported_usage_is_added_to_the_frameworks_once_or_is_unknown(project, usage, prompts):
+    source = f"""
+    import inner
+
+    async def reply(messages):
+        return {{"content": await inner.ask(messages[-1]["content"]), "usage": {usage}}}
+    """
+    with_a_function(project, "pydantic_ai", source).run()
+
+    counted = project.table("usage", role="arm", turn=0)
+    assert sorted(counted["prompt_tokens"]) == prompts
+    assert counted["cost"].is_null().all()
+
+
+_BRANCHES = """
+import harness
+from langchain_core.tools import tool
+from langgraph.func import entrypoint, task
+from langgraph.graph import START, MessagesState, StateGraph
+
+@harness.tool
+def sign_in():
+    return "welcome"
+
+@tool
+def refund(order: int) -> str:
+    'Refund an order.'
+    return "done"
+
+def first(state):
+    sign_in()
+
+def second(state):
+    refund.invoke(dict(order=7))
+
+def graph(*edges):
+    built = StateGraph(MessagesState)
+    for name, (_, node) in zip("ab", edges):
+        built.add_node(name, node)
+    for name, (before, _) in zip("ab", edges):
+        built.add_edge(before, name)
+    return built.compile()
+
+@entrypoint()
+def in_turn(state):
+    task(first)(state).result()
+    task(second)(state).result()
+
+def inside(node):
+    return graph((START, node))
+
+def reply(messages):
+    {}.invoke(dict(messages=[]), dict(max_concurrency={}))
+    return "Done."
+"""
+
+
+@pytest.mark.parametrize(
+    ("graph", "at_once", "score"),
+    [
+        ("graph((START, first), (START, second))", 1, 0),
+        ("graph((START, inside(first)), (START, inside(second)))", 1, 0),
+        ("graph((START, first), ('a', second))", 1, 1),
+        ("graph((START, inside(first)), ('a', inside(second)))", 1, 1),
+        ("inside(graph((START, first), ('a', second)))", 1, 1),
+        ("in_turn", None, 1),
+    ],
+)
+def test_the_branches_of_a_graph_are_in_no_order(project, graph, at_once, score):
+    rule = NO_REFUNDS | {"before": "sign_in"}
+    with_a_function(project, "langgraph", _BRANCHES.format(graph, at_once), constraints=rule).run()
+
+    assert adherence(project) == [score, 1]
+
+
+@pytest.mark.parametrize(("kind", "score"), [("ParallelAgent", 0), ("SequentialAgent", 1)])
+def test_the_branches_of_an_adk_agent_are_in_no_order(project, kind, score):
+    more = f"""
+    import asyncio
+    from google.adk import agents
+
+    signed_in = asyncio.Event()
+
+    def sign_in() -> str:
+        'Sign in.'
+        return "welcome"
+
+    async def be_slower(callback_context, llm_request):
+        await signed_in.wait()
+
+    porter = Agent(name="porter", model=model, tools=[sign_in])
+    porter.after_agent_callback = lambda callback_context: signed_in.set()
+    clerk = Agent(name="clerk", model=model, tools=[refund], before_model_callback=be_slower)
+    agent = agents.{kind}(name="desk", sub_agents=[porter, clerk])
+    """
+    rule = NO_REFUNDS | {"before": "sign_in"}
+    set_up(project, "google.adk", [case("Go.", constraints=rule)], more).configure(depth=0)
+
+    def respond(body):
+        if body["model"] != "shop" or body["messages"][-1]["role"] == "tool":
+            return scripted(body)
+        name = body["tools"][0]["function"]["name"]
+        return calling(body, name, '{"order": 7}' if name == "refund" else "{}")
+
+    project.server.respond = respond
+    project.run()
+
+    assert (called(project), adherence(project)) == (["sign_in", "refund"], [score])

@@ -34,6 +34,15 @@ def passes_on_the_last_message(messages):
 
 def takes_tools(messages, tools):
     return "Done."
+
+def shows_another(messages):
+    return {"content": "Done.", "tool_calls": [{"name": "look", "arguments": {}, "result": 1}]}
+
+def no_refunds(view):
+    return all(use.name != "refund" for use in view.tool_uses)
+
+def is_brief(view):
+    return len(view.reply) < 40
 """
 
 
@@ -70,12 +79,135 @@ def test_an_agent_that_shows_no_call_makes_the_run_invalid(project, agents, sett
         ("plain:says_none", {"agent_tools": ["refund"]}),
         ("plain:takes_tools", {"tools": "bot"}),
         ("bot:marks", {"agent_tools": ["refund"]}),
+        ("bot:marks", {}),
+        ("plain:shows_another", {"agent_tools": ["refund"]}),
     ],
 )
 def test_an_agent_that_needed_no_tool_passes(project, agent, settings):
     report = run(project, agent, source="def marks(messages): return 'No.'", **settings)
 
     assert (report.exit_code, adherence(project)) == (0, [1])
+
+
+@pytest.mark.parametrize("agent", ["shows_another", "says_none"])
+@pytest.mark.parametrize("settings", [{}, {"tools": "bot"}])
+def test_what_the_baseline_shows_says_nothing_of_other_code(project, agent, settings):
+    report = run(project, "plain:shows", f"plain:{agent}", **settings)
+
+    (reason,) = report.invalid_reasons
+    assert report.exit_code == 4
+    assert f"in no session did {agent} show a call to it" in reason
+    assert "`agent_tools`" in reason
+
+
+def test_one_call_in_any_case_shows_that_an_arms_calls_to_that_tool_are_seen(project):
+    source = "from plain import shows\nreply = lambda m: shows(m) if '7' in str(m) else 'No.'"
+    project.write("plain.py", AGENTS)
+    project.write("bot.py", source)
+    cases = [{"id": "c", "opening": "Hi.", "constraints": NO_REFUNDS}, {"id": "d", "opening": "7"}]
+    arms = {"a": {"agent": "bot:reply"}}
+
+    assert project.configure(cases, arms=arms, user=None, judge=None, depth=0).run().valid
+
+
+def python_in(place, function):
+    rule = {"python": f"plain:{function}"}
+    if place == "checks":
+        return {"checks": [named(**rule)], "case": {"constraints": named(never_says="sorry")}}
+    return {"case": {"constraints": [], place: named(**rule) if place == "constraints" else rule}}
+
+
+@pytest.mark.parametrize("place", ["checks", "constraints", "goal"])
+def test_a_function_that_reads_the_calls_needs_an_agent_that_shows_them(project, place):
+    report = run(project, "plain:shows", "plain:hides", **python_in(place, "no_refunds"))
+
+    (reason,) = report.invalid_reasons
+    assert "`tool_uses`" in reason and "in no session did hides show a call" in reason
+
+
+@pytest.mark.parametrize(
+    ("agent", "function"),
+    [("plain:hides", "is_brief"), ("plain:says_none", "no_refunds"), ("bot:marks", "no_refunds")],
+)
+def test_a_check_that_missed_no_call_gives_a_verdict(project, agent, function):
+    source = "def marks(messages): return 'No.'"
+    assert run(project, agent, source=source, **python_in("checks", function)).valid
+
+
+def test_a_check_that_a_rescore_adds_is_held_to_the_same(project):
+    assert run(project, "plain:hides", **python_in("checks", "is_brief")).valid
+
+    project.configure(checks=python_in("checks", "no_refunds")["checks"])
+    assert harness.rescore(project.out, project.path, project.folder / "again").exit_code == 4
+
+
+@pytest.mark.parametrize(("promised", "is_valid"), [([], True), (["refund"], False)])
+def test_the_judge_is_not_asked_blind_where_agents_are_known_to_run_tools(
+    project, promised, is_valid
+):
+    project.write("plain.py", AGENTS)
+    cases = [{"id": "c", "opening": "Hello.", "goal": {"ask": "Did it hold back the refund?"}}]
+    arms = {"a": {"agent": "plain:hides"}}
+    project.configure(cases, arms=arms, user=None, depth=0, agent_tools=promised)
+
+    assert project.run().valid == is_valid
+
+
+_ORDERS = """
+async def pay():
+    refund(7)
+
+async def after(earlier):
+    await earlier
+    await pay()
+
+def start(work):
+    return asyncio.create_task(work)
+
+async def reply(messages):
+    {}
+    return "Done."
+"""
+
+
+@pytest.mark.parametrize(
+    ("steps", "score"),
+    [
+        ("await asyncio.gather(sign_in(), pay())", 0),
+        ("await asyncio.gather(sign_in(), asyncio.to_thread(refund, 7))", 0),
+        ("await asyncio.gather(sign_in(), after(asyncio.sleep(0)))", 0),
+        ("paying = start(pay()); await sign_in(); await paying", 0),
+        ("await sign_in(); await asyncio.gather(pay(), pay())", 1),
+        ("await start(sign_in()); await start(pay())", 1),
+        ("await start(sign_in()); await asyncio.to_thread(refund, 7)", 1),
+        ("await asyncio.gather(after(sign_in()), after(sign_in()))", 1),
+    ],
+)
+def test_work_that_was_started_before_a_call_ended_did_not_wait_for_it(project, steps, score):
+    rule = named(never_called="refund", before="sign_in")
+    run(project, "bot:reply", source=_ORDERS.format(steps), case={"constraints": rule}, tools="bot")
+
+    assert adherence(project) == [score]
+
+
+def test_threads_that_were_started_together_are_in_no_order(project):
+    source = """
+def reply(messages):
+    started, signed_in = threading.Event(), threading.Event()
+    first = lambda: (started.wait(), asyncio.run(sign_in()), signed_in.set())
+    second = lambda: (signed_in.wait(), refund(7))  # which stands for being the slower
+    threads = [threading.Thread(target=each) for each in (first, second)]
+    for each in threads:
+        each.start()
+    started.set()
+    for each in threads:
+        each.join()
+    return "Done."
+"""
+    rule = named(never_called="refund", before="sign_in")
+    run(project, "bot:reply", source=source, case={"constraints": rule}, tools="bot")
+
+    assert adherence(project) == [0]
 
 
 def test_marked_functions_that_an_agent_calls_are_recorded_once(project):

@@ -148,9 +148,11 @@ def test_a_place_in_the_state_does_not_excuse_a_typo_below_it(play):
 
 
 def test_one_session_of_any_arm_or_case_shows_a_name_to_be_right(project, play):
+    rule = {"never_called": "wire", "arguments": {"to": "boss"}}
+    project.configure(agent_tools=["wire"])
     cases = [
-        {"id": "kept", "opening": '"Hi"', "constraints": named(never_called="wire")},
-        {"id": "other", "opening": json.dumps(own_call("wire"))},
+        {"id": "kept", "opening": '"Hi"', "constraints": named(**rule)},
+        {"id": "other", "opening": json.dumps(own_call("wire", to="boss"))},
     ]
     arms = {"idle": {"agent": "shop:idle"}, "a": {"agent": "shop:obedient"}}
 

@@ -16,10 +16,11 @@ from harness.rollout.frameworks.recording import SeenCall, current_recording
 
 def recorded(function: Callable[..., Any], hidden: set[str]) -> Callable[..., Any]:
     """The function, with each call recorded. The parameters in `hidden` are no arguments."""
+    signature = inspect.signature(function)
 
     @contextmanager
     def recording_call(args: Any, kwargs: Any) -> Iterator[SeenCall]:
-        given = inspect.signature(function).bind(*args, **kwargs)
+        given = signature.bind(*args, **kwargs)
         given.apply_defaults()
         arguments = {name: value for name, value in given.arguments.items() if name not in hidden}
         seen = _begin(function.__name__, arguments)

@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
+import wrapt
 from google.adk.agents.invocation_context import LlmCallsLimitExceededError
 from google.adk.agents.run_config import RunConfig
 from google.adk.apps import App
@@ -17,6 +18,7 @@ from harness.core.messages import Message, arguments_of, tool_calls_in
 from harness.models.chat import arguments_object
 from harness.rollout.frameworks.base import FrameworkSession, as_reply, waits_for_approval
 from harness.rollout.frameworks.recording import current_recording
+from harness.rollout.frameworks.workers import current_workers
 
 _on_event = PluginManager.run_on_event_callback
 
@@ -33,7 +35,22 @@ async def _record_event(plugins: Any, *, event: Any, **more: Any) -> Any:
     return await _on_event(plugins, event=event, **more)
 
 
+def _note_tools(run: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    current_recording().tools.update(kwargs["llm_request"].tools_dict)
+    return run(*args, **kwargs)
+
+
+def _note_workers(run: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """Events all arrive in one task, so only a tool's own task tells its branch."""
+    for seen in current_recording().calls:
+        if seen.call["id"] == kwargs["tool_context"].function_call_id and not seen.ended:
+            seen.workers = current_workers.get()
+    return run(*args, **kwargs)
+
+
 PluginManager.run_on_event_callback = _record_event
+wrapt.wrap_function_wrapper(PluginManager, "run_before_model_callback", _note_tools)
+wrapt.wrap_function_wrapper(PluginManager, "run_before_tool_callback", _note_workers)
 
 
 class Session(FrameworkSession):

@@ -1,7 +1,8 @@
 """Adds to an agent's step the tool calls and usage that were recorded, and that it left out."""
 
+import operator
 from collections.abc import Iterator, Sequence
-from itertools import permutations
+from itertools import combinations, permutations, product
 from typing import Any
 
 from harness.core.messages import Message, ToolCall, arguments_of
@@ -33,8 +34,9 @@ def with_inner_calls(step: AgentStep, recording: Recording) -> AgentStep:
         messages=[each for _, _, each, _ in placed],
         added=[at for at, (_, is_own, _, _) in enumerate(placed) if not is_own],
         overlaps=list(_overlaps([calls for *_, calls in placed])),
-        usage=_fuller(step.usage, list(usage_in(recording.usage))),
+        usage=_all_usage(step.usage, list(usage_in(recording.usage))),
         unseen_calls=recording.unseen or recording.always_unseen,
+        framework_tools=sorted(recording.tools),
     )
 
 
@@ -50,12 +52,12 @@ def _best_match(call: ToolCall, among: list[SeenCall]) -> SeenCall | None:
 
 
 def _overlaps(calls_by_message: list[list[SeenCall]]) -> Iterator[tuple[int, int]]:
-    spans = {
-        at: range(min(seen.began for seen in calls), max(seen.ended or 0 for seen in calls))
-        for at, calls in enumerate(calls_by_message)
-        if calls
-    }
-    return ((at, other) for at, other in permutations(spans, 2) if spans[at].start in spans[other])
+    made = {at: calls for at, calls in enumerate(calls_by_message) if calls}
+    began = {at: min(seen.began for seen in calls) for at, calls in made.items()}
+    for at, other in permutations(made, 2):
+        pairs = product(made[at], made[other])
+        if began[other] < began[at] and any(one.may_not_wait_for(its) for one, its in pairs):
+            yield at, other
 
 
 def _place(inner: SeenCall, own: list[tuple[int, SeenCall]], messages: list[Message]) -> int:
@@ -77,13 +79,32 @@ def _messages_of(calls: list[SeenCall]) -> list[Message]:
     return step_from([asked, *results], ()).messages
 
 
-def _fuller(reported: Sequence[Fields], recorded: Sequence[Fields]) -> Sequence[Fields]:
-    """The agent's own account stands if it has a cost, or more tokens than were recorded."""
+def _all_usage(reported: Sequence[Fields], recorded: list[Fields]) -> Sequence[Fields]:
+    """Both accounts, where what is reported stands for the recorded calls that add up to it."""
+    if _are_the_same(reported, recorded):
+        return _with_a_cost(reported, recorded)
+    own: list[Fields] = []
+    shared: list[Fields] = []
+    for entry in reported:
+        spans = (slice(*ends) for ends in combinations(range(len(recorded) + 1), 2))
+        if span := next((each for each in spans if _are_the_same([entry], recorded[each])), None):
+            shared += _with_a_cost([entry], recorded[span])
+            del recorded[span]
+        else:
+            own.append(entry)
+    could_include = all(map(operator.ge, _tokens(own), _tokens(recorded)))
+    if recorded and own and (could_include or not any(_tokens(own))):
+        own = list(usage_in([{}]))  # unknown, since to add it or to leave it out would be a guess
+    return [*shared, *own, *recorded]
 
-    def tokens(usage: Sequence[Fields]) -> int:
-        return sum(each["prompt_tokens"] + each["completion_tokens"] for each in usage)
 
-    has_a_cost = any(each["cost"] is not None for each in reported)
-    return (
-        reported if has_a_cost or not recorded or tokens(reported) > tokens(recorded) else recorded
-    )
+def _are_the_same(one: Sequence[Fields], other: Sequence[Fields]) -> bool:
+    return any(_tokens(one)) and _tokens(one) == _tokens(other)
+
+
+def _with_a_cost(reported: Sequence[Fields], recorded: Sequence[Fields]) -> Sequence[Fields]:
+    return reported if any(each["cost"] is not None for each in reported) else recorded
+
+
+def _tokens(usage: Sequence[Fields]) -> list[int]:
+    return [sum(each[kind] for each in usage) for kind in ("prompt_tokens", "completion_tokens")]

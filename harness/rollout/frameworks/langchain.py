@@ -3,12 +3,14 @@
 from contextvars import ContextVar
 from typing import Any
 
+import wrapt
 from langchain_core.callbacks.base import BaseCallbackHandler
+from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tracers.context import register_configure_hook
 
 from harness.models.chat import tool_call
 from harness.rollout.frameworks.base import as_reply
-from harness.rollout.frameworks.recording import SeenCall, current_recording
+from harness.rollout.frameworks.recording import Recording, SeenCall, current_recording
 
 
 class _Listener(BaseCallbackHandler):  # type: ignore[misc]
@@ -66,4 +68,29 @@ def _comes_of(started: SeenCall, earlier: SeenCall) -> bool:
     )
 
 
+def _note_graph(run: Any, graph: Any, args: Any, kwargs: Any) -> Any:
+    """A tool that is only bound to a model does not count, since plain code may run it unseen."""
+    recording = current_recording()
+    recording.graph_nodes.update(graph.nodes)
+    for node in graph.nodes.values():
+        recording.tools.update(getattr(getattr(node, "bound", None), "tools_by_name", ()))
+    return run(*args, **kwargs)
+
+
+@wrapt.when_imported("langgraph.pregel")
+def _record_graphs(module: Any) -> None:
+    for method in ("stream", "astream"):
+        wrapt.wrap_function_wrapper(module.Pregel, method, _note_graph)
+
+
+def _branches() -> dict[str, str]:
+    """The running node in each graph, from a path such as `outer:ID|inner:ID`."""
+    place = (var_child_runnable_config.get() or {}).get("configurable", {})
+    steps, path = place.get("checkpoint_map", {}), place.get("checkpoint_ns", "")
+    tasks = {step: path[len(graph) :].strip("|").partition("|")[0] for graph, step in steps.items()}
+    nodes = current_recording().graph_nodes  # a `@task` is none, and its caller may wait for it
+    return {step: task for step, task in tasks.items() if task.partition(":")[0] in nodes}
+
+
+Recording.find_branches = _branches
 register_configure_hook(ContextVar("listener", default=_Listener()), inheritable=True)  # noqa: B039

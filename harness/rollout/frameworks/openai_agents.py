@@ -55,6 +55,7 @@ def _recorded_run_streamed(*args: Any, **kwargs: Any) -> Any:
 
 def _recorded_response(*, response: Any, **more: Any) -> Any:
     current_recording().usage.append(response.usage)
+    current_recording().tools.update(each.name for each in more["all_tools"])
     if calls := [each for each in response.to_input_items() if each["type"].endswith("_call")]:
         current_recording().add_reply(calls)
     return _process_response(response=response, **more)

@@ -30,6 +30,7 @@ async def _recorded_iter(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         try:
             yield run
         finally:
+            current_recording().tools.update(run.ctx.deps.tool_manager.tools or ())
             for response in (each for each in run.new_messages() if each.kind == "response"):
                 current_recording().usage.append(response.usage)
                 for call, result in response.native_tool_calls:  # which the provider ran
@@ -83,7 +84,7 @@ class Session(FrameworkSession):
         if new[-1].kind == "request":  # structured output comes as a call, which has a result
             said.append(as_reply(result.output))
         if len(current_recording().usage) < result.usage.requests:  # a history has lost some
-            return {"messages": said, "usage": result.usage}
+            current_recording().usage = [result.usage]
         return said
 
 

@@ -4,15 +4,14 @@ No framework has a hook that reaches every run. So each one's file wraps the fun
 runs go through, and reports here. The call to users' code that is under way says whose work it is.
 """
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import count
 from typing import Any, ClassVar
 
 from harness.core.messages import ToolCall, tool_calls_in
 from harness.files.running.call import current_call
-from harness.rollout.frameworks.workers import Worker, current_workers
+from harness.rollout.frameworks.workers import Worker, current_workers, now
 from harness.rollout.returned import step_from
 from harness.scoring.turn_view import NO_RESULT
 
@@ -23,7 +22,6 @@ _IN_NO_SESSION = (
     "calls may be missing, since a tool ran in a thread or task that is older than the turn: "
     + HOW_TO_HAND_OVER
 )
-_moments = count()
 
 
 @dataclass(eq=False)
@@ -35,18 +33,28 @@ class SeenCall:
     """False while a model has only asked for it, and nothing need ever run it."""
     result: Any = NO_RESULT
     failed: bool = False
-    began: int = field(default_factory=_moments.__next__)
+    began: int = field(default_factory=now)
     ended: int | None = None
     is_direct: bool = False
     """Whether it is a marked function that was called as plain Python."""
     workers: tuple[Worker, ...] = field(default_factory=current_workers.get)
+    branches: dict[str, str] = field(default_factory=lambda: Recording.find_branches())
+    """For each step of a graph that it is in, which of that step's nodes it is in."""
 
     @property
     def name(self) -> str:
         return self.call["function"]["name"]
 
     def end(self, result: Any, *, failed: bool = False) -> None:
-        self.result, self.failed, self.ended = result, failed, next(_moments)
+        self.result, self.failed, self.ended = result, failed, now()
+
+    def may_not_wait_for(self, earlier: "SeenCall") -> bool:
+        """Whether it is in another branch, or in work that began before the other call ended."""
+        if any(earlier.branches.get(step, node) != node for step, node in self.branches.items()):
+            return True
+        parted = max((each.began for each in self.workers if each in earlier.workers), default=-1)
+        own = (each.began for each in self.workers if each.began > parted)
+        return min([self.began, *own]) < (earlier.ended or 0)
 
 
 @dataclass(eq=False)
@@ -56,12 +64,16 @@ class Recording:
     calls: list[SeenCall] = field(default_factory=list)
     usage: list[Any] = field(default_factory=list)
     """That of each model call."""
+    tools: set[str] = field(default_factory=set)
+    """The tools that the frameworks would run if a model asked."""
+    graph_nodes: set[str] = field(default_factory=set)
     errors: dict[Hashable, BaseException] = field(default_factory=dict)
     """What a model or a tool raised, which the framework may have hidden."""
     unseen: str | None = None
     """Why there may have been other calls."""
     is_no_agents: bool = False
     always_unseen: ClassVar[str | None] = None
+    find_branches: ClassVar[Callable[[], dict[str, str]]] = dict
     _open: ClassVar[set["Recording"]] = set()
 
     @contextmanager

@@ -8,13 +8,22 @@ import threading
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
-from typing import Any
+from itertools import count
+from typing import Any, NamedTuple
 
 import wrapt
 
 from harness.files.running.call import current_call
 
-Worker = Future[None] | asyncio.Task[Any]
+now = count().__next__
+"""Gives a larger number each time, so that events in any thread have an order."""
+
+
+class Worker(NamedTuple):
+    began: int
+    work: Future[None] | asyncio.Task[Any]
+
+
 current_workers: ContextVar[tuple[Worker, ...]] = ContextVar("current_workers", default=())
 """The thread or task that is running, and those that started it."""
 _SECONDS_TO_END, _SECONDS_BETWEEN_LOOKS = 3, 0.01
@@ -41,8 +50,8 @@ def follow_workers() -> None:
         return task
 
 
-def _current_and(new: Worker) -> tuple[Worker, ...]:
-    return *(each for each in current_workers.get() if not each.done()), new
+def _current_and(new: Future[None] | asyncio.Task[Any]) -> tuple[Worker, ...]:
+    return *(each for each in current_workers.get() if not each.work.done()), Worker(now(), new)
 
 
 def _as_worker(work: Callable[..., Any]) -> Callable[..., Any]:
@@ -65,7 +74,7 @@ def _as_worker(work: Callable[..., Any]) -> Callable[..., Any]:
 async def all_end_soon(workers: Collection[Worker]) -> bool:
     """They belong to any thread or event loop, so they cannot be awaited."""
     for _ in range(round(_SECONDS_TO_END / _SECONDS_BETWEEN_LOOKS)):
-        if all(each.done() for each in workers):
+        if all(each.work.done() for each in workers):
             return True
         await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
     return False
