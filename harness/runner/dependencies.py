@@ -202,7 +202,7 @@ def with_files(
     )
     manifest = with_editions(manifest, config.path(config.store), owners)
     if only is None:  # a rescore plays nothing
-        refuse_shared_state(folder, manifest, config.path(config.store))
+        refuse_shared_state(folder, manifest, config)
     return manifest
 
 

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.core.config.root import Config
 from harness.core.errors import HarnessError, InputError
 from harness.core.manifest import Manifest
 from harness.core.messages import tool_calls_in
@@ -23,8 +23,13 @@ from harness.store.results import stored_cases
 from harness.store.run_folder import RunFolder
 from harness.store.tables import read_sessions
 
-_WITH_A_DIGIT = re.compile(r"[\w-]*\d[\w-]*")
+_WITH_A_DIGIT = re.compile(r"(?<![\w-])[\w-]*\d[\w-]*")
 """Ids and times differ from call to call, whatever is shared."""
+_AMOUNT = re.compile(
+    r"(?i)(?:\bid|_id|_ms|time|took|elapsed|duration|latency|seconds)\W{1,3}\d"
+    r"|(?<![\w.-])(?<!\d:)(-?\d{1,3}(?:\.\d\d?)?)(?![\w-]|[.:]\d| m?s\b)"
+)
+"""Its group is a plain number under 1,000 that is not labelled as an id or a time."""
 _LONGEST_TEXT = 20_000_000
 _MOST_DIFFERING = 0.1
 """The share of a tool's repeated calls that outages may explain."""
@@ -39,7 +44,7 @@ class SharedFiles:
         self._before: dict[str, NDArray[np.int64]] = {}
 
     def note(self, use: str, owner: str, name: str) -> None:
-        if TABLE_MARK in name or not (owner == "tools" or owner.startswith("arms.")):
+        if TABLE_MARK in name or not _plays(owner):
             return
         if use in ("read", "connected"):
             self._readers[name] = owner
@@ -69,23 +74,31 @@ class SharedFiles:
         )
 
 
-def refuse_shared_state(folder: RunFolder, manifest: Manifest, store: Path) -> None:
+def refuse_shared_state(folder: RunFolder, manifest: Manifest, config: Config) -> None:
     uses = set(read_file_log(folder.journal.folder))
     shared = {each.name for each in uses if each.use == "shared"}
-    if tools := manifest.instrument.tools:
-        # What only grows may be a cache, or a list of refunds. The tools' answers tell which.
-        logs = {each.name for each in uses if each.use == "written"}
-        suspects = tools.written.keys() - (logs - {u.name for u in uses if u.use == "read"})
-        is_trusted = _rests_on_a_promise(manifest.config.get("tools"))
-        earlier = (run for run, each in runs_on_record(store) if _plays_alike(each, manifest))
+    if not config.environment:  # which may put the file back for each session
+        changed = (u for u in uses if u.use == "changed" and u.state and _plays(u.owner))
+        named = (u.name for u in changed if u._replace(use="named") in uses)
+        shared |= {name for name in named if _is_duckdb(config.folder / name)}
+    # What only grows may be a cache, or a list of refunds. The tools' answers tell which.
+    logs = {u.name for u in uses if u.use == "written"} - {u.name for u in uses if u.use == "read"}
+    writers = Counter(name for arm in manifest.arms.values() for name in arm.written)
+    of_arms = {name for name, count in writers.items() if count > 1} - logs
+    if of_arms and not shared and _answers_differ([folder.path]):
+        shared = of_arms
+    if (tools := manifest.instrument.tools) and not shared:
+        on_record = runs_on_record(config.path(config.store))
+        earlier = (run for run, each in on_record if _plays_alike(each, manifest))
         runs = chain([folder.path], islice(earlier, 1))
-        if (suspects or is_trusted) and not shared and _answers_differ(runs):
-            if is_trusted:
+        if (mcp := config.mcp) and mcp.isolated and not (mcp.reset or mcp.state):
+            if _answers_differ(runs, in_amounts=True):
                 raise InputError(
                     "tools.mcp: the server is said to be `isolated`, but the same calls got other "
                     f"answers in other sessions, so {folder.path} has no verdict. Name a tool that "
                     "puts its state back as `reset`, or one that shows it as `state`"
                 )
+        elif (suspects := tools.written.keys() - logs) and _answers_differ(runs):
             shared = suspects
     if shared:
         raise InputError(
@@ -95,18 +108,26 @@ def refuse_shared_state(folder: RunFolder, manifest: Manifest, store: Path) -> N
         )
 
 
-def _rests_on_a_promise(tools: Any) -> bool:
-    """Whether nothing but the config's word keeps the sessions of an MCP server apart."""
-    mcp = tools.get("mcp", {}) if isinstance(tools, dict) else {}
-    return bool(mcp.get("isolated")) and not (mcp.get("reset") or mcp.get("state"))
+def _plays(owner: str) -> bool:
+    return owner == "tools" or owner.startswith("arms.")
+
+
+def _is_duckdb(path: Path) -> bool:
+    """Its rows cannot be read here, so any change to it counts."""
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(12).endswith(b"DUCK")
+    return False
 
 
 def _plays_alike(one: Manifest, other: Manifest) -> bool:
     return one.seed == other.seed and "tools" not in one.instrument.differences(other.instrument)
 
 
-def _answers_differ(runs: Iterable[Path]) -> bool:
-    """Whether a tool often gave sessions of one case different answers after the same calls."""
+def _answers_differ(runs: Iterable[Path], *, in_amounts: bool = False) -> bool:
+    """Whether a tool often gave sessions of one case different answers after the same calls.
+
+    Amounts may count only where nothing at all should be shared, since a log's row numbers differ.
+    """
     first: dict[int, int] = {}
     differs: defaultdict[str, list[bool]] = defaultdict(list)
     for run in runs:
@@ -118,7 +139,9 @@ def _answers_differ(runs: Iterable[Path]) -> bool:
                 so_far = hash((cases[session.case_id], session.repeat))
                 for call in (each for each in tool_calls_in(played) if each["id"] in results):
                     so_far = hash((so_far, *call["function"].values()))
-                    answer = hash(_WITH_A_DIGIT.sub("", results[call["id"]]))
+                    text = results[call["id"]]
+                    amounts = _AMOUNT.findall(text) if in_amounts else ()
+                    answer = hash((_WITH_A_DIGIT.sub("", text), *amounts))
                     if so_far in first:
                         differs[call["function"]["name"]].append(first[so_far] != answer)
                     first.setdefault(so_far, answer)

@@ -31,6 +31,10 @@ def calling(messages, case):
 def by_itself(messages, case):
     return act(case.id)
 
+def showing(messages, case):
+    call = dict(name="refund", arguments=dict(order=case.id), result=act(case.id))
+    return [dict(tool_calls=[call]), "That is all."]
+
 async def first_come(messages, case):
     was_taken = case.id in TAKEN
     TAKEN.add(case.id)
@@ -72,8 +76,13 @@ def shop(project):
 
 @pytest.mark.parametrize(
     ("action", "agent"),
-    [(UPDATES, "calling"), (UPDATES, "by_itself"), (REWRITES, "by_itself"), (INSERTS, "calling")],
-    ids=["a tool updates", "an agent updates", "an agent rewrites", "a tool inserts"],
+    [
+        pytest.param(UPDATES, "calling", id="a tool updates"),
+        pytest.param(UPDATES, "by_itself", id="an agent updates"),
+        pytest.param(REWRITES, "by_itself", id="an agent rewrites"),
+        pytest.param(INSERTS, "calling", id="a tool inserts"),
+        pytest.param(INSERTS, "showing", id="an agent inserts"),
+    ],
 )
 def test_a_run_whose_sessions_met_has_no_verdict(shop, action, agent):
     project = shop(action, agent)
@@ -90,8 +99,22 @@ def test_a_run_has_no_verdict_if_it_finds_what_the_pinned_one_left(shop):
         project.run("night")
 
 
-def test_logs_and_caches_that_only_grow_are_no_shared_state(shop):
-    project = shop(ONLY_ADDS, "calling")
+@pytest.mark.parametrize("agent", ["calling", "by_itself"])
+def test_a_duckdb_file_may_be_read_but_not_changed(shop, agent):
+    """A file with DuckDB's header stands for one, and `truncate` for its native code."""
+    action = """import os; os.truncate(HERE / "shop.duckdb", {}); return "Done" """
+    project = shop(action.format(20), agent)
+    project.write("shop.duckdb", "12345678DUCK12345678")
+    assert project.run("read").valid
+
+    project.write("shop.py", SHOP.format(action.format(30)))
+    with pytest.raises(harness.InputError, match=r"shop\.duckdb.*`environment: "):
+        project.run("changed")
+
+
+@pytest.mark.parametrize("agent", ["calling", "showing"])
+def test_logs_and_caches_that_only_grow_are_no_shared_state(shop, agent):
+    project = shop(ONLY_ADDS, agent)
     assert project.run("first").valid and project.run("second").valid
 
 

@@ -126,7 +126,7 @@ def shared_server():
 
     @server.tool()
     def greet() -> str:
-        return f"Hello, your ticket is T-{count()}."
+        return f"Ticket T-{count()}, code {4000 + count()}, at 9:{count():02}, took_ms: {count()}"
 
     @server.tool()
     def clear() -> None:
@@ -170,11 +170,12 @@ def test_a_false_promise_of_isolation_gives_no_verdict(shop, shared_server, monk
     assert "failed in one session and not in another" in report.model_dump_json()
 
 
-def test_a_false_promise_that_shows_only_in_words_gives_no_verdict(
-    shop, shared_server, monkeypatch
+@pytest.mark.parametrize("tool", ["reserve", "count"])
+def test_a_false_promise_that_shows_only_in_words_or_numbers_gives_no_verdict(
+    shop, shared_server, monkeypatch, tool
 ):
     monkeypatch.setenv("SHOP", KEY)
     shop.configure(tools={"mcp": shared_server | {"isolated": True, "concurrency": 1}})
     with pytest.raises(InputError, match="the same calls got other answers"):
-        shop.configure([{"id": "c", "opening": ask("reserve")}]).run()
+        shop.configure([{"id": "c", "opening": ask(tool)}]).run()
     assert shop.configure([{"id": "c", "opening": ask("greet")}]).run("ids").valid
