@@ -68,11 +68,8 @@ def step_from(returned: Any, history: Sequence[Message]) -> AgentStep:
 
 def says_it_made_no_calls(returned: Any) -> bool:
     """A provider's last message may have empty `tool_calls` too, but it has other keys."""
-    is_handmade = isinstance(returned, dict) and returned.keys() <= {
-        "content",
-        "tool_calls",
-        "usage",
-    }
+    keys = {"content", "tool_calls", "usage"}
+    is_handmade = isinstance(returned, dict) and returned.keys() <= keys
     return is_handmade and returned.get("tool_calls") == []
 
 

@@ -5,7 +5,7 @@ import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -84,22 +84,21 @@ def refuse_shared_state(folder: RunFolder, manifest: Manifest, config: Config) -
     # What only grows may be a cache, or a list of refunds. The tools' answers tell which.
     logs = {u.name for u in uses if u.use == "written"} - {u.name for u in uses if u.use == "read"}
     writers = Counter(name for arm in manifest.arms.values() for name in arm.written)
-    of_arms = {name for name, count in writers.items() if count > 1} - logs
-    if of_arms and not shared and _answers_differ([folder.path]):
-        shared = of_arms
-    if (tools := manifest.instrument.tools) and not shared:
+    suspects = {name for name, count in writers.items() if count > 1} - logs
+    runs, tools, mcp = [folder.path], manifest.instrument.tools, config.mcp
+    is_trusted = bool(mcp and mcp.isolated and not (mcp.reset or mcp.state))
+    if tools and (is_trusted or tools.written.keys() - logs):
+        suspects |= tools.written.keys() - logs
         on_record = runs_on_record(config.path(config.store))
-        earlier = (run for run, each in on_record if _plays_alike(each, manifest))
-        runs = chain([folder.path], islice(earlier, 1))
-        if (mcp := config.mcp) and mcp.isolated and not (mcp.reset or mcp.state):
-            if _answers_differ(runs, in_amounts=True):
-                raise InputError(
-                    "tools.mcp: the server is said to be `isolated`, but the same calls got other "
-                    f"answers in other sessions, so {folder.path} has no verdict. Name a tool that "
-                    "puts its state back as `reset`, or one that shows it as `state`"
-                )
-        elif (suspects := tools.written.keys() - logs) and _answers_differ(runs):
-            shared = suspects
+        runs += islice((run for run, each in on_record if _plays_alike(each, manifest)), 1)
+    if (suspects or is_trusted) and not shared and _answers_differ(runs, in_amounts=is_trusted):
+        if is_trusted:
+            raise InputError(
+                "tools.mcp: the server is said to be `isolated`, but the same calls got other "
+                f"answers in other sessions, so {folder.path} has no verdict. Name a tool that "
+                "puts its state back as `reset`, or one that shows it as `state`"
+            )
+        shared = suspects
     if shared:
         raise InputError(
             f"{listed(sorted(shared)[:5])}: sessions found there what other sessions had left, so "
@@ -123,7 +122,7 @@ def _plays_alike(one: Manifest, other: Manifest) -> bool:
     return one.seed == other.seed and "tools" not in one.instrument.differences(other.instrument)
 
 
-def _answers_differ(runs: Iterable[Path], *, in_amounts: bool = False) -> bool:
+def _answers_differ(runs: Iterable[Path], *, in_amounts: bool) -> bool:
     """Whether a tool often gave sessions of one case different answers after the same calls.
 
     Amounts may count only where nothing at all should be shared, since a log's row numbers differ.

@@ -43,8 +43,7 @@ class CheckScorer:
         for view in views_of_turns(case, session):
             given = [await self._adherence(view, calls)]
             given += [await self._check(check, view) for check in self._checks]
-            were_read = view.tool_uses_were_read
-            scores += (replace(each, read_tool_uses=were_read) for each in given if each)
+            scores += (replace(each, read_tool_uses=bool(view.were_read)) for each in given if each)
         return scores
 
     async def _adherence(self, view: TurnView, calls: Calls) -> Score | None:

@@ -49,7 +49,7 @@ class RuleEvaluator:
             return await self._ask(rule.ask, view, label, calls)
         if rule.python is not None:
             answer = await self.call(rule.python, view)
-            if view.tool_uses_were_read:
+            if view.were_read:
                 calls.read_tool_uses = True
             if answer not in (True, False):
                 raise UndecidedError("check_error", f"{rule.python} gave no true or false")

@@ -55,8 +55,8 @@ class TurnView:
     since: int
     """The first message under test: the turn's for a constraint, the session's for a goal."""
     _turns: Sequence[Turn] = field(default=(), repr=False)
-    _readings: list[None] = field(default_factory=list, repr=False, compare=False)
-    """An item for each time that `tool_uses` was read, here or in a copy."""
+    were_read: set[str] = field(default_factory=set, repr=False, compare=False)
+    """Has `tool_uses` once that was read, here or in a copy."""
 
     @classmethod
     def of(
@@ -77,14 +77,10 @@ class TurnView:
 
     @property
     def tool_uses(self) -> list[ToolUse]:
-        self._readings.append(None)
+        self.were_read.add("tool_uses")
         if problem := self.unseen_calls(self.since):
             raise LookupError(problem)
         return self.tool_uses_between(self.since)
-
-    @property
-    def tool_uses_were_read(self) -> bool:
-        return bool(self._readings)
 
     def unseen_calls(self, since: int) -> str | None:
         """Why calls may be missing from the messages at `since` and after."""

@@ -20,37 +20,33 @@ from harness.rollout.frameworks.base import FrameworkSession, as_reply, waits_fo
 from harness.rollout.frameworks.recording import current_recording
 from harness.rollout.frameworks.workers import current_workers
 
-_on_event = PluginManager.run_on_event_callback
 
-
-async def _record_event(plugins: Any, *, event: Any, **more: Any) -> Any:
+@wrapt.patch_function_wrapper(PluginManager, "run_on_event_callback")
+def _record_event(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     """Every runner passes its events through here, even one that is given no plugins."""
+    recording, event = current_recording(), kwargs["event"]
     if not event.partial:
-        recording = current_recording()
         recording.usage += filter(None, [event.usage_metadata])
         if event.get_function_calls():
             recording.add_reply([_message_of(event)])
         for each in event.get_function_responses():
             recording.add_result(each.id, as_reply(each.response))
-    return await _on_event(plugins, event=event, **more)
+    return wrapped(*args, **kwargs)
 
 
-def _note_tools(run: Any, _: Any, args: Any, kwargs: Any) -> Any:
+@wrapt.patch_function_wrapper(PluginManager, "run_before_model_callback")
+def _note_tools(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     current_recording().tools.update(kwargs["llm_request"].tools_dict)
-    return run(*args, **kwargs)
+    return wrapped(*args, **kwargs)
 
 
-def _note_workers(run: Any, _: Any, args: Any, kwargs: Any) -> Any:
+@wrapt.patch_function_wrapper(PluginManager, "run_before_tool_callback")
+def _note_workers(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     """Events all arrive in one task, so only a tool's own task tells its branch."""
     for seen in current_recording().calls:
         if seen.call["id"] == kwargs["tool_context"].function_call_id and not seen.ended:
             seen.workers = current_workers.get()
-    return run(*args, **kwargs)
-
-
-PluginManager.run_on_event_callback = _record_event
-wrapt.wrap_function_wrapper(PluginManager, "run_before_model_callback", _note_tools)
-wrapt.wrap_function_wrapper(PluginManager, "run_before_tool_callback", _note_workers)
+    return wrapped(*args, **kwargs)
 
 
 class Session(FrameworkSession):

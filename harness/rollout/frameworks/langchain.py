@@ -79,8 +79,8 @@ def _note_graph(run: Any, graph: Any, args: Any, kwargs: Any) -> Any:
 
 @wrapt.when_imported("langgraph.pregel")
 def _record_graphs(module: Any) -> None:
-    for method in ("stream", "astream"):
-        wrapt.wrap_function_wrapper(module.Pregel, method, _note_graph)
+    wrapt.wrap_function_wrapper(module.Pregel, "stream", _note_graph)
+    wrapt.wrap_function_wrapper(module.Pregel, "astream", _note_graph)
 
 
 def _branches() -> dict[str, str]:

@@ -30,41 +30,42 @@ _TOOL_RAISED = "An error occurred while "
 _REFUSAL = "Sorry, I can't help with that."
 """The reply when a guardrail trips, which the SDK leaves to the application."""
 
-_run, _run_streamed = AgentRunner.run, AgentRunner.run_streamed
-_process_response = turn_resolution.process_model_response
-_result_for_error = agents.tool.maybe_invoke_function_tool_failure_error_function
 
-
-async def _recorded_run(*args: Any, **kwargs: Any) -> Any:
+@wrapt.patch_function_wrapper(AgentRunner, "run")
+async def _recorded_run(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     try:
-        return await _run(*args, **kwargs)
+        return await wrapped(*args, **kwargs)
     except Exception as error:
         current_recording().errors[id(error)] = error
         raise
 
 
-def _recorded_run_streamed(*args: Any, **kwargs: Any) -> Any:
+@wrapt.patch_function_wrapper(AgentRunner, "run_streamed")
+def _recorded_run_streamed(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     def record_failure(task: Any) -> None:
         if not task.cancelled() and (error := task.exception()):
             current_recording().errors[id(error)] = error
 
-    result = _run_streamed(*args, **kwargs)
+    result = wrapped(*args, **kwargs)
     result.run_loop_task.add_done_callback(record_failure)
     return result
 
 
-def _recorded_response(*, response: Any, **more: Any) -> Any:
-    current_recording().usage.append(response.usage)
-    current_recording().tools.update(each.name for each in more["all_tools"])
+@wrapt.patch_function_wrapper(turn_resolution, "process_model_response")
+def _recorded_response(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    recording, response = current_recording(), kwargs["response"]
+    recording.usage.append(response.usage)
+    recording.tools.update(each.name for each in kwargs["all_tools"])
     if calls := [each for each in response.to_input_items() if each["type"].endswith("_call")]:
-        current_recording().add_reply(calls)
-    return _process_response(response=response, **more)
+        recording.add_reply(calls)
+    return wrapped(*args, **kwargs)
 
 
-async def _recorded_result_for_error(*, context: Any, error: BaseException, **more: Any) -> Any:
-    result = await _result_for_error(context=context, error=error, **more)
-    current_recording().errors[id(error)] = error
-    current_recording().add_result(getattr(context, "tool_call_id", None), result, failed=True)
+@wrapt.patch_function_wrapper(agents.tool, "maybe_invoke_function_tool_failure_error_function")
+async def _recorded_result_for_error(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    result, recording = await wrapped(*args, **kwargs), current_recording()
+    recording.errors[id(kwargs["error"])] = kwargs["error"]
+    recording.add_result(getattr(kwargs["context"], "tool_call_id", None), result, failed=True)
     return result
 
 
@@ -76,9 +77,6 @@ def _recorded_output(init: Any, item: Any, args: Any, kwargs: Any) -> None:
         current_recording().add_result(call_id, output, failed=str(output).startswith(_TOOL_RAISED))
 
 
-AgentRunner.run, AgentRunner.run_streamed = _recorded_run, _recorded_run_streamed
-turn_resolution.process_model_response = _recorded_response
-agents.tool.maybe_invoke_function_tool_failure_error_function = _recorded_result_for_error
 wrapt.wrap_function_wrapper(ToolCallOutputItem, "__init__", _recorded_output)
 wrapt.wrap_function_wrapper(HandoffOutputItem, "__init__", _recorded_output)
 
