@@ -92,6 +92,8 @@ def gate_obstacles(
     yield from _unusable_margins(context, spec)
     measured = {(each.baseline, each.candidate, each.metric) for each in contrasts}
     for old, new in context.compared.pairs:
+        if spec.needs_a_baseline and not context.grid.length[context.grid.arms.index(old)].any():
+            yield f"{old} failed before its first reply in every session, so it is no baseline."
         for name in dict.fromkeys(filter(None, (spec.primary, *spec.margins))):
             expense = context.expenses.get(name)
             if not (expense.pair((old, new)) if expense else (old, new, name) in measured):

@@ -2,8 +2,9 @@
 
 A guardrail fails if a loss beyond the margin is shown, overall or at one turn, after correction
 for all the guardrails. It passes if that loss is ruled out: by the interval, for a failure too rare
-for the sample to hold, whatever the turns that are unknown held, and however the turns and cases
-are weighted. One on adherence also answers for each constraint by itself.
+for the sample to hold, whatever the turns that are unknown held, however the turns and cases are
+weighted, and without the turns that the baseline failed. One on adherence also answers for each
+constraint by itself.
 """
 
 from collections.abc import Iterator, Sequence
@@ -141,6 +142,13 @@ def _finding(guardrail: _Guardrail, p_below: float, families: int) -> _Finding:
         return doubt
     if hidden := _drop_in_lost_turns(guardrail) or _drop_by_weighting(guardrail, families):
         return _Finding("cannot_tell", f"{maybe}: {hidden}")
+    # A turn that the baseline failed is at the minimum, which the worst reply matches.
+    failed = _forfeits(guardrail.every_turn)
+    if failed[0].any():
+        rest = replace(guardrail, every_turn=guardrail.every_turn.take(~failed.any(axis=0)))
+        if (found := _finding(rest, rest.p_below * families, families)).outcome != "pass":
+            why = f"{paired.arms[0]} itself failed, and where neither arm did, it {found.words}"
+            return _Finding("cannot_tell", f"{maybe}: {why}", found.cases_needed)
     return _Finding("pass", f"is not {beyond} ({size})")
 
 
@@ -240,7 +248,7 @@ def _drop_in_lost_turns(guardrail: _Guardrail) -> str | None:
     for turn, each in guardrail.filled.by_turn().items():
         as_seen = guardrail.turns.get(turn)
         added = as_seen is None or len(each) > len(as_seen)
-        if added or _has_forfeits(each):
+        if added or _forfeits(each)[1].any():
             for version in filter(None, (each, as_seen)):
                 drop = version.estimate.mean
                 testable = version.estimate.n >= FEWEST_UNITS
@@ -251,12 +259,13 @@ def _drop_in_lost_turns(guardrail: _Guardrail) -> str | None:
     return None
 
 
-def _has_forfeits(turn: Paired) -> bool:
-    """Whether the candidate is at the minimum on some of these rows because it had failed."""
-    grid, sessions = turn.rows.grid, turn.rows.sessions.keys
-    candidate = grid.arms.index(turn.arms[1])
-    ended = grid.length[candidate, sessions] <= turn.rows.turns
-    return bool(np.any(ended & grid.failed[candidate, sessions]))
+def _forfeits(paired: Paired) -> Flags:
+    """By arm and row, whether the arm is at the minimum there because it had failed."""
+    rows, grid = paired.rows, paired.rows.grid
+    sessions = np.repeat(rows.sessions.keys, rows.sessions.sizes)
+    at = np.ix_([grid.arms.index(arm) for arm in paired.arms], sessions)
+    flags: Flags = grid.failed[at] & (rows.per_session or grid.length[at] <= rows.turns)
+    return flags
 
 
 def _needing_cases(guardrail: _Guardrail, paired: Paired, words: str) -> _Finding:

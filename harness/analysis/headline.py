@@ -120,6 +120,8 @@ def _single_arm(report: Report) -> str:
             scores.append(f"a mean {metric} of {scales(report)[metric].value(mean.mean)}")
     if scores:
         did += f", with {listed(scores)}"
+    if arm.accounting.failed:
+        did += f", and failed in {arm.accounting.failed:,}"
     return f"{report.baseline} {did}; there is no arm to compare it with."
 
 

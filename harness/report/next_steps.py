@@ -33,14 +33,14 @@ def show_command(run: Path, case_id: str, options: Sequence[str | Path]) -> list
 
 
 def where_it_lost(report: Report, checks: Sequence[GateCheck] = ()) -> list[Listing]:
-    """Tables for these checks, or else for those that decided the gate."""
+    """Tables for these checks, or else for those that decided the gate and every arm's errors."""
+    arms = dict.fromkeys(check.candidate for check in checks) or report.arms
     checks = checks or deciding_checks(report)
     regressed: list[list[Cell]] = [
         [case.case_id, each.candidate, each.metric, change]
         for each, case in _regressed(report, checks)
         for change in [scales(report)[each.metric].change(case.baseline_mean, case.candidate_mean)]
     ]
-    arms = dict.fromkeys(check.candidate for check in checks)
     found = [(arm, error) for arm in arms for error in report.arms[arm].errors]
     errors: list[list[Cell]] = [
         [arm, each.sessions, f"{each.cause}: {each.text}", each.case_id]
