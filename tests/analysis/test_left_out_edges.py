@@ -150,17 +150,3 @@ def test_new_cases_may_not_dodge_a_condition(bound, before, now, outcome):
         gate = within(0.5)
 
     assert gate_without_the_last(both, gate).outcome == outcome
-
-
-@pytest.mark.parametrize(("metric", "outcome"), [("adherence", "pass"), ("own", OPEN)])
-def test_a_check_can_be_dodged_and_a_constraint_cannot(metric, outcome):
-    scores = {"adherence": np.where(first(60, 90), 1, np.nan)[:, None], "quality": level(3, 90)}
-    both = make_results({"a": scores, "b": scores})
-    check, rating = both.manifest.metrics
-    manifest = both.manifest.model_copy(
-        update={"metrics": [check.model_copy(update={"name": metric}), rating]}
-    )
-    renamed = both.scores.with_columns(both.scores["metric"].replace("adherence", metric))
-    both = replace(both, manifest=manifest, scores=renamed)
-
-    assert gate_without_the_last(both, within(0.2, [metric])).outcome == outcome

@@ -1,0 +1,59 @@
+"""Which turns of the cases that a baseline lacks count as dodged."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from harness.analysis.compared_arms import ComparedArms
+from harness.analysis.context import AnalysisContext
+from harness.analysis.grid import Grid
+from harness.analysis.own_means import session_means
+from harness.core.instrument import Metric
+from tests.analysis.edges import ANY_SHARE, first, level
+from tests.support.runs import make_results
+
+
+def dodged(before, now, name="m", scorer="checks", scope="turn", arm="b", turns=1):
+    """The baseline has 20 cases, and scores on `before` of them. `now` is of the 20 others."""
+    old, new = (
+        np.where(np.concatenate([first(n), first(now)])[:, None], level(1, 40, turns), np.nan)
+        for n in (before, 5)
+    )
+    runs = make_results(
+        {a: {name: x, "n": level(1, 40, turns)} for a, x in zip("ab", (old, new), strict=True)}
+    )
+    metric = Metric(name=name, kind="rate", low=0, high=1, scorer=scorer, scope=scope)
+    others = [runs.manifest.metrics[1].model_copy(update={"name": "m_applies"})] * (scope != "turn")
+    runs = replace(runs, manifest=runs.manifest.model_copy(update={"metrics": [metric, *others]}))
+    baseline = runs.only_arms(["a"]).only_cases([f"c{n}" for n in range(20)])
+    compared = ComparedArms.across(baseline, runs.only_arms(["b"]), common=True)
+    context = AnalysisContext(compared, Grid(compared.results), ANY_SHARE, None, None, True)
+    means, counts = session_means(context.with_left_out, name, arm, -1, with_dodged=True)
+    return np.flatnonzero((means < 0) & (counts > 0)).tolist()
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "count"),
+    [(20, 20, 0), (20, 19, 1), (20, 0, 20), (10, 5, 0), (10, 0, 5), (0, 0, 0)],
+)
+def test_it_is_the_excess_over_the_baselines_share_and_chance(before, now, count):
+    assert len(dodged(before, now)) == count
+
+
+def test_the_excess_is_spread_over_the_new_cases_so_that_each_slice_has_its_part():
+    assert dodged(10, 0) == [20, 24, 29, 34, 39]
+
+
+@pytest.mark.parametrize(
+    ("settings", "count"),
+    [
+        ({"turns": 2}, 8),
+        ({"turns": 2, "scorer": "judge", "scope": "session"}, 8),
+        ({"scorer": "judge"}, 0),
+        ({"name": "adherence"}, 0),
+        ({"arm": "a"}, 0),
+    ],
+)
+def test_only_a_candidate_can_dodge_and_only_a_check_or_a_condition(settings, count):
+    assert len(dodged(20, 12, **settings)) == count
