@@ -163,7 +163,7 @@ def _tables(arm, ids, scores, completed, end_reasons, reply_chars):
         ),
         "scores": pl.concat(
             rows("scores", ~np.isnan(values), metric=name, value=values[~np.isnan(values)],
-                 error=None, truncated=False)
+                 error=None, truncated=False, read_tool_uses=False)
             for name, values in scores.items()
         ),
         "usage": rows("usage", reached, role="arm", finish_reason="stop", **tokens),
