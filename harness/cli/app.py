@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 import traceback
 from typing import Annotated
@@ -44,6 +45,8 @@ def main() -> None:
     """Run the command line as the whole of this process."""
     # A command's objects mostly live until it ends, so looking for garbage among them is wasted.
     gc.set_threshold(50_000)
+    # NumPy and SciPy each start a thread for every core, which would idle busily for 0.1 s.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")  # 2 to this power, in CPU cycles
     atexit.register(_skip_the_last_collection)
     run_as_process(run_command)
 
