@@ -4,7 +4,8 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-from harness.core.conversation import LATENCY, MODEL_CALLS, Conversation
+from harness.core.conversation import LATENCY, MODEL_CALLS, Conversation, user_turns
+from harness.core.messages import ToolCall
 from harness.logs.requests.request import (
     Entry,
     LoggedTurn,
@@ -53,11 +54,14 @@ def _shared_fields(conversations: list[Conversation]) -> dict[str, Any]:
 
 
 def _add(turns: list[LoggedTurn], logged: list[LoggedTurn], has_histories: bool) -> int:
-    """Add a request's turns to those so far, and return how many answered ones it displaces."""
+    """Add a request's turns to those so far, and return how many lose an answer or a call."""
     *history, current = logged
+    if turns and not has_histories and turns[-1].answer:
+        _drop_earlier_questions(current, turns[-1])
     known, repeated = _overlap(turns, history)
+    lost = 0
     if repeated and _is_corrected(turns[known - 1], history[repeated - 1]):
-        _take_cost(history[repeated - 1], turns[known - 1])
+        lost += _take_over(history[repeated - 1], turns[known - 1])
         turns[known - 1] = history[repeated - 1]
     new = [*history[repeated:], current]
     later = turns[known:] if repeated else turns[-1:]
@@ -69,16 +73,22 @@ def _add(turns: list[LoggedTurn], logged: list[LoggedTurn], has_histories: bool)
         branches = False  # a history leaves out a turn that failed, but the user met it
     if branches or (is_asked_again and (repeated or is_first_again or not later[0].answer)):
         del turns[len(turns) - len(later) :]
-        if is_asked_again:
-            _take_cost(new[0], later[0])
-    else:
-        later = []
+        lost += _take_over(new[0], later[0]) if is_asked_again else len(later)
     turns += new
-    return sum(bool(turn.answer) for turn in later)
+    return lost
+
+
+def _drop_earlier_questions(turn: LoggedTurn, earlier: LoggedTurn) -> None:
+    """Some applications send the user's earlier messages again, without the answers."""
+    if turn.questions[-2:-1] == earlier.questions[-1:] != turn.questions[-1:]:
+        del turn.entries[: user_turns([each for each, _ in turn.entries])[-1] - 1]
 
 
 def _overlap(turns: list[LoggedTurn], history: list[LoggedTurn]) -> tuple[int, int]:
     """How many of the turns so far, and of a history, run up to the last turn that both have."""
+    has_only_the_first = len(turns) > len(history) == 1 and _is_like(turns[0], history[0])
+    if has_only_the_first and turns[0].answer != turns[-1].answer == history[0].answer:
+        return len(turns), 1  # a window that keeps the first question sets it before any answer
     count = min(len(history), len(turns))
     if count and all(_is_like(turns[n], history[n]) for n in (0, count - 1)):
         return count, count
@@ -117,15 +127,26 @@ def _is_corrected(turn: LoggedTurn, repeated: LoggedTurn) -> bool:
     return not (is_the_same or turn.answer in repeated.answer or turn.is_stated)
 
 
-def _take_cost(turn: LoggedTurn, earlier: LoggedTurn) -> None:
-    """A turn's calls and time include those of the steps and attempts that led to it."""
-    message, fields = turn.entries[-1]
-    spent = earlier.entries[-1].fields
-    fields = dict(fields)
+def _take_over(turn: LoggedTurn, earlier: LoggedTurn) -> bool:
+    """Add an earlier attempt's cost and steps. Returns whether its answer or its calls are lost."""
+    spent, fields = earlier.entries[-1].fields, dict(turn.entries[-1].fields)
     if isinstance(spent.get(MODEL_CALLS), list):
         fields[MODEL_CALLS] = [*spent[MODEL_CALLS], *fields.get(MODEL_CALLS, ())]
     times = spent.get(LATENCY), fields.get(LATENCY)
     if not earlier.answer and isinstance(times[0], float) and isinstance(times[1], float):
         fields[LATENCY] = round(times[0] + times[1], 3)
-    turn.entries[-1] = Entry(message, fields)
+    turn.entries[-1] = turn.entries[-1]._replace(fields=fields)
     turn.is_from_history &= earlier.is_from_history
+    if earlier.answer or not (made := _calls(earlier.entries)):
+        return bool(earlier.answer)
+    end, last = made[-1]
+    for start, call in reversed(_calls(turn.entries[:-1])):
+        if call["id"] == last["id"] or call["function"] == last["function"]:
+            if start < end:  # an agent's prompt may hold only its latest steps
+                turn.entries[:start] = earlier.entries[:end]
+            return False
+    return True
+
+
+def _calls(entries: list[Entry]) -> list[tuple[int, ToolCall]]:
+    return [(n, call) for n, (each, _) in enumerate(entries) for call in each.get("tool_calls", ())]
