@@ -1,7 +1,9 @@
 """How a log was read, for the person who gave it."""
 
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 from harness.core.conversation import Conversation
 from harness.core.frozen import Frozen
@@ -15,6 +17,9 @@ _ONE_OPENING = (
     "conversations start with the same exchange, which is read as a turn but may be an example"
 )
 _SAID_AGAIN = "messages or turns come again word for word, and were kept, but may be copies"
+_SAME_END = "conversations end with turns that another has too, and were kept apart"
+_SAME_ID = "conversations have the id of another, and were kept apart"
+_SPELLED_OUT = "conversations have an earlier turn inside a user's message, kept as it is"
 _NO_ARM = "conversations name no arm, although others do"
 _SEVERAL_FILES = (
     "conversations were joined from several files (if ids start again in each, read one at a time)"
@@ -63,6 +68,9 @@ class Account:
         self._in_several_files: set[object] = set()
         self._users: Counter[str] = Counter()
         self._openings: Counter[int] = Counter()
+        self._ids: set[int] = set()
+        self._pairs, self._ends = array("q"), Counter[int]()
+        """Hashes of every two turns in a row, and of the last two of each conversation."""
         self._conversations = self._turns = self._tool_calls = self._without_arm = 0
 
     def used(self, columns: Mapping[str, str], fields: Sequence[str]) -> None:
@@ -89,6 +97,15 @@ class Account:
                 self._openings[hash(turns[0])] += 1
             if len(dict(turns)) < len(turns):  # quicker than to compare the answers too
                 self.notes[_SAID_AGAIN] += len(turns) - len(set(turns))
+            (asked, answer), (last, _) = turns[-2:]
+            self.notes[_SPELLED_OUT] += bool(answer) and answer in last and asked in last
+        if turns and conversation.task is None and conversation.trial is None:
+            pairs = list(map(hash, pairwise([None, *turns])))
+            name = hash((conversation.id, conversation.arm))
+            self.notes[_SAME_ID] += name in self._ids and pairs[-1] not in self._ends
+            self._ids.add(name)
+            self._pairs.extend(set(pairs))
+            self._ends[pairs[-1]] += 1
         self._conversations += 1
         self._turns += len(turns)
         self._without_arm += conversation.arm is None
@@ -112,12 +129,14 @@ class Account:
             elif asked is not None:
                 turns.append((asked, text))
                 asked = None
+            elif turns and not turns[-1][1]:  # the answer began with a tool call
+                turns[-1] = turns[-1][0], text
             if "tool_calls" in each:
                 self._tool_calls += len(each["tool_calls"])
                 self.notes[_SAID_AGAIN] += role == last_role and each["tool_calls"] == last_calls
                 last_calls = each["tool_calls"]
-            elif role == last_role and text == last_text:
-                self.notes[_SAID_AGAIN] += bool(text)
+            elif role == last_role and text.startswith(last_text):  # as when a draft was logged too
+                self.notes[_SAID_AGAIN] += bool(last_text)
             last_role, last_text = role, text
             if not text[:1].isalnum() and looks_structured(text):
                 self.notes["messages whose text looks like JSON, kept as they are"] += 1
@@ -125,7 +144,9 @@ class Account:
 
     def reading(self, source: str) -> Reading:
         used = {name for names in self._fields.values() for name in names}
+        anywhere = Counter(filter(self._ends.__contains__, self._pairs))
         notes = self.notes + Counter({_SEVERAL_FILES: len(self._in_several_files)})
+        notes += {_SAME_END: sum(min(n, anywhere[end] - 1) for end, n in self._ends.items())}
         if 0 < self._without_arm < self._conversations:
             notes[_NO_ARM] = self._without_arm
         most = max(self._users.values(), default=0)

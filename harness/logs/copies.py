@@ -14,7 +14,6 @@ from harness.logs.requests.request import Request
 from harness.logs.times import has_seconds
 
 COPIES = "records are copies of another, and were read once"
-_MAY_BE_COPIES = "records repeat an earlier one, and were kept, as nothing shows them to be copies"
 
 
 class Copies:
@@ -30,21 +29,16 @@ class Copies:
         if each.task is not None:  # the repeats of a task may well be equal
             return False
         self._has_seconds = self._has_seconds or has_seconds(each.started_at)
-        try:
+        try:  # a record whose other fields differ may be an annotator's own
             whole = hash(jsonio.dumps(row.cells))
         except TypeError:  # Parquet has types that JSON lacks
             whole = hash(str(row.cells))
-        # A record whose other fields differ may be an annotator's own, or from another export.
-        said = len(each.messages), each.messages[-1]["content"]
-        alike = hash((said, each.id, each.started_at, each.user_id, each.arm, each.trial))
-        if alike not in self._seen:
-            self._seen.update((alike, whole))
-            return False
-        is_placed = bool(each.started_at and self._has_seconds) or _has_own_id(request, row)
-        is_certain = is_placed and whole in self._seen
+        is_timed = bool(each.started_at and self._has_seconds)
+        if whole in self._seen and (is_timed or _has_own_id(request, row)):
+            self._notes[COPIES] += 1
+            return True
         self._seen.add(whole)
-        self._notes[COPIES if is_certain else _MAY_BE_COPIES] += 1
-        return is_certain
+        return False
 
 
 def _has_own_id(request: Request, row: Row) -> bool:

@@ -25,7 +25,7 @@ from harness.logs.lists import reply_in, without_private_notes
 from harness.logs.messages import ParsedMessages, is_bare_message
 from harness.logs.payloads import decoded, response_messages, value_at
 from harness.logs.roles import TRUE_MEANS, role_of
-from harness.logs.row_groups import RowGroup, SpooledRow, conversations_among
+from harness.logs.row_groups import SEVERAL_USERS, RowGroup, SpooledRow, conversations_among
 from harness.logs.shapes import OWN_FIELDS, assemble, position_of, trial_of
 from harness.logs.tagged_calls import with_tagged_calls
 from harness.logs.times import TIMES, date_beside, has_seconds, time_of
@@ -36,7 +36,6 @@ _OF_A_MESSAGE = ("tool_calls", "tool_call_id")
 _MOST_USERS = 2
 """A user's id may change once within a conversation, when they sign in."""
 _SHARE_DOUBLED = 0.1
-_SEVERAL_USERS = "conversations with the messages of several users are under the first"
 _ROW_NUMBERS = ("id", "message_id")
 _DATABASE_NULLS = ("NULL", "\\N")
 _UNSORTED = "conversations stay in the file's order, as a row lacks its position, date or time"
@@ -198,7 +197,7 @@ class FlatRows:
                 f"{len(users):,} users have this id: name the conversation's with --column "
                 f"id=NAME, or give --column id={columns['id']} if they do share one",
             )
-        self._account.notes[_SEVERAL_USERS] += len(users) > 1
+        self._account.notes[SEVERAL_USERS] += len(users) > 1
         return next(iter(users), None)
 
     def _has_question(self, row: Row) -> bool:

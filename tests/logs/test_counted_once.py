@@ -7,6 +7,8 @@ from harness.logs.conversations import read_conversations
 from tests.logs.tracing import assistant, user, write
 
 KEPT_TURNS = "come again word for word, and were kept, but may be copies"
+SAME_END = "end with turns that another has too, and were kept apart"
+SAME_ANSWER = "an answer like the one that another ends with, and were kept apart"
 
 
 @pytest.fixture
@@ -80,9 +82,9 @@ def test_an_equal_record_is_a_copy_only_if_it_has_an_id(read, capsys):
     assert read([{"id": 1, "messages": chat("a")}] * 2) == [chat("a")]
     assert "read once: 1" in capsys.readouterr().err
     assert read([{"messages": chat("a")}] * 3) == [chat("a")] * 3
-    assert "nothing shows them to be copies: 2" in capsys.readouterr().err
+    assert f"{SAME_END}: 2" in capsys.readouterr().err
     assert read([{"id": 1, "messages": chat("a"), "label": n} for n in (1, 2)]) == [chat("a")] * 2
-    assert "nothing shows them to be copies: 1" in capsys.readouterr().err
+    assert f"{SAME_END}: 1" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("name", ["id", "request_id"])
@@ -135,10 +137,37 @@ def test_lists_of_messages_that_go_on_from_each_other_are_requests(read, id_of, 
     assert [len(messages) for messages in read(records)] == [8, 8]
 
 
-def test_a_few_such_lists_stay_apart_and_are_counted(read, capsys):
-    chats = [chat("a", 2), chat("a")[2:], chat("b"), chat("c")]
+@pytest.mark.parametrize("others", [2, 50])
+def test_a_few_such_lists_stay_apart_and_are_counted(read, capsys, others):
+    chats = [chat("a", 2), chat("a")[2:], *map(chat, range(others))]
     assert read([{"messages": each} for each in chats]) == chats
-    assert "were not joined, so turns may count twice: 1" in capsys.readouterr().err
+    assert f"{SAME_ANSWER}: 1" in capsys.readouterr().err
+
+
+def test_a_chat_that_another_starts_with_is_counted_whatever_their_ids(read, capsys):
+    messages = [said(str(n)) for n in range(3) for said in (user, assistant)]
+    assert len(read([{"id": end, "messages": messages[:end]} for end in (2, 4, 6)])) == 3
+    assert f"{SAME_END}: 2" in capsys.readouterr().err
+    read([{"messages": [*chat(name, 1), *messages[:2]]} for name in "ab"])
+    assert "kept apart" not in capsys.readouterr().err
+
+
+def test_lists_under_one_id_that_share_nothing_are_counted(read, capsys):
+    assert len(read([{"session_id": "s", "messages": chat(name, 1)} for name in "abc"])) == 3
+    assert "have the id of another, and were kept apart: 2" in capsys.readouterr().err
+
+
+def test_a_draft_that_was_logged_before_its_message_is_counted(read, capsys):
+    messages = [user("Hi"), assistant("Hel"), assistant("Hello")]
+    assert read(message_rows(messages)) == [messages]
+    assert f"{KEPT_TURNS}: 1" in capsys.readouterr().err
+
+
+def test_a_history_that_is_spelled_out_in_the_question_is_counted(read, capsys):
+    read(
+        exchange_rows([user("Hi"), assistant("Yes?"), user("Hi\nBot: Yes?\nBye"), assistant("Bye")])
+    )
+    assert "an earlier turn inside a user's message, kept as it is: 1" in capsys.readouterr().err
 
 
 def test_stock_answers_do_not_make_chats_into_requests(read):

@@ -253,3 +253,67 @@ def test_growing_lists_are_joined_however_far_apart_they_lie(read):
     random.Random(0).shuffle(records)
     assert sorted(read(records), key=str) == sorted(chats, key=str)
     assert read([{"messages": each} for each in chats]) == chats
+
+
+def trimmed(messages, trim, **fields):
+    records = requests_of(messages, **fields)
+    return [each | {"request": {"messages": trim(each["request"]["messages"])}} for each in records]
+
+
+@pytest.mark.parametrize("fields", [{"session_id": "s"}, {}])
+@pytest.mark.parametrize("latest", [2, 3, 4])
+def test_a_window_may_keep_the_first_message(read, fields, latest):
+    messages = chat("a", 6)
+    assert read(trimmed(messages, lambda m: m[:1] + m[1:][-latest:], **fields)) == [messages]
+
+
+def steps(orders):
+    messages = [user("Find them all.")]
+    for number, order in enumerate(orders):
+        function = {"name": "find", "arguments": order}
+        call = {"id": f"c{number}", "type": "function", "function": function}
+        messages.append(assistant("") | {"tool_calls": [call]})
+        messages.append({"role": "tool", "content": str(number), "tool_call_id": call["id"]})
+    return [*messages, assistant("Done.")]
+
+
+@pytest.mark.parametrize("fields", [{"session_id": "s"}, {}])
+@pytest.mark.parametrize("latest", [2, 4, 100])
+@pytest.mark.parametrize("orders", ["12345", "11111"])
+def test_an_agent_may_send_only_its_task_and_latest_steps(read, fields, latest, orders):
+    messages = steps(orders)
+    assert read(trimmed(messages, lambda m: m[:1] + m[1:][-latest:], **fields)) == [messages]
+
+
+def test_calls_and_answers_that_a_later_version_lacks_are_counted(read, capsys):
+    messages = steps("12")
+    records = requests_of(messages, session_id="s")
+    seen = [messages[0], assistant("Sorry, no."), *chat("a", 1)]
+    later = requests_of(seen, session_id="s", created=1_700_000_099)
+    for logged in (records + later[1:], records[:2] + later):
+        assert read(logged) == [seen]
+        assert "gave way to the later version: 1" in capsys.readouterr().err
+
+
+def test_a_history_may_hold_only_the_users_messages(read):
+    messages = chat("a", 4)
+    assert read(trimmed(messages, lambda m: m[::2], session_id="s")) == [messages]
+
+
+@pytest.mark.parametrize(
+    ("field", "told"),
+    [("user_id", "several users"), ("model", "the model changes"), ("arm", "name several arms")],
+)
+def test_a_field_that_changes_within_a_session_is_told_of(read, capsys, field, told):
+    records = requests_of(chat("a", 2), session_id="s")
+    read([each | {field: "x"} for each in records])
+    assert told not in capsys.readouterr().err
+    read([each | {field: name} for each, name in zip(records, "xy", strict=True)])
+    assert told in capsys.readouterr().err
+
+
+def test_a_failure_that_no_request_is_known_to_retry_is_counted(read, capsys):
+    [record] = requests_of(chat("a", 1))
+    failures = [record | {"response": None, "created": 1_600_000_000 + n} for n in range(2)]
+    assert len(read([*failures, record])) == 2
+    assert "which another may have tried again: 1" in capsys.readouterr().err

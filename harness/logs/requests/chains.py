@@ -20,12 +20,10 @@ from harness.store.spool import Spool
 SHARE_CONTINUED = 0.8
 """Records that could be whole conversations are requests if this many continue another. In other
 logs one chat may by chance be the start of another."""
-_SHARE_BY_CHANCE = 0.1
-"""In logs of whole chats, up to so many have an answer that starts or ends as another's last."""
 _MESSAGES_IN_A_BATCH = 300
 _END_LENGTH = 10
 _TELLING_END = 30
-_NOT_JOINED = "records seem to go on from another, and were not joined, so turns may count twice"
+_NOT_JOINED = "records have an answer like the one that another ends with, and were kept apart"
 _AMBIGUOUS = "requests may continue another but were not joined, so their history may count twice"
 
 
@@ -158,8 +156,7 @@ class _LastAnswers:
 
     def __init__(self) -> None:
         self.with_history = 0
-        self._last = array("q")
-        self._before = array("q")
+        self._last, self._before = array("q"), array("q")
         """Hashes of how answers start and end, as a history may drop reasoning or sources."""
         self._indexes = array("q")
 
@@ -179,10 +176,7 @@ class _LastAnswers:
     @cached_property
     def continuing(self) -> set[int]:
         counts = Counter(self._last)
-        found = {
-            n for n, end in zip(self._indexes, self._before, strict=True) if counts.get(end) == 1
-        }
-        return found if len(found) > _SHARE_BY_CHANCE * self.with_history else set()
+        return {n for n, end in zip(self._indexes, self._before, strict=True) if counts[end] == 1}
 
 
 class _Records:
@@ -192,13 +186,11 @@ class _Records:
         self._spool: Spool[list[Request]] = Spool()
         self._stored: list[tuple[range, int]] = []
         """For each batch, the indexes of its records and its offset."""
-        self._count = 0
         self._batch: list[Request] = []
         self._messages = 0
 
     def add(self, request: Request) -> None:
         self._batch.append(request)
-        self._count += 1
         self._messages += len(request.conversation.messages)
         if self._messages >= _MESSAGES_IN_A_BATCH:
             self._stored.append((self._unstored, self._spool.add(self._batch)))
@@ -213,7 +205,8 @@ class _Records:
 
     @property
     def _unstored(self) -> range:
-        return range(self._count - len(self._batch), self._count)
+        start = self._stored[-1][0].stop if self._stored else 0
+        return range(start, start + len(self._batch))
 
 
 def _starts(messages: list[Message], seed: int) -> Iterator[int]:

@@ -9,13 +9,16 @@ from harness.logs.grouping import Groups
 from harness.logs.requests.chains import Chains
 from harness.logs.requests.histories import Histories
 from harness.logs.requests.joining import joined
-from harness.logs.requests.request import Request, final_words, in_order
+from harness.logs.requests.request import Request, final_words, in_order, is_empty_reply
 from harness.logs.requests.responses import in_linked_order
 from harness.logs.requests.titles import Openings
 from harness.logs.requests.visibility import seen_by_the_user
+from harness.logs.row_groups import MODEL_CHANGES, SEVERAL_USERS
 
 _REQUESTS = "lists of messages were taken for requests, as they go on from each other's answers"
 _NO_SESSIONS = "ids were taken for a request's own, as histories run from one id to another"
+_FAILED = "conversations are one failed request, which another may have tried again"
+_SEVERAL_ARMS = "sessions name several arms, and are a conversation for each"
 
 
 class Requests:
@@ -53,6 +56,8 @@ class Requests:
                 yield chain[0].conversation
                 continue
             requests = [each if each.trace else self._histories.cleaned(each) for each in chain]
+            last = requests[-1].conversation.messages[-1]
+            self._notes[_FAILED] += len(requests) == 1 and is_empty_reply(last)
             if len(requests) > 1 or not self._openings.is_a_title_call(requests[0]):
                 yield self._conversation(in_order(requests))
 
@@ -77,6 +82,8 @@ class Requests:
         is_partial = any(each.is_partial for each in requests)
         seen = seen_by_the_user(requests, self._notes) if is_partial else requests
         conversation = joined(in_linked_order(seen, self._notes), self._notes)
+        self._notes[SEVERAL_USERS] += len({each.conversation.user_id for each in seen} - {None}) > 1
+        self._notes[MODEL_CHANGES] += len({each.conversation.arm for each in seen} - {None}) > 1
         if is_partial:
             self._histories.tell_of_unlogged_turns(conversation.messages, requests[0].session)
         return conversation
@@ -114,6 +121,7 @@ class Requests:
             arm = self._arm(each) or arm
             each.conversation = replace(each.conversation, arm=arm)
             arms[arm].append(each)
+        self._notes[_SEVERAL_ARMS] += len(arms) > 1
         for own in arms.values():
             others = _answers(requests) - _answers(own)
             yield [each.without_turns(others) for each in own] if others else own
