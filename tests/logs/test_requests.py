@@ -295,9 +295,11 @@ def test_calls_and_answers_that_a_later_version_lacks_are_counted(read, capsys):
         assert "gave way to the later version: 1" in capsys.readouterr().err
 
 
-def test_a_history_may_hold_only_the_users_messages(read):
+def test_a_history_may_hold_only_the_users_messages(read, capsys):
     messages = chat("a", 4)
     assert read(trimmed(messages, lambda m: m[::2], session_id="s")) == [messages]
+    assert len(read(trimmed(messages, lambda m: m[::2]))) == 4
+    assert "are another request's question, and were kept: 6" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

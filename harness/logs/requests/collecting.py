@@ -91,15 +91,8 @@ class Requests:
     def _whole_trace(self, requests: list[Request]) -> Request:
         """The turns of a trace that has no session, as one request that others may continue."""
         seen = seen_by_the_user(requests, self._notes)
-        return Request(
-            joined(seen, self._notes),
-            session=None,
-            is_partial=True,
-            trace=seen[-1].trace,
-            is_stated=seen[-1].is_stated,
-            response_id=seen[-1].response_id,
-            previous_id=seen[0].previous_id,
-        )
+        conversation = joined(seen, self._notes)
+        return replace(seen[-1], conversation=conversation, previous_id=seen[0].previous_id)
 
     def _add_to_chains(self, request: Request) -> None:
         owner = request.session, request.conversation.user_id, self._arm(request)

@@ -6,6 +6,7 @@ One request cannot tell these from earlier turns, but a log's requests together 
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 from harness.core.messages import Message
 from harness.logs.requests.chains import SHARE_CONTINUED
@@ -22,6 +23,7 @@ from harness.logs.requests.request import (
 _SHARE_WITH_EXAMPLES = 0.25
 """Of the requests with one system prompt. A few may share a real history, and branch from it."""
 _EXAMPLES = "prompts start with examples, which are not turns"
+_ASKED_BEFORE = "messages with no reply are another request's question, and were kept"
 _ONLY_IN_HISTORY = (
     "turns have no request of their own, only a history, where they may be logged turns in other "
     "words, which then count twice, or may be examples"
@@ -94,6 +96,9 @@ class Histories:
             not self._is_logged(asked if session else answer, answer, session)
             for _, _, asked, answer in _exchanges(messages)
         )
+        for one, other in pairwise(messages):
+            if one["role"] == other["role"] == "user" and one != other:
+                self._notes[_ASKED_BEFORE] += hash((session, one["content"].strip())) in self._asked
 
     def _without_own_prompts(self, messages: list[Message], session: str | None) -> list[int]:
         """Leave out what the application wrote in the user's role, and the drafts before that."""
