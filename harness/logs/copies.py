@@ -26,15 +26,17 @@ class Copies:
 
     def is_copy(self, request: Request, row: Row) -> bool:
         each = request.conversation
-        if each.task is not None:  # the repeats of a task may well be equal
+        has_id = _has_own_id(request, row)
+        if each.task is not None or not (
+            has_id or each.started_at
+        ):  # a task's repeats may be equal
             return False
         self._has_seconds = self._has_seconds or has_seconds(each.started_at)
         try:  # a record whose other fields differ may be an annotator's own
             whole = hash(jsonio.dumps(row.cells))
         except TypeError:  # Parquet has types that JSON lacks
             whole = hash(str(row.cells))
-        is_timed = bool(each.started_at and self._has_seconds)
-        if whole in self._seen and (is_timed or _has_own_id(request, row)):
+        if whole in self._seen and (has_id or self._has_seconds):
             self._notes[COPIES] += 1
             return True
         self._seen.add(whole)

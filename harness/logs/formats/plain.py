@@ -30,12 +30,14 @@ def records_in(
     values: Iterable[Placed], file_name: str | None, account: Account, on_unreadable: OnUnreadable
 ) -> Iterator[Placed]:
     """The plain records and the spans in JSON values: themselves, or those that they wrap."""
+    plain_keys = None  # records with messages and the same fields are of one format
     for place, value in values:
         is_one = isinstance(value, dict) and "messages" in value
         for at, item in [(place, value)] if is_one else _items(place, value):
             if not isinstance(item, dict):
                 yield at, {"messages": item} if isinstance(item, list) else item
-            elif not (formats := _formats_of(item)):
+            elif item.keys() == plain_keys or not (formats := _formats_of(item)):
+                plain_keys = item.keys() if is_one else plain_keys
                 yield at, item
             else:
                 account.formats.update(each.name for each in formats)
