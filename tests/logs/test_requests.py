@@ -319,3 +319,18 @@ def test_a_failure_that_no_request_is_known_to_retry_is_counted(read, capsys):
     failures = [record | {"response": None, "created": 1_600_000_000 + n} for n in range(2)]
     assert len(read([*failures, record])) == 2
     assert "which another may have tried again: 1" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("latest", [2, 4, 7])
+def test_such_a_window_may_cut_a_chat_with_tools_anywhere(read, latest):
+    found = steps("1234")
+    messages = [*chat("a", 2), *found[:5], assistant("Two."), user("More."), *found[5:]]
+    messages += chat("b", 3)
+    assert read(trimmed(messages, lambda m: m[:1] + m[1:][-latest:], session_id="s")) == [messages]
+
+
+def test_a_check_that_is_sent_the_history_without_its_steps_is_no_turn(read):
+    messages = [SYSTEM, *steps("1"), *chat("a", 2)]
+    prompt = [NAMING, messages[1], *messages[4:6], assistant("safe")]
+    check = requests_of(prompt, session_id="s", created=1_700_000_007)[-1]
+    assert read([*requests_of(messages, session_id="s"), check]) == [messages]

@@ -8,7 +8,7 @@ from harness.core.conversation import Conversation, user_turns
 from harness.logs.grouping import Groups
 from harness.logs.requests.chains import Chains
 from harness.logs.requests.histories import Histories
-from harness.logs.requests.joining import joined
+from harness.logs.requests.joining import joined, with_whole_histories
 from harness.logs.requests.request import Request, final_words, in_order, is_empty_reply
 from harness.logs.requests.responses import in_linked_order
 from harness.logs.requests.titles import Openings
@@ -79,6 +79,7 @@ class Requests:
                 self.add(replace(each, session=None))
 
     def _conversation(self, requests: list[Request]) -> Conversation:
+        requests = list(with_whole_histories(requests))
         is_partial = any(each.is_partial for each in requests)
         seen = seen_by_the_user(requests, self._notes) if is_partial else requests
         conversation = joined(in_linked_order(seen, self._notes), self._notes)

@@ -1,11 +1,11 @@
 """The requests of one conversation as that conversation, with each turn once."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from harness.core.conversation import LATENCY, MODEL_CALLS, Conversation, user_turns
-from harness.core.messages import ToolCall
 from harness.logs.requests.request import (
     Entry,
     LoggedTurn,
@@ -47,6 +47,22 @@ def joined(requests: list[Request], notes: Counter[str]) -> Conversation:
     )
 
 
+def with_whole_histories(requests: list[Request]) -> Iterator[Request]:
+    """Put back the middle of each history that keeps only its first and its latest messages."""
+    by_ends: dict[str, list[list[Entry]]] = defaultdict(list)
+    for each in requests:
+        if own := [entry for turn in each.turns for entry in turn.entries]:
+            said = [entry.message for entry in own]
+            end = max((n for n, m in enumerate(said[:-1]) if m["role"] == "assistant"), default=0)
+            earlier = by_ends.get(f"{said[0]}{said[end]}")
+            if earlier and min(map(len, earlier)) > end + 1:
+                own[:end] = [Entry(message, {}) for message, _ in earlier[-1][:-1]]
+                whole = with_entries(each.conversation, each.opening + own)
+                each = replace(each, conversation=whole)
+            by_ends[f"{said[0]}{said[-1]}"].append(own)
+        yield each
+
+
 def _shared_fields(conversations: list[Conversation]) -> dict[str, Any]:
     """The fields that all requests agree on. The others, such as a rating, describe a reply."""
     first, *others = (each.metadata for each in conversations)
@@ -86,9 +102,6 @@ def _drop_earlier_questions(turn: LoggedTurn, earlier: LoggedTurn) -> None:
 
 def _overlap(turns: list[LoggedTurn], history: list[LoggedTurn]) -> tuple[int, int]:
     """How many of the turns so far, and of a history, run up to the last turn that both have."""
-    has_only_the_first = len(turns) > len(history) == 1 and _is_like(turns[0], history[0])
-    if has_only_the_first and turns[0].answer != turns[-1].answer == history[0].answer:
-        return len(turns), 1  # a window that keeps the first question sets it before any answer
     count = min(len(history), len(turns))
     if count and all(_is_like(turns[n], history[n]) for n in (0, count - 1)):
         return count, count
@@ -128,7 +141,7 @@ def _is_corrected(turn: LoggedTurn, repeated: LoggedTurn) -> bool:
 
 
 def _take_over(turn: LoggedTurn, earlier: LoggedTurn) -> bool:
-    """Add an earlier attempt's cost and steps. Returns whether its answer or its calls are lost."""
+    """Add an earlier attempt's calls and time. Returns whether its answer or a step is lost."""
     spent, fields = earlier.entries[-1].fields, dict(turn.entries[-1].fields)
     if isinstance(spent.get(MODEL_CALLS), list):
         fields[MODEL_CALLS] = [*spent[MODEL_CALLS], *fields.get(MODEL_CALLS, ())]
@@ -137,16 +150,5 @@ def _take_over(turn: LoggedTurn, earlier: LoggedTurn) -> bool:
         fields[LATENCY] = round(times[0] + times[1], 3)
     turn.entries[-1] = turn.entries[-1]._replace(fields=fields)
     turn.is_from_history &= earlier.is_from_history
-    if earlier.answer or not (made := _calls(earlier.entries)):
-        return bool(earlier.answer)
-    end, last = made[-1]
-    for start, call in reversed(_calls(turn.entries[:-1])):
-        if call["id"] == last["id"] or call["function"] == last["function"]:
-            if start < end:  # an agent's prompt may hold only its latest steps
-                turn.entries[:start] = earlier.entries[:end]
-            return False
-    return True
-
-
-def _calls(entries: list[Entry]) -> list[tuple[int, ToolCall]]:
-    return [(n, call) for n, (each, _) in enumerate(entries) for call in each.get("tool_calls", ())]
+    made, kept = (sum("tool_calls" in each for each, _ in t.entries) for t in (earlier, turn))
+    return bool(earlier.answer) or kept < made
