@@ -84,13 +84,14 @@ def _with_fields(
     spans = list(tree.walk(tree.roots))
     in_a_turn = {span.id for turn in turns for span in turn.spans}
     around = [span for span in spans if span.id not in in_a_turn]
+    last = next((turn.spans for turn in reversed(turns) if turn.spans), None)
     own: list[Span] = []
     for turn in turns:
         own = turn.spans or own  # another reply to the same message
         start = min((span.start for span in own if span.start), default=None)
         end = max((span.end for span in own if span.end), default=None)
         # Feedback on the trace as a whole is about the answer that it ends with.
-        rated = own + around if own is _last_spans(turns) else own
+        rated = own + around if own is last else own
         extras = {key(name): value for span in rated for name, value in span.feedback.items()}
         if turn.spans:
             extras[MODEL_CALLS] = _model_calls(tree, own)
@@ -117,10 +118,6 @@ def _with_fields(
             extras,
             {name: value for name, value in fields.items() if value is not None},
         )
-
-
-def _last_spans(turns: list[TracedTurn]) -> list[Span]:
-    return next((turn.spans for turn in reversed(turns) if turn.spans), [])
 
 
 def _model_calls(tree: SpanTree, spans: list[Span]) -> list[ModelCall]:
