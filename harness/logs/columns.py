@@ -24,7 +24,7 @@ _USUAL_NAMES = {
     "content": " ".join(TEXT_KEYS),
     "user": "user_message user_input user_text user human question query prompt input request",
     "assistant": "assistant_message assistant_response model_completion assistant response reply "
-    "completion output answer bot",
+    "completion output answer bot bot_response ai_response",
     "order": "message_index turn_index turn_idx turn_id turn_number turn position sequence",
     "message_id": "message_id msg_id uuid tweet_id id",
     "parent": "parent_id parent_message_id parent_uuid parent_message_uuid in_response_to_tweet_id",

@@ -36,7 +36,7 @@ _OF_A_MESSAGE = ("tool_calls", "tool_call_id")
 _MOST_USERS = 2
 """A user's id may change once within a conversation, when they sign in."""
 _SHARE_DOUBLED = 0.1
-_ROW_NUMBERS = ("id", "message_id")
+_ROW_NUMBERS = ("id", "message_id", "row_id", "log_id")
 _DATABASE_NULLS = ("NULL", "\\N")
 _UNSORTED = "conversations stay in the file's order, as a row lacks its position, date or time"
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:")
@@ -68,7 +68,8 @@ class FlatRows:
         speech = ("role", "content") if _is_message(columns) else ("user",)
         said = hash(str([row.cells.get(columns.get(field, "")) for field in (*speech, "order")]))
         arm = arm_in(row, columns.get("arm", ""))
-        spooled = SpooledRow(self._spool.add((row.place, row.cells)), row.table, arm, said)
+        offset = self._spool.add((row.place, row.cells))
+        spooled = SpooledRow(offset, row.table, arm and arm.casefold(), said)
         self._ids.setdefault(identity, []).append(spooled)
         self._account.found_in(row.table, identity)
         self._last = row
@@ -127,7 +128,7 @@ class FlatRows:
         for row in rows[1:]:
             names = (row.cells.keys() | first.keys()) - self._varying
             self._varying.update(name for name in names if row.cells.get(name) != first.get(name))
-        if self._columns.of(rows[0]).keys().isdisjoint(("order", "time")):
+        if "order" not in self._columns.of(rows[0]):
             for name in self._varying:
                 if _stamp(rows[0], name) is not None:
                     steps = pairwise(filter(None, (_stamp(row, name) for row in rows)))
@@ -272,6 +273,7 @@ class FlatRows:
             self._note_other_orders(rows)
             return rows
         keys: list[Any] = list(zip(*complete, strict=True))
+        self._account.notes[_UNSORTED] += len(rows) > 2 and len(set(keys)) == 1
         pairs = list(zip(keys, rows, strict=True))
         if keys[0] > keys[-1] and keys == sorted(keys, reverse=True):
             # Newest first. Rows that tie are backwards too, unless the user's already leads.

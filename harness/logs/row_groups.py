@@ -12,6 +12,7 @@ from typing import NamedTuple
 from harness.files.tables import Table
 
 _SIDE_BY_SIDE = "ids under which several models each had a conversation, and so are arms"
+SEVERAL_ARMS = "sessions name several arms, and are a conversation for each"
 SEVERAL_USERS = "conversations with the messages of several users are under the first"
 MODEL_CHANGES = (
     "conversations in which the model changes are under the first (if each model had its own, "
@@ -66,7 +67,9 @@ def _split_by_arm(
     }
     are_arms = has_named_arms or sum(map(_overlap, mixed.values())) * 2 > len(mixed)
     are_arms = are_arms or (len(mixed) * 2 > len(ids) > 2 and _lie_in_blocks(ids))
-    if not has_named_arms:
+    if has_named_arms:
+        notes[SEVERAL_ARMS] += len(mixed)
+    else:
         notes[_SIDE_BY_SIDE if are_arms else MODEL_CHANGES] += len(mixed)
     for index, rows in enumerate(ids):
         yield from mixed[index] if are_arms and index in mixed else [rows]

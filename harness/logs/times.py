@@ -15,14 +15,14 @@ _TIME_OF_DAY = re.compile(r"(?i)\d\d?:\d\d[\d:.,]*\s*(?:[ap]\.?m\.?)?\s*(?:z|utc
 
 
 def time_of(row: Row, column: str) -> datetime | None:
-    """The time in a column. One named `time` may hold a duration or a time of day instead."""
+    """The time in a column. It may hold a time of day, or as `time` a duration, instead."""
     if (cell := row.cells.get(column)) is None:
         return None
     text = str(cell).strip()
     if (date := date_beside(row, column)) and (day := row.moment(date)):
         with suppress(ValueError):  # 75:30 is a duration
             return values.moment(f"{day.date()} {text}")
-    if column == "time" and (_TIME_OF_DAY.fullmatch(text) or _DURATION.fullmatch(text)):
+    if _TIME_OF_DAY.fullmatch(text) or (column == "time" and _DURATION.fullmatch(text)):
         return row.moment("date")
     return row.moment(column)
 

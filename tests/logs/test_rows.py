@@ -126,3 +126,22 @@ def test_a_merged_cell_holds_for_each_of_its_rows(tmp_path):
     book.active.merge_cells("A3:A5")
     book.save(tmp_path / "log.xlsx")
     assert texts(read_conversations(tmp_path / "log.xlsx")) == ["Q A"]
+
+
+def test_an_arm_spelled_in_two_ways_does_not_split_a_conversation(read, capsys):
+    rows = ["1,A,Q1,A1", "1,a ,Q2,A2", "2,A,Q3,A3", "2,B,Q4,A4"]
+    found = read("id,arm,user_message,bot_response", *rows)
+    assert texts(found) == ["Q1 A1 Q2 A2", "Q3 A3", "Q4 A4"]
+    assert "several arms, and are a conversation for each: 1" in capsys.readouterr().err
+
+
+def test_rows_of_one_day_go_by_their_numbers_if_those_only_fall(read):
+    rows = [f"{n},s,2024-03-01,Q{n},A{n}" for n in (4, 3, 2, 1)]
+    assert texts(read("id,session_id,date,question,answer", *rows)) == ["Q1 A1 Q2 A2 Q3 A3 Q4 A4"]
+
+
+@pytest.mark.parametrize("time", ["2024-03-01", "00:00:13"])
+def test_times_that_give_no_order_are_told_of(read, capsys, time):
+    rows = [f"s,{time},Q{n},A{n}" for n in range(3)]
+    assert texts(read("session_id,timestamp,question,answer", *rows)) == ["Q0 A0 Q1 A1 Q2 A2"]
+    assert "stay in the file's order" in capsys.readouterr().err
