@@ -1,5 +1,6 @@
 """How a log was read, for the person who gave it."""
 
+import re
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,7 @@ from harness.logs.payloads import looks_structured
 
 _MOST_NAMES = 200
 _MANY = 20
+_PRINTED_OBJECT = re.compile(r"""[A-Z]\w+\(\w+=|content=['"]""")
 _ONE_OPENING = (
     "conversations start with the same exchange, which is read as a turn but may be an example"
 )
@@ -140,6 +142,8 @@ class Account:
             last_role, last_text = role, text
             if not text[:1].isalnum() and looks_structured(text):
                 self.notes["messages whose text looks like JSON, kept as they are"] += 1
+        if turns and _PRINTED_OBJECT.match(turns[-1][1]):
+            self.notes["conversations end in what looks like a printed object, kept as it is"] += 1
         return turns
 
     def reading(self, source: str) -> Reading:

@@ -17,7 +17,7 @@ from harness.logs.flat import FlatRows, is_flat
 from harness.logs.formats.base import Converted
 from harness.logs.requests.collecting import Requests
 from harness.logs.requests.request import Request
-from harness.logs.shapes import from_finished_chat, from_record, messages_column
+from harness.logs.shapes import from_finished_chat, from_record, is_no_chat_request, messages_column
 from harness.logs.sources import Logs, records_of, source_of
 from harness.logs.suggestions import unknown_shape
 from harness.logs.traces.collecting import NO_SPEECH, Traces
@@ -108,6 +108,9 @@ class _Reader:
             row.cells[self._mapping.named["messages"]] = row.cells.pop("messages", None)
         columns = self._mapping.of(row)
         request = from_finished_chat(row, columns, self._mapping, self._account)
+        if not request and is_no_chat_request(row):
+            self._account.notes["requests for embeddings or moderation were ignored"] += 1
+            return
         if request := request or self._request_in(row, columns):
             shape = "requests and responses" if request.is_partial else "lists of messages"
             if not self._copies.is_copy(request, row):

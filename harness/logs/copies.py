@@ -26,10 +26,10 @@ class Copies:
 
     def is_copy(self, request: Request, row: Row) -> bool:
         each = request.conversation
+        if each.task is not None:  # the repeats of a task may well be equal
+            return False
         has_id = _has_own_id(request, row)
-        if each.task is not None or not (
-            has_id or each.started_at
-        ):  # a task's repeats may be equal
+        if not (has_id or each.started_at):
             return False
         self._has_seconds = self._has_seconds or has_seconds(each.started_at)
         try:  # a record whose other fields differ may be an annotator's own

@@ -12,6 +12,7 @@ from harness.logs.items import from_pydantic_ai, is_pydantic_ai
 from harness.logs.messages import ROLE_KEYS, TEXT_KEYS, is_message
 from harness.logs.parts import first_of
 from harness.logs.payloads import response_messages
+from harness.logs.streams import streamed
 from harness.logs.traces.span import name_of
 
 T = TypeVar("T")
@@ -64,7 +65,7 @@ def _is_private(fields: dict[str, Any]) -> bool:
 
 def reply_in(value: Any, others: dict[str, Any]) -> list[Any]:
     """The messages of a cell that holds a reply: as text, or as an API returned it."""
-    if messages := response_messages(value):
+    if messages := response_messages(streamed(value)):
         return [*messages[:-1], others | messages[-1] if is_message(messages[-1]) else messages[-1]]
     return [others | {"role": "assistant", "content": "" if value is None else value}]
 

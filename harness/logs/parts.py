@@ -125,7 +125,8 @@ def _read_part(logged: Any) -> Iterator[Part]:
     elif kind in _TEXTS:
         yield Part("text", _words(first_of(part, ("text", "content", "refusal", "value"))))
     elif kind in _CALLS:
-        yield call_of(part)
+        whole = part.get("value")  # LLaMA-Factory has the call as JSON
+        yield call_of(jsonio.loads(whole) if isinstance(whole, str) else part)
     elif kind.endswith(_RESULTS):
         yield _result_of(part)
     elif kind.startswith(("tool_", "dynamic_tool")) and _is_ui_tool(part):

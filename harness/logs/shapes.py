@@ -26,6 +26,7 @@ from harness.logs.payloads import (
 )
 from harness.logs.requests.request import Request
 from harness.logs.requests.responses import response_ids
+from harness.logs.streams import streamed
 from harness.logs.tagged_calls import has_tagged_calls, with_tagged_calls
 from harness.logs.times import TIMES, time_of
 from harness.logs.traces.span import model_call_in
@@ -35,7 +36,7 @@ MAX_MESSAGES = 100_000
 OWN_FIELDS = ("id", "system", "time", "end_time", "user_id", "arm", "task", "trial", "completed")
 
 _NOT_METADATA = ("id", "messages", "system", "time", "end_time", "user_id")
-_REQUESTS = ("request", "request_body", "prompt", "input", "inputs")
+_REQUESTS = ("request", "request_body", "proxy_server_request", "prompt", "input", "inputs")
 _RESPONSES = (
     *("response", "response_body", "completion", "output", "outputs", "reply"),
     *("assistant_message", "assistant_response", "model_completion"),
@@ -47,6 +48,7 @@ _READ = ("messages", *OWN_FIELDS)
 def messages_column(row: Row, columns: dict[str, str], mapping: Columns) -> str | None:
     """The column that has a list of messages or a request. `conversation` may hold an id."""
     value = row.cells.get(columns.get("messages", ""))
+    value = None if value in ({}, "{}") else value  # LiteLLM has them in the request instead
     if isinstance(value, list | dict) or (
         isinstance(value, str) and value.lstrip()[:1] in ("[", "{")
     ):
@@ -122,6 +124,13 @@ def from_finished_chat(
     return Request(assemble(row, columns, messages, {}), id_in(row, columns.get("id", "")))
 
 
+def is_no_chat_request(row: Row) -> bool:
+    """Whether a gateway logged a request for embeddings or moderation, beside those for replies."""
+    response = decoded(row.cells.get("response") or row.cells.get("response_body"))
+    found = value_at(response, "data", 0) or value_at(response, "results", 0)
+    return isinstance(found, dict) and not found.keys().isdisjoint(("embedding", "category_scores"))
+
+
 def _example_of(row: Row) -> str | None:
     """The example that a rollout is a repeat of, or None for a record that is no rollout."""
     is_graded = not row.cells.keys().isdisjoint(("reward", "answer"))
@@ -189,8 +198,11 @@ def _add_response(transcript: ParsedMessages, row: Row, mapping: Columns) -> str
     if not (present and transcript.messages):
         return None
     column = next((name for name in present if not values.is_empty(row.cells[name])), present[0])
-    response, last = decoded(row.cells[column]), transcript.messages[-1]
-    reply = response_messages(response)
+    try:
+        response = streamed(decoded(row.cells[column]))
+    except ValueError as error:
+        raise row.error(column, str(error)) from None
+    reply, last = response_messages(response), transcript.messages[-1]
     if last["role"] == "assistant" and (reply is None or column != "response"):
         return None
     if reply is None and (values.is_empty(response) or value_at(response, "error")):

@@ -6,6 +6,7 @@ import random
 import pytest
 
 import harness
+from harness.core.errors import InputError
 from harness.logs.conversations import read_conversations
 from harness.store.tables import read_sessions
 from tests.logs.tracing import SYSTEM, assistant, conversation, user, write
@@ -318,7 +319,7 @@ def test_a_failure_that_no_request_is_known_to_retry_is_counted(read, capsys):
     [record] = requests_of(chat("a", 1))
     failures = [record | {"response": None, "created": 1_600_000_000 + n} for n in range(2)]
     assert len(read([*failures, record])) == 2
-    assert "which another may have tried again: 1" in capsys.readouterr().err
+    assert "may be a check or an earlier attempt: 1" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("latest", [2, 4, 7])
@@ -334,3 +335,110 @@ def test_a_check_that_is_sent_the_history_without_its_steps_is_no_turn(read):
     prompt = [NAMING, messages[1], *messages[4:6], assistant("safe")]
     check = requests_of(prompt, session_id="s", created=1_700_000_007)[-1]
     assert read([*requests_of(messages, session_id="s"), check]) == [messages]
+
+
+def timed(records):
+    return [each | {"created": 1_700_000_000 + n} for n, each in enumerate(records)]
+
+
+@pytest.mark.parametrize("fields", [{"session_id": "s"}, {}])
+@pytest.mark.parametrize("latest", [4, 5, 6])
+def test_a_window_of_the_latest_messages_may_lack_the_question(read, fields, latest):
+    asked = user("Find them all, and tell me where each is.")
+    messages = [*chat("a", 2), asked, *steps("12345")[1:], *chat("b", 3)]
+    assert read(trimmed(messages, lambda m: m[-latest:], **fields)) == [messages]
+
+
+@pytest.mark.parametrize("fields", [{"session_id": "s"}, {}])
+def test_a_question_asked_again_does_not_put_a_window_at_the_start(read, fields):
+    messages = chat("a", 4)
+    messages[2] = messages[0]
+    assert read(requests_of(messages, 3, **fields)) == [messages]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_windows_with_no_time_may_lie_oldest_or_newest_first(read, step):
+    messages = chat("a", 6)
+    records = [each | {"created": None} for each in requests_of(messages, 3, session_id="s")]
+    assert read(records[::step]) == [messages]
+
+
+def test_a_system_prompt_that_tells_the_time_is_one_assistants(read):
+    messages = [*chat("a", 1), user("Yes."), assistant("Sure?"), user("Yes."), assistant("Done.")]
+    records = requests_of(messages, session_id="s")
+    for minute, each in enumerate(records):
+        each["request"]["messages"].insert(0, {"role": "system", "content": f"It is 9:0{minute}."})
+    assert read(records)[0][1:] == messages
+
+
+def test_a_failure_is_not_tried_again_by_a_request_before_it(read):
+    early, late = ([user("Hi"), assistant(f"Hello {n}"), *chat(n, 1)] for n in "ab")
+    failure = requests_of(late)[0] | {"response": None}
+    assert read(timed([*requests_of(early), failure, *requests_of(late)])) == [early, late]
+
+
+def test_chats_of_one_session_that_open_alike_or_take_turns_are_all_read(read):
+    chats = [[user("Hi"), assistant("Hello"), *chat(name, 2)] for name in "ab"]
+    assert read(timed([r for each in chats for r in requests_of(each, session_id="s")])) == chats
+    chats = [chat(name, 3) for name in "ab"]
+    pairs = zip(*(requests_of(each, session_id="s") for each in chats), strict=True)
+    assert read(timed([each for pair in pairs for each in pair])) == chats
+
+
+def test_a_session_whose_history_only_starts_again_stays_whole(read, capsys):
+    records = [r for name in "ab" for r in requests_of(chat(name, 2), session_id="s")]
+    assert read(timed(records)) == [chat("a", 2) + chat("b", 2)]
+    assert "may be several chats: 1" in capsys.readouterr().err
+
+
+def test_requests_without_their_responses_are_told_of(read, capsys):
+    read([{"session_id": "s", "messages": chat("a", 2)[:end]} for end in (1, 3)])
+    assert "--column assistant=NAME): 1" in capsys.readouterr().err
+
+
+def as_events(events):
+    return "".join(f"data: {json.dumps(each)}\n\n" for each in events) + "data: [DONE]\n\n"
+
+
+@pytest.mark.parametrize("logged", [as_events, list])
+def test_a_streamed_response_is_one_message(read, logged):
+    deltas = [
+        {"role": "assistant", "content": "One "},
+        {"content": "moment."},
+        {"tool_calls": [{"index": 0, "id": "c", "function": {"name": "find", "arguments": "{"}}]},
+        {"tool_calls": [{"index": 0, "function": {"arguments": "}"}}]},
+    ]
+    chunks = [{"object": "chat.completion.chunk", "choices": [{"delta": each}]} for each in deltas]
+    call = {"id": "c", "type": "function", "function": {"name": "find", "arguments": "{}"}}
+    record = {"request": {"messages": [user("Hi")]}, "response": logged(chunks)}
+    assert read([record]) == [[user("Hi"), assistant("One moment.") | {"tool_calls": [call]}]]
+
+
+def test_a_stream_of_another_kind_is_not_taken_for_speech(read):
+    response = "event: ping\n" + as_events([{"type": "ping"}])
+    with pytest.raises(InputError, match="response: it is a stream"):
+        read([{"request": {"messages": [user("Hi")]}, "response": response}])
+
+
+def test_a_printed_object_is_told_of(read, capsys):
+    read([{"messages": [user("Hi")], "response": "ChatCompletion(id='x', choices=[])"}])
+    assert "printed object, kept as it is: 1" in capsys.readouterr().err
+
+
+def test_a_gateway_logs_other_requests_too(read, capsys):
+    (record,) = requests_of(chat("a", 1))
+    record["proxy_server_request"], record["messages"] = record.pop("request"), {}
+    other = {"request": {"model": "e", "input": "Hi"}, "response": {"data": [{"embedding": [1]}]}}
+    assert read([other, record]) == [chat("a", 1)]
+    assert "embeddings or moderation were ignored: 1" in capsys.readouterr().err
+
+
+def test_a_part_may_hold_its_call_as_json(read):
+    part = {"type": "tool_call", "value": '{"name": "find", "arguments": {}}'}
+    ((_, reply),) = read([{"messages": [user("Hi"), {"role": "assistant", "content": [part]}]}])
+    assert reply["tool_calls"][0]["function"] == {"name": "find", "arguments": "{}"}
+
+
+def test_a_first_request_that_was_sent_twice_starts_one_chat(read):
+    records = requests_of(chat("a", 3), session_id="s")
+    assert read(timed([records[0], *records])) == [chat("a", 3)]

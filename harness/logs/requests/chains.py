@@ -3,8 +3,9 @@
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
+from datetime import datetime
 from functools import cached_property
-from itertools import product
+from itertools import product, takewhile
 
 from harness.core.conversation import user_turns
 from harness.core.messages import Message
@@ -39,7 +40,7 @@ class Chains:
         """Whether a record may as well be a whole conversation."""
         self._doubtful_with_history = array("q")
         self._failed: set[int] = set()
-        """One request may try each of these again. Others that open alike are other users'."""
+        """One later request may try each of these again. Others that open alike are no retry."""
         self._by_response: dict[int, int] = {}
         self._continues: dict[int, int] = {}
         """Records by the hash of their response's id, and the hash of the one that each names."""
@@ -47,6 +48,8 @@ class Chains:
         """Requests by the marks of their last turn. None if several have the mark."""
         self._owners: dict[int, int] = {}
         """For the requests with a history, a hash of their owner."""
+        self._follows: dict[int, int] = {}
+        """For the requests that start or end among tool calls, the mark of the reply before."""
         self._last_answers = _LastAnswers()
 
     def add(self, request: Request, owner: object) -> None:
@@ -59,14 +62,17 @@ class Chains:
             is_compared = False
         if is_compared and request.is_partial:
             *history, own = _marks(each.messages, hash(owner)) or [()]
-            for mark in set(own).difference(*history):
+            for mark in {*own, hash((owner, request.reply))}.difference(*history):
                 self._by_mark[mark] = None if mark in self._by_mark else index
             if history:
                 self._owners[index] = hash(owner)
+            if not request.trace and _is_cut_among_steps(each.messages):
+                self._follows[index] = hash((owner, request.follows))
         elif is_compared:
             self._last_answers.add(index, each.messages)
         said = (m["content"].strip() for m in each.messages if m["role"] == "user")
-        self._openings.append(hash((owner, next(said, ""))) if is_compared else 0)
+        opening = next(said, None) if is_compared else None
+        self._openings.append(0 if opening is None else hash((owner, opening)))
         self._records.add(request)
         if is_empty_reply(each.messages[-1]):
             self._failed.add(index)
@@ -92,7 +98,7 @@ class Chains:
         for index, response in self._continues.items():
             if response in self._by_response:
                 earlier[index] = self._by_response[response]
-        loose = self._loose_links(self._owners.keys() - earlier.keys())
+        loose = self._step_links(earlier) | self._loose_links(self._owners.keys() - earlier.keys())
         earlier |= loose
         later: dict[int, list[int]] = defaultdict(list)
         for index, before in earlier.items():
@@ -116,19 +122,30 @@ class Chains:
         """Pair records one to one, so that two users who open alike stay two conversations."""
         counts = Counter(self._openings)
         alike = {n for n, opening in enumerate(self._openings) if opening and counts[opening] > 1}
-        hashes = {
-            index: array("q", _starts(each.conversation.messages, self._openings[index]))
-            for index, each in self._records.among(alike)
-        }
+        hashes: dict[int, array[int]] = {}
+        times: dict[int, datetime] = {}
+        for index, each in self._records.among(alike):
+            hashes[index] = array("q", _starts(each.conversation.messages, self._openings[index]))
+            if self._failed and each.conversation.started_at:
+                times[index] = each.conversation.started_at
+        if has_times := len(times) == len(hashes):
+            hashes = {index: hashes[index] for index in sorted(hashes, key=times.__getitem__)}
         ending: dict[int, list[int]] = defaultdict(list)
         for index, starts in reversed(hashes.items()):
             ending[starts[-1]].append(index)
         links = {}
         for index, starts in hashes.items():
-            if free := next(filter(None, map(ending.get, reversed(starts[:-1]))), None):
-                may_branch = len(free) == 1 and free[0] not in self._failed
-                links[index] = free[0] if may_branch else free.pop()
+            for free in filter(None, map(ending.get, reversed(starts[:-1]))):
+                has_failed = free[-1] in self._failed
+                if not (has_failed and has_times and times[free[-1]] > times[index]):
+                    links[index] = free.pop() if has_failed or len(free) > 1 else free[0]
+                    break
         return links
+
+    def _step_links(self, linked: Container[int]) -> dict[int, int]:
+        """Link a window that may hold no whole turn by the last reply in it."""
+        found = ((n, self._by_mark.get(mark)) for n, mark in self._follows.items())
+        return {n: before for n, before in found if before is not None and n not in linked}
 
     def _loose_links(self, unlinked: set[int]) -> dict[int, int]:
         """Link a history that is a window, or reworded, by its latest turn that one request has.
@@ -207,6 +224,12 @@ class _Records:
     def _unstored(self) -> range:
         start = self._stored[-1][0].stop if self._stored else 0
         return range(start, start + len(self._batch))
+
+
+def _is_cut_among_steps(messages: list[Message]) -> bool:
+    """Whether a prompt has a tool's result before its first question, or as its last message."""
+    roles = [each["role"] for each in messages]
+    return "tool" in roles[-2:-1] or "tool" in takewhile("user".__ne__, roles)
 
 
 def _starts(messages: list[Message], seed: int) -> Iterator[int]:

@@ -8,17 +8,20 @@ from harness.core.conversation import Conversation, user_turns
 from harness.logs.grouping import Groups
 from harness.logs.requests.chains import Chains
 from harness.logs.requests.histories import Histories
-from harness.logs.requests.joining import joined, with_whole_histories
-from harness.logs.requests.request import Request, final_words, in_order, is_empty_reply
+from harness.logs.requests.joining import joined, with_whole_turns
+from harness.logs.requests.request import Request, final_words, in_order
 from harness.logs.requests.responses import in_linked_order
+from harness.logs.requests.restarts import holds_several_chats
 from harness.logs.requests.titles import Openings
 from harness.logs.requests.visibility import seen_by_the_user
-from harness.logs.row_groups import MODEL_CHANGES, SEVERAL_USERS
+from harness.logs.row_groups import MODEL_CHANGES, SEVERAL_ARMS, SEVERAL_USERS
 
 _REQUESTS = "lists of messages were taken for requests, as they go on from each other's answers"
 _NO_SESSIONS = "ids were taken for a request's own, as histories run from one id to another"
-_FAILED = "conversations are one failed request, which another may have tried again"
-_SEVERAL_ARMS = "sessions name several arms, and are a conversation for each"
+_NO_RESPONSE = (
+    "conversations end with a request that has no response (if a field holds it, give "
+    "--column assistant=NAME)"
+)
 
 
 class Requests:
@@ -47,19 +50,23 @@ class Requests:
             self._forget_sessions()
         for logged in self._sessions.drain():
             for requests in self._by_arm(in_order(list(map(self._histories.cleaned, logged)))):
-                if requests[0].session:
-                    yield self._conversation(requests)
-                else:
+                if not requests[0].session:
                     self._add_to_chains(self._whole_trace(requests))
+                elif holds_several_chats(seen := self._seen(requests), self._notes):
+                    for each in seen:
+                        self._add_to_chains(each)
+                else:
+                    yield self._conversation(seen)
         for chain in self._chains:
             if len(chain) == 1 and not chain[0].is_partial:
                 yield chain[0].conversation
                 continue
             requests = [each if each.trace else self._histories.cleaned(each) for each in chain]
-            last = requests[-1].conversation.messages[-1]
-            self._notes[_FAILED] += len(requests) == 1 and is_empty_reply(last)
-            if len(requests) > 1 or not self._openings.is_a_title_call(requests[0]):
-                yield self._conversation(in_order(requests))
+            if len(requests) == 1:
+                if self._openings.is_a_title_call(requests[0]):
+                    continue
+                self._histories.tell_if_asked_again(requests[0])
+            yield self._conversation(self._seen(in_order(requests)))
 
     def _take_all_for_requests(self) -> None:
         chains, self._chains = self._chains, Chains(self._notes)
@@ -78,15 +85,19 @@ class Requests:
             for each in logged:
                 self.add(replace(each, session=None))
 
-    def _conversation(self, requests: list[Request]) -> Conversation:
-        requests = list(with_whole_histories(requests))
+    def _seen(self, requests: list[Request]) -> list[Request]:
+        requests = list(with_whole_turns(requests))
         is_partial = any(each.is_partial for each in requests)
-        seen = seen_by_the_user(requests, self._notes) if is_partial else requests
+        return seen_by_the_user(requests, self._notes) if is_partial else requests
+
+    def _conversation(self, seen: list[Request]) -> Conversation:
         conversation = joined(in_linked_order(seen, self._notes), self._notes)
         self._notes[SEVERAL_USERS] += len({each.conversation.user_id for each in seen} - {None}) > 1
         self._notes[MODEL_CHANGES] += len({each.conversation.arm for each in seen} - {None}) > 1
-        if is_partial:
-            self._histories.tell_of_unlogged_turns(conversation.messages, requests[0].session)
+        if any(each.is_partial for each in seen):
+            self._histories.tell_of_unlogged_turns(conversation.messages, seen[0].session)
+        if len(seen) > 1:
+            self._notes[_NO_RESPONSE] += conversation.messages[-1]["role"] == "user"
         return conversation
 
     def _whole_trace(self, requests: list[Request]) -> Request:
@@ -115,7 +126,7 @@ class Requests:
             arm = self._arm(each) or arm
             each.conversation = replace(each.conversation, arm=arm)
             arms[arm].append(each)
-        self._notes[_SEVERAL_ARMS] += len(arms) > 1
+        self._notes[SEVERAL_ARMS] += len(arms) > 1
         for own in arms.values():
             others = _answers(requests) - _answers(own)
             yield [each.without_turns(others) for each in own] if others else own

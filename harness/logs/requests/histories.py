@@ -24,6 +24,10 @@ _SHARE_WITH_EXAMPLES = 0.25
 """Of the requests with one system prompt. A few may share a real history, and branch from it."""
 _EXAMPLES = "prompts start with examples, which are not turns"
 _ASKED_BEFORE = "messages with no reply are another request's question, and were kept"
+_ASKED_AGAIN = (
+    "conversations are one request whose question another has too, and may be a check or an "
+    "earlier attempt"
+)
 _ONLY_IN_HISTORY = (
     "turns have no request of their own, only a history, where they may be logged turns in other "
     "words, which then count twice, or may be examples"
@@ -35,7 +39,7 @@ class Histories:
 
     def __init__(self, notes: Counter[str]) -> None:
         self._notes = notes
-        self._asked: set[int] = set()
+        self._asked: Counter[int] = Counter()
         self._logged: set[int] = set()
         """The questions and answers that a request has as its own, and not in its history too."""
         self._own_prompts: set[int] = set()
@@ -55,7 +59,7 @@ class Histories:
         asking, reply = split_at_user(request.conversation.messages)
         question = asking[-1]["content"].strip() if asking else ""
         exchanges = list(_exchanges(asking))
-        self._asked.add(hash((session, question)))
+        self._asked[hash((session, question))] += 1
         # A user may ask what an example does, and the model may copy its answer.
         own = {question, final_words(reply)}.difference(*(each[2:] for each in exchanges))
         self._logged.update(hash((session, text)) for text in own)
@@ -99,6 +103,11 @@ class Histories:
         for one, other in pairwise(messages):
             if one["role"] == other["role"] == "user" and one != other:
                 self._notes[_ASKED_BEFORE] += hash((session, one["content"].strip())) in self._asked
+
+    def tell_if_asked_again(self, request: Request) -> None:
+        """For a request that is part of no conversation."""
+        if len(request.turns) == 1:
+            self._notes[_ASKED_AGAIN] += self._asked[hash((request.session, request.question))] > 1
 
     def _without_own_prompts(self, messages: list[Message], session: str | None) -> list[int]:
         """Leave out what the application wrote in the user's role, and the drafts before that."""

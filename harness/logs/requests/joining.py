@@ -11,6 +11,7 @@ from harness.logs.requests.request import (
     LoggedTurn,
     Request,
     bare_words,
+    hash_of,
     is_empty_reply,
     with_entries,
 )
@@ -47,20 +48,34 @@ def joined(requests: list[Request], notes: Counter[str]) -> Conversation:
     )
 
 
-def with_whole_histories(requests: list[Request]) -> Iterator[Request]:
-    """Put back the middle of each history that keeps only its first and its latest messages."""
-    by_ends: dict[str, list[list[Entry]]] = defaultdict(list)
+def with_whole_turns(requests: list[Request]) -> Iterator[Request]:
+    """Put back what a history lacks, from the request whose reply it ends with.
+
+    A window may keep the first message and the latest few, or only the latest steps of a turn.
+    """
+    by_reply: dict[int, Request] = {}
+    by_ends: dict[tuple[int, int | None], list[Request]] = defaultdict(list)
     for each in requests:
-        if own := [entry for turn in each.turns for entry in turn.entries]:
-            said = [entry.message for entry in own]
-            end = max((n for n, m in enumerate(said[:-1]) if m["role"] == "assistant"), default=0)
-            earlier = by_ends.get(f"{said[0]}{said[end]}")
-            if earlier and min(map(len, earlier)) > end + 1:
-                own[:end] = [Entry(message, {}) for message, _ in earlier[-1][:-1]]
-                whole = with_entries(each.conversation, each.opening + own)
+        if each.turns:
+            earlier = by_ends.get((hash_of(each.turns[0].entries[0].message), each.follows), [])
+        else:
+            earlier = [by_reply[each.follows]] if each.follows in by_reply else []
+        if earlier:
+            own = _said(each)
+            end = max(n for n, (m, _) in enumerate(own[:-1]) if m["role"] == "assistant") + 1
+            if not each.turns or all(len(_said(other)) > end for other in earlier):
+                start = each.opening if each.turns else earlier[-1].opening
+                history = [Entry(message, {}) for message, _ in _said(earlier[-1])]
+                whole = with_entries(each.conversation, start + history + own[end:])
                 each = replace(each, conversation=whole)
-            by_ends[f"{said[0]}{said[-1]}"].append(own)
+        if each.turns:
+            by_reply[each.reply] = each
+            by_ends[hash_of(each.turns[0].entries[0].message), each.reply].append(each)
         yield each
+
+
+def _said(request: Request) -> list[Entry]:
+    return [entry for turn in request.turns for entry in turn.entries] or request.opening
 
 
 def _shared_fields(conversations: list[Conversation]) -> dict[str, Any]:
@@ -104,7 +119,11 @@ def _overlap(turns: list[LoggedTurn], history: list[LoggedTurn]) -> tuple[int, i
     """How many of the turns so far, and of a history, run up to the last turn that both have."""
     count = min(len(history), len(turns))
     if count and all(_is_like(turns[n], history[n]) for n in (0, count - 1)):
-        return count, count
+        # A window seems to start with the first turn if the user asked the same again.
+        answer = history[count - 1].answer
+        is_a_window = answer and turns[count - 1].answer != answer
+        if not (is_a_window and any(turn.answer == answer for turn in turns[count:])):
+            return count, count
     for repeated in range(len(history), 0, -1):
         wanted = history[repeated - 1]
         for known in range(len(turns), 0, -1):

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from harness.core.conversation import Conversation
@@ -10,6 +11,7 @@ from harness.core.messages import Message
 
 TELLING_LENGTH = 20  # a shorter text may recur by chance
 _VOICE_LENGTH = 40  # later in a system prompt come the date and the user's details
+_DIGITS = re.compile(r"\d")
 _MARKUP = re.compile(r"\[\^?\d+\]|[*_`#]")
 
 
@@ -91,13 +93,28 @@ class Request:
     @property
     def voice(self) -> str:
         """The start of its system prompt, which all the calls for one purpose share."""
-        return self.system_prompt[:_VOICE_LENGTH]
+        return _DIGITS.sub("0", self.system_prompt[:_VOICE_LENGTH])  # it may tell the time
+
+    @property
+    def reply(self) -> int:
+        """A hash of the message that it ends with."""
+        return hash_of(self.conversation.messages[-1])
+
+    @property
+    def follows(self) -> int | None:
+        """The `reply` of the request before it: that of the last one in its history."""
+        before = reversed(self.conversation.messages[:-1])
+        return next((hash_of(each) for each in before if each["role"] == "assistant"), None)
 
     def without_turns(self, answers: set[str]) -> "Request":
         """The request without the turns that ended in these answers."""
         kept = (turn for turn in self.turns if turn.answer not in answers)
         entries = self.opening + [entry for turn in kept for entry in turn.entries]
         return replace(self, conversation=with_entries(self.conversation, entries))
+
+
+def hash_of(message: Message) -> int:
+    return hash((message["role"], message["content"].strip(), str(message.get("tool_calls"))))
 
 
 def with_entries(conversation: Conversation, entries: list[Entry]) -> Conversation:
@@ -131,14 +148,18 @@ def is_empty_reply(last: Message) -> bool:
 
 
 def in_order(requests: list[Request]) -> list[Request]:
-    """By position, or else by time, and then by the length of the history."""
+    """By position, or else by time. Where those tie, so that the histories go on from each other.
+
+    That is by their length, unless they are windows, which lie oldest or newest first.
+    """
     has_positions = all(each.position is not None for each in requests)
     has_times = all(each.conversation.started_at for each in requests)
-    return sorted(
-        requests,
-        key=lambda each: (
-            has_positions and each.position,
-            has_times and each.conversation.started_at,
-            len(each.turns),
-        ),
-    )
+
+    def place(each: Request) -> tuple[Any, Any]:
+        return has_positions and each.position, has_times and each.conversation.started_at
+
+    if len(set(map(place, requests))) == len(requests):
+        return sorted(requests, key=place)
+    by_length = sorted(requests, key=lambda each: len(each.turns))
+    orders = (sorted(each, key=place) for each in (by_length, requests, requests[::-1]))
+    return max(orders, key=lambda order: sum(a.reply == b.follows for a, b in pairwise(order)))

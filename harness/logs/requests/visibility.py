@@ -117,8 +117,9 @@ class _Signs:
         if len(request.question) < TELLING_LENGTH or self.is_continued(request):
             return False
         alike = self._by_question[request.question]
-        depths = {len(each.turns) for each in alike} - {1}
-        return len(depths) > 1 and not any(map(self.is_repeated, alike))
+        before = [each.turns[-2] for each in alike if len(each.turns) > 1]
+        after_several = len({(turn.questions[-1], turn.answer) for turn in before}) > 1
+        return after_several and not any(map(self.is_repeated, alike))
 
     def likelihood(self, request: Request) -> tuple[bool, bool, bool, bool, int]:
         """Checks, routes and titles are short or JSON, and use no tools."""
