@@ -1,4 +1,4 @@
-"""Engagement scoring beside the transformers pipeline and length-sorted batches.
+"""Engagement scoring beside transformers' pipeline, length-sorted batches and vLLM's /classify.
 
     python scripts/bench_engagement.py                       a small random Llama
     python scripts/bench_engagement.py --kind bert --cell 3,3,200
@@ -7,7 +7,7 @@
 The figures in docs/evidence.md come from:
 
     python scripts/bench_engagement.py --width 576 --layers 8 --repeats 1 --turns 72 \\
-        --cell 1,0,500 --cell 3,3,500
+        --cell 1,0,500 --cell 3,3,500 --dtype bfloat16 --vllm path/to/vllm
 
 Each contender goes from text to scores, at one precision, on a GPU if there is one. On a CPU the
 times are CPU seconds, so that other load on the machine counts for little.
@@ -15,18 +15,23 @@ times are CPU seconds, so that other load on the machine counts for little.
 
 import argparse
 import itertools
+import json
 import random
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+import urllib.request
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 import transformers
+from benchmarking import free_port, serving
 
 from harness.core.config.engagement import EngagementSpec
 from harness.core.messages import message
@@ -41,6 +46,8 @@ CUDA = torch.cuda.is_available()
 MESSAGE_TOKENS = 30
 GRID = [(3, 3, 500), *itertools.product((1, 8), (0, 3, 8), (30, 500))]
 ENGLISH = "the of and to in is you that it he was for on are as with his they at be".split()  # noqa: SIM905
+Classify = Callable[[list[str]], tuple[float, list[float]]]
+"""Gives the seconds that the texts took, and their scores."""
 
 
 def workload(words: list[str], cases: int, arms: int, depth: int, history: int) -> list[Session]:
@@ -93,6 +100,35 @@ def timed(work: Callable[[], Any], repeats: int) -> tuple[float, Any]:
     return min(times), result
 
 
+@contextmanager
+def vllm_classifier(executable: str, folder: str, dtype: torch.dtype) -> Iterator[Classify]:
+    """Serve the model with prefix caching. Only the server's own time counts."""
+    command = [executable, "serve", folder, "--host", "127.0.0.1", "--runner", "pooling"]
+    command += ["--dtype", str(dtype).removeprefix("torch."), "--enable-prefix-caching"]
+    command += ["--gpu-memory-utilization", "0.5"] if CUDA else ["--enforce-eager"]
+
+    def clock() -> float:
+        if CUDA:
+            return time.perf_counter()
+        parent = psutil.Process(server.pid)
+        return sum(sum(each.cpu_times()[:2]) for each in (parent, *parent.children(True)))
+
+    def classify(texts: list[str]) -> tuple[float, list[float]]:
+        # A new salt keeps an earlier call's tokens from being found in the cache.
+        body = {"input": texts, "add_special_tokens": False, "cache_salt": str(time.time_ns())}
+        url, headers = f"http://127.0.0.1:{port}/classify", {"Content-Type": "application/json"}
+        request, start = urllib.request.Request(url, json.dumps(body).encode(), headers), clock()
+        with urllib.request.urlopen(request) as answer:
+            return clock() - start, [each["probs"][-1] for each in json.load(answer)["data"]]
+
+    with serving(command, port := free_port()) as server:
+        try:
+            yield classify
+        finally:
+            server.terminate()  # or its engine would outlive it
+            server.wait()
+
+
 def distinct_tokens(rows: list[list[int]]) -> int:
     """The nodes of the prefix tree."""
     nodes: dict[tuple[int, int], int] = {}
@@ -105,6 +141,15 @@ def distinct_tokens(rows: list[list[int]]) -> int:
 
 def compare(folder: str, words: list[str], options: argparse.Namespace) -> None:
     classifier = Classifier(EngagementSpec(model=folder, dtype=options.dtype), Path())
+    served = options.vllm and vllm_classifier(options.vllm, folder, classifier.dtype)
+    with served or nullcontext() as vllm:
+        print_table(classifier, vllm, words, options)
+
+
+def print_table(
+    classifier: Classifier, vllm: Classify | None, words: list[str], options: argparse.Namespace
+) -> None:
+    folder = classifier.source
     (network,) = classifier.networks
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, padding_side="right")
     model = transformers.AutoModelForSequenceClassification.from_pretrained(
@@ -119,8 +164,8 @@ def compare(folder: str, words: list[str], options: argparse.Namespace) -> None:
     weights = f"{model.num_parameters():,} weights in {model.dtype}"
     print(f"{model.config.model_type} on {model.device}, {weights}\n")
     print(
-        "| Arms | Depth | History | Turns/s | Times sorted batches | Times pipeline "
-        "| Tokens saved allow | Forwarded / distinct | Largest difference |\n" + "|---" * 9 + "|"
+        "| Arms | Depth | History | Turns/s | Times sorted batches | Times pipeline | Times vLLM "
+        "| Tokens saved allow | Forwarded / distinct | Largest difference |\n" + "|---" * 10 + "|"
     )
     for number, (arms, depth, history) in enumerate(options.cell or GRID):
         cases = max(1, options.turns // (arms * (depth + 1)))
@@ -137,16 +182,23 @@ def compare(folder: str, words: list[str], options: argparse.Namespace) -> None:
         if number == 0:  # the first calls pay for loading kernels
             classifier.score_sessions(sessions[:1])
             piped(texts[:2])
+            if vllm:
+                vllm(texts[:2])
         network.forwarded = 0
         (own, scored), (batched, expected), (slowest, _) = (
             timed(each, options.repeats) for each in contenders
         )
         distinct = distinct_tokens([each.ids.tolist() for each in inputs])
         total = sum(len(each.ids) for each in inputs)
-        gap = np.abs([score.value for each in scored for score in each] - np.array(expected)).max()
+        scores = np.array([score.value for each in scored for score in each])
+        gap, against_vllm = np.abs(scores - expected).max(), ""
+        if vllm:
+            seconds, expected = min(vllm(texts) for _ in range(options.repeats))
+            gap, against_vllm = max(gap, np.abs(scores - expected).max()), f"{seconds / own:.2f}"
         print(
             f"| {arms} | {depth} | {history} | {len(texts) / own:,.0f} | {batched / own:.2f} "
-            f"| {slowest / own:.2f} | {total / distinct if network.causal else 1:.1f} "
+            f"| {slowest / own:.2f} | {against_vllm} "
+            f"| {total / distinct if network.causal else 1:.1f} "
             f"| {network.forwarded / options.repeats / distinct:.2f} | {gap:.0e} |",
             flush=True,
         )
@@ -161,6 +213,7 @@ def main() -> None:
     parser.add_argument("--width", type=int, default=192)
     parser.add_argument("--layers", type=int, default=2)
     parser.add_argument("--dtype", default="auto")
+    parser.add_argument("--vllm", help="its executable, to time that too")
     parser.add_argument("--turns", type=int, default=4096 if CUDA else 72, help="in each cell")
     parser.add_argument("--batch-size", type=int, default=64 if CUDA else 4, help="of the peers")
     parser.add_argument("--repeats", type=int, default=3)

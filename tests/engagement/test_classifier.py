@@ -249,6 +249,15 @@ def test_bf16_keeps_the_head_in_fp32_and_does_not_bias_the_delta(request, model,
     assert len(set(rough)) == len(rough)  # a bf16 head would round many to one value
 
 
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])  # with grouped heads, and without
+@pytest.mark.parametrize("history", [9, 240])
+def test_bf16_follows_fp32_along_branches_of_any_length(tmp_path, kind, history):
+    folder, sessions = save_model(tmp_path, kind), unit(depth=3, history=history, length=20)
+    exact = np.array(values(load(folder), sessions))
+    rough = np.array(values(load(folder, dtype="bfloat16"), sessions))
+    assert 0 < np.abs(rough - exact).mean() < 0.1 * exact.std()
+
+
 @needs_cuda
 @pytest.mark.parametrize("model", ["causal", "encoder"])
 def test_a_gpu_gives_the_scores_of_the_cpu(request, model):

@@ -1,8 +1,8 @@
 """Attention over a prefix tree, so that a causal model reads each distinct token once.
 
 The tree's tokens lie in one row without padding. Only attention mixes tokens, so only attention
-has to know the tree: it gathers each branch's keys and calls the fused kernel. No cache outlives a
-layer, and gradients flow, so training takes the same path.
+has to know the tree: it gathers each branch's keys and attends to those. No cache outlives a
+layer, and gradients flow, so training reads the same tree.
 """
 
 from collections.abc import Sequence
@@ -25,6 +25,7 @@ MODEL_TYPES = frozenset(
 
 _MASKED_QUERIES = 512
 _GATHERED_KEYS = 16384
+_BLOCK = 96  # queries, whose scores then stay in a CPU's cache
 
 
 class _Branch(NamedTuple):
@@ -84,28 +85,59 @@ class Tree:
                 self._groups.append(_Group(on_keys, on_queries, at if masked else None))
         self._order = to_device(order, device)
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
+    def attend(
+        self, query: Tensor, key: Tensor, value: Tensor, scale: float, dropout: float
+    ) -> Tensor:
         """Each tensor is (token, head, channel)."""
+        # Training would keep every block's scores for the backward pass.
+        has_quick_products = query.is_cpu and query.dtype == torch.bfloat16
+        kernel = _in_blocks if has_quick_products and not query.requires_grad else _fused
         if query.is_cuda:  # of its fused kernels, not all take grouped heads
             repeats = query.shape[1] // key.shape[1]
             key, value = key.repeat_interleave(repeats, 1), value.repeat_interleave(repeats, 1)
         results = []
         for keys, queries, positions in self._groups:
-            mask = None
-            if positions is not None:
-                key_positions = torch.arange(keys.shape[1], device=keys.device)
-                mask = key_positions <= positions[:, None, :, None]
-            result = scaled_dot_product_attention(
-                _gather(query, queries),
-                _gather(key, keys),
-                _gather(value, keys),
-                attn_mask=mask,
-                is_causal=mask is None,
-                enable_gqa=query.shape[1] != key.shape[1],
-                **options,
-            )
+            states = _gather(query, queries), _gather(key, keys), _gather(value, keys)
+            result = kernel(*states, positions, scale, dropout)
             results.append(result.transpose(1, 2).flatten(0, 1))
         return torch.cat(results).index_select(0, self._order)
+
+
+def _fused(
+    query: Tensor, key: Tensor, value: Tensor, at: Tensor | None, scale: float, dropout: float
+) -> Tensor:
+    """Attend with PyTorch's kernel. Each state is (branch, head, token, channel)."""
+    mask = None
+    if at is not None:
+        mask = torch.arange(key.shape[2], device=key.device) <= at[:, None, :, None]
+    is_grouped = query.shape[1] != key.shape[1]
+    return scaled_dot_product_attention(
+        query, key, value, mask, dropout, mask is None, scale=scale, enable_gqa=is_grouped
+    )
+
+
+def _in_blocks(
+    query: Tensor, key: Tensor, value: Tensor, at: Tensor | None, scale: float, dropout: float
+) -> Tensor:
+    """Attend by matrix products, a block of queries at a time, to the keys that it can see.
+
+    On a CPU in bfloat16 the fused kernel runs no faster than in float32, and these products do.
+    """
+    branches, heads, count, channels = query.shape
+    at = torch.arange(count)[None] if at is None else at
+    # Softmax ignores what all keys share. In some models that is so large that the scores,
+    # which are rounded here, would lose the rest.
+    key = (key - key.mean(2, keepdim=True)).contiguous()
+    value, results = value.contiguous(), []
+    for block, places in zip(query.split(_BLOCK, 2), at.split(_BLOCK, 1), strict=True):
+        first, end = int(places.min()), int(places.max()) + 1
+        by_key_head = (block * scale).reshape(branches, key.shape[1], -1, channels)
+        scores = by_key_head @ key[:, :, :end].mT
+        is_later = torch.arange(first, end) > places[:, None, :, None]
+        scores.view(branches, heads, -1, end)[..., first:].masked_fill_(is_later, -torch.inf)
+        result = torch.dropout(scores.softmax(-1), dropout, train=True) @ value[:, :, :end]
+        results.append(result.view(branches, heads, -1, value.shape[-1]))
+    return torch.cat(results, 2)
 
 
 def _gather(states: Tensor, places: Tensor) -> Tensor:
@@ -130,8 +162,9 @@ def _attention(
     scaling: float | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
-    by_token = (each[0].transpose(0, 1).contiguous() for each in (query, key, value))
-    return tree.attend(*by_token, dropout_p=dropout, scale=scaling)[None], None
+    query, key, value = (each[0].transpose(0, 1).contiguous() for each in (query, key, value))
+    scale = query.shape[-1] ** -0.5 if scaling is None else scaling
+    return tree.attend(query, key, value, scale, dropout)[None], None
 
 
 AttentionInterface.register(ATTENTION, _attention)
