@@ -209,7 +209,7 @@ def test_an_arm_does_not_stop_as_equal_while_unknown_turns_could_matter():
         (100, 0, 2, "pass"),
         (100, 3, 6, "cannot_tell"),
         (40, 9, 0, "pass"),
-        (40, 40, 40, "cannot_tell"),
+        (40, 39, 40, "cannot_tell"),
     ],
 )
 def test_failures_of_its_own(cases, old, new, outcome):
@@ -217,7 +217,7 @@ def test_failures_of_its_own(cases, old, new, outcome):
     report = analyse(cut_short({"a": flat(cases), "b": flat(cases)}, 0, **crashes), gate=GATE)
     (check,) = (check for check in report.gate.checks if check.kind == "own_failures")
     assert check.outcome == outcome
-    assert ((check.cases_needed or 0) > cases) is (outcome == "cannot_tell" and new > old)
+    assert ((check.cases_needed or 0) > cases) is (outcome == "cannot_tell" and new < cases)
 
 
 def test_a_failed_score_does_not_hide_a_crash():

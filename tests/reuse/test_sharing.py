@@ -266,6 +266,7 @@ def test_an_agent_with_a_revision_goes_on_from_its_state_or_starts_again(
         nights.project.configure(depth=depth)
         nights.run()
         assert int(os.environ["AGENT_CALLS"]) == expected
+    monkeypatch.setenv("AGENT_CALLS", "0")  # the agent reads it, so it is a part of the arm
     nights.assert_as_fresh()
 
 
