@@ -442,3 +442,11 @@ def test_a_part_may_hold_its_call_as_json(read):
 def test_a_first_request_that_was_sent_twice_starts_one_chat(read):
     records = requests_of(chat("a", 3), session_id="s")
     assert read(timed([records[0], *records])) == [chat("a", 3)]
+
+
+def test_an_edit_does_not_displace_another_user_who_opened_alike(read):
+    opening = [user("Hi"), assistant("Hello")]
+    first, second = ([*opening, *chat(name, 2)] for name in "ab")
+    records = [*requests_of(first), *requests_of(second)]
+    records.insert(1, requests_of([*opening, user("Typo"), assistant("Pardon?")])[-1])
+    assert read(timed(records)) == [first, second]

@@ -1,6 +1,7 @@
 """Records with no session, sorted into conversations by the history that they repeat."""
 
 from array import array
+from bisect import bisect, insort
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
 from datetime import datetime
@@ -123,24 +124,15 @@ class Chains:
         counts = Counter(self._openings)
         alike = {n for n, opening in enumerate(self._openings) if opening and counts[opening] > 1}
         hashes: dict[int, array[int]] = {}
-        times: dict[int, datetime] = {}
+        times: dict[int, datetime | None] = {}
         for index, each in self._records.among(alike):
             hashes[index] = array("q", _starts(each.conversation.messages, self._openings[index]))
-            if self._failed and each.conversation.started_at:
-                times[index] = each.conversation.started_at
-        if has_times := len(times) == len(hashes):
-            hashes = {index: hashes[index] for index in sorted(hashes, key=times.__getitem__)}
-        ending: dict[int, list[int]] = defaultdict(list)
-        for index, starts in reversed(hashes.items()):
-            ending[starts[-1]].append(index)
-        links = {}
-        for index, starts in hashes.items():
-            for free in filter(None, map(ending.get, reversed(starts[:-1]))):
-                has_failed = free[-1] in self._failed
-                if not (has_failed and has_times and times[free[-1]] > times[index]):
-                    links[index] = free.pop() if has_failed or len(free) > 1 else free[0]
-                    break
-        return links
+            times[index] = each.conversation.started_at
+        has_times = all(times.values())
+        order = sorted(hashes, key=lambda index: (has_times and times[index]) or index)
+        failed = {n for n, index in enumerate(order) if index in self._failed}
+        pairs = _paired([hashes[index] for index in order], failed, is_by_time=has_times)
+        return {order[n]: order[before] for n, before in pairs.items()}
 
     def _step_links(self, linked: Container[int]) -> dict[int, int]:
         """Link a window that may hold no whole turn by the last reply in it."""
@@ -224,6 +216,34 @@ class _Records:
     def _unstored(self) -> range:
         start = self._stored[-1][0].stop if self._stored else 0
         return range(start, start + len(self._batch))
+
+
+def _paired(hashes: list["array[int]"], failed: set[int], *, is_by_time: bool) -> dict[int, int]:
+    """For each record's `_starts`, the record that it continues. Both go by their index here.
+
+    Records that others go on from choose first, since a dead end may be an edit or a side call.
+    One that is left over branches beside the nearest of those that chose.
+    """
+    ending: dict[int, list[int]] = defaultdict(list)
+    for index in reversed(range(len(hashes))):
+        ending[hashes[index][-1]].append(index)
+    continued = {end for starts in hashes for end in starts[:-1] if end in ending}
+    links: dict[int, int] = {}
+    chosen_by: dict[int, list[int]] = defaultdict(list)
+    for index in sorted(range(len(hashes)), key=lambda n: hashes[n][-1] not in continued):
+        for end in reversed(hashes[index][:-1]):
+            free = ending.get(end)
+            if free and not (is_by_time and free[-1] in failed and free[-1] > index):
+                links[index] = free.pop()
+                if links[index] not in failed:
+                    insort(chosen_by[end], index)
+                break
+            if others := chosen_by.get(end):
+                after = bisect(others, index)
+                nearest = min(others[max(after - 1, 0) : after + 1], key=lambda n: abs(n - index))
+                links[index] = links[nearest]
+                break
+    return links
 
 
 def _is_cut_among_steps(messages: list[Message]) -> bool:

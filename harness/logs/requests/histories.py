@@ -106,7 +106,8 @@ class Histories:
 
     def tell_if_asked_again(self, request: Request) -> None:
         """For a request that is part of no conversation."""
-        if len(request.turns) == 1:
+        is_whole_trace = request.trace and final_words(request.conversation.messages)
+        if len(request.turns) == 1 and not is_whole_trace:  # whose own calls share its question
             self._notes[_ASKED_AGAIN] += self._asked[hash((request.session, request.question))] > 1
 
     def _without_own_prompts(self, messages: list[Message], session: str | None) -> list[int]:
