@@ -13,6 +13,7 @@ from harness.analysis.result import PlayedAgain
 from harness.core.errors import HarnessError, MeasurementError
 from harness.core.hashing import content_hash
 from harness.core.instrument import Instrument
+from harness.core.manifest import Manifest
 from harness.core.wording import count_of
 from harness.store.pins import Pin, read_pins
 from harness.store.results import CaseHashes, Results, same_cases, stored_cases
@@ -25,8 +26,38 @@ _FEWEST_COMPARED = 1 / 2
 
 
 def choose_pin(store: Path, instrument: Instrument, cases: CaseHashes) -> Pin | None:
+    """Find the pin that comes closest to this instrument, or the one that has replaced it.
+
+    So an edit that is undone does not bring back an earlier release as the baseline.
+    """
+    pins, pin = read_pins(store)[::-1], None
+    while pins:
+        pin = _closest(pins, instrument, cases)
+        pins = [later for later in pins if replaces(later, pin)]
+    return pin
+
+
+def replaces(later: Pin, pin: Pin) -> bool:
+    """Whether a pin was made after another for the same job, under whichever instrument."""
+    if later.pinned_at <= pin.pinned_at:  # a pin that a rescore carries over keeps its time
+        return False
+    try:
+        if _job(read_manifest(later.run)) != _job(read_manifest(pin.run)):
+            return False
+        old = stored_cases(pin.run)
+        return 2 * len(old.keys() & stored_cases(later.run).keys()) > len(old)
+    except HarnessError:
+        return False
+
+
+def _job(run: Manifest) -> tuple[object, ...]:
+    """What tells apart the jobs that share a store, such as a smoke test and a nightly."""
+    used = run.instrument
+    return used.suite.name, run.config.get("limit"), used.depth, used.rubric and used.rubric.name
+
+
+def _closest(latest_first: list[Pin], instrument: Instrument, cases: CaseHashes) -> Pin:
     """Find the latest pin under this instrument, or else the latest that comes closest to it."""
-    latest_first = read_pins(store)[::-1]
     if exact := [pin for pin in latest_first if pin.instrument == instrument.hash]:
         return exact[0]
     most = ENOUGH_CASES * len(cases)
@@ -39,7 +70,7 @@ def choose_pin(store: Path, instrument: Instrument, cases: CaseHashes) -> Pin | 
         fits = _settings(pinned) == _settings(instrument) and not too_few_remain(its_cases, cases)
         return fits, min(len(same_cases(its_cases, cases)), most)
 
-    return max(latest_first, key=closeness, default=None)
+    return max(latest_first, key=closeness)
 
 
 def _settings(instrument: Instrument) -> dict[str, object]:

@@ -5,7 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from harness.analysis.compared_arms import ComparedArms, refuse_mixed_depths
-from harness.analysis.pinned import choose_pin
+from harness.analysis.pinned import choose_pin, replaces
 from harness.analysis.result import Report
 from harness.analysis.stored import read_report, report_on, with_later_labels
 from harness.core.config.root import Config
@@ -98,7 +98,8 @@ def pin(run: StrPath, *, arm: str | None = None, store: StrPath | None = None) -
     if report.gate and report.gate.outcome == "fail":
         say(f"The gate of {folder} failed; pinning it accepts that loss.")
     old = choose_pin(pinned.store, manifest.instrument, results.case_hashes)
-    if old and old.run_id != pinned.run_id:
+    is_replaced = old and (old.instrument == pinned.instrument or replaces(pinned, old))
+    if old and is_replaced and old.run_id != pinned.run_id:
         say(f"It takes the place of {old.run}.")
     add_pin(pinned)
     return pinned

@@ -37,7 +37,8 @@ def runs(tmp_path_factory):
 
 @cache  # mutation testing sets every fixture up again for each test
 def stored_runs(store):
-    folders = {n: written(store / str(n), range(n)) for n in (7, 8, 9, 10, 20, 21)}
+    sizes = (7, 8, 9, 10, 20, 21)
+    folders = {n: written(store / str(n), range(n), config={"limit": n}) for n in sizes}
     folders["edited"] = written(store / "edited", range(12), changed=1)
     folders["judge"] = written(store / "judge", range(10), parts=OTHER_JUDGE)
     return {name: (folder, read_run(folder)) for name, folder in folders.items()}
@@ -62,7 +63,9 @@ def pin_of(runs, name, store, **changes):
         (["judge"], 10, "judge"),  # which makes the gate invalid
     ],
 )
-def test_the_latest_pin_that_is_near_enough_is_taken(runs, tmp_path, pins, tonight, taken):
+def test_of_several_jobs_the_latest_pin_that_is_near_enough_is_taken(
+    runs, tmp_path, pins, tonight, taken
+):
     for name in pins:
         add_pin(pin_of(runs, name, tmp_path))
     results = runs[tonight][1]
@@ -70,6 +73,33 @@ def test_the_latest_pin_that_is_near_enough_is_taken(runs, tmp_path, pins, tonig
     pin = choose_pin(tmp_path, results.manifest.instrument, results.case_hashes)
 
     assert pin.run == runs[taken][0]
+
+
+@pytest.mark.parametrize(
+    ("cases", "settings", "is_replaced"),
+    [
+        (range(10), {"parts": OTHER_JUDGE}, True),
+        (range(30), {}, True),
+        (range(6), {}, True),
+        (range(5), {}, False),
+        (range(9), {"config": {"limit": 9}}, False),
+        (range(10), {"parts": {"depth": 3}}, False),
+        (range(10), {"parts": {"rubric": Part.of("safety", 2)}}, False),
+    ],
+)
+def test_an_undone_edit_does_not_bring_back_an_earlier_release(
+    tmp_path, cases, settings, is_replaced
+):
+    folders = written(tmp_path / "12", range(10)), written(tmp_path / "13", cases, **settings)
+    releases = {folder.name: (folder, read_run(folder)) for folder in folders}
+    tonight = releases["12"][1]
+
+    def chosen_after_pinning(name):
+        add_pin(pin_of(releases, name, tmp_path))
+        return choose_pin(tmp_path, tonight.manifest.instrument, tonight.case_hashes).run.name
+
+    chosen = [chosen_after_pinning(name) for name in ("12", "13", "12")]
+    assert chosen == ["12", "13" if is_replaced else "12", "12"]
 
 
 @pytest.mark.parametrize("lost", [True, False])
