@@ -1,6 +1,6 @@
 """Tells the user whether a run will be compared with the pinned baseline, and what to do if not."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -34,7 +34,8 @@ def baseline_outlook(
     config, cases = plan.config, plan.suite.case_hashes
     store = config.path(config.store)
     if not config.analysis.wants_a_pin(len(config.arms)):
-        return Outlook(unused_pin(config, list(config.arms), instrument, cases, unknown))
+        unused = unused_pin(config, instrument, cases, unknown)
+        return Outlook(unused and say_unused(unused, next(iter(config.arms))))
     gate_needs_it = config.gate and config.gate.needs_a_baseline
     outcome = "the gate will be invalid" if gate_needs_it else "nothing will be compared"
     try:
@@ -79,21 +80,17 @@ def usable_pin(
 
 
 def unused_pin(
-    config: Config,
-    arms: Sequence[str],
-    instrument: Instrument,
-    cases: CaseHashes,
-    unknown: Collection[str] = (),
-) -> str | None:
-    """Say so if `baseline: auto` takes the first of several arms, though a pin would serve."""
-    if config.analysis.baseline != "auto" or len(arms) < 2:
-        return None
-    if not (pin := usable_pin(config, instrument, cases, unknown)):
-        return None
+    config: Config, instrument: Instrument, cases: CaseHashes, unknown: Collection[str] = ()
+) -> Pin | None:
+    """Give the pin that would serve a run of several arms, if `baseline: auto` passes it over."""
+    is_auto = config.analysis.baseline == "auto"
+    return usable_pin(config, instrument, cases, unknown) if is_auto else None
+
+
+def say_unused(pin: Pin, first_arm: str) -> str:
     return (
         f"The pinned run {pin.run} is not used: with several arms the baseline is the first, "
-        f"{arms[0]}, and nothing checks that arm. To compare every arm with the pin, set "
-        "`analysis: {baseline: pinned}`."
+        f"{first_arm}. To compare every arm with the pin, set `analysis: {{baseline: pinned}}`."
     )
 
 

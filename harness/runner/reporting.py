@@ -13,7 +13,7 @@ from harness.core.errors import HarnessError
 from harness.core.manifest import Manifest
 from harness.report.files import write_pages
 from harness.report.source import SessionTexts
-from harness.runner.baseline import advice_on, unused_pin
+from harness.runner.baseline import advice_on, say_unused, unused_pin
 from harness.store.files import write_atomically
 from harness.store.pins import Pin
 from harness.store.results import Results
@@ -41,9 +41,13 @@ def write_report(
     except HarnessError as error:
         # The run's own numbers are sound, and must not be lost with the comparison.
         no_baseline = f"The pinned baseline cannot be used: {error}.{advice_on(pin, instrument)}"
-    unused = unused_pin(config, list(manifest.arms), instrument, cases)
-    notes = [unused] if unused else []
+    wants_a_pin = policy.wants_a_pin(len(manifest.arms))
+    unused = None if wants_a_pin else unused_pin(config, instrument, cases)
+    notes = [say_unused(unused, next(iter(manifest.arms)))] if unused else []
     report = report_on(compared, policy, config.gate, store, folder, no_baseline, notes)
+    passes = report.gate and report.gate.outcome == "pass"
+    if unused and passes and (loss := _loss_of_pinned_arm(unused, results, config)):
+        report = report_on(compared, policy, config.gate, store, folder, loss, notes)
     if config.map and report.valid:
         from harness.online.predict import forecast_for_report
 
@@ -51,6 +55,27 @@ def write_report(
         report = report.model_copy(update={"forecast": forecast, "notes": report.notes + why_not})
     write_files(report, folder, compared, folders)
     return report
+
+
+def _loss_of_pinned_arm(pin: Pin, results: Results, config: Config) -> str | None:
+    """Say so if the arm that was pinned now fails a guardrail against its pin.
+
+    Or else a nightly that gains a second arm would pass whatever the two have lost together.
+    """
+    if pin.arm not in results.manifest.arms:
+        return None
+    try:
+        compared = against_pin(pin, results.only_arms([pin.arm]))
+    except HarnessError:
+        return None
+    gate = analyse(compared, config.analysis, config.gate).gate
+    for check in gate.checks if gate else ():
+        if check.outcome == "fail" and check.baseline and check.kind != "primary":
+            return (
+                f"{pin.arm} has itself regressed since {pin.run} was pinned: {check.reason} Set "
+                "`analysis.baseline` to `pinned`, or to `first_arm` to leave the pin out."
+            )
+    return None
 
 
 def write_files(report: Report, out: Path, compared: ComparedArms, folders: Sequence[Path]) -> None:
