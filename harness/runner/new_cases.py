@@ -17,6 +17,7 @@ from harness.core.errors import HarnessError, MeasurementError
 from harness.core.hashing import content_hash
 from harness.core.manifest import Manifest
 from harness.files.documents import validate
+from harness.runner.changed_arms import changed_since
 from harness.runner.dependencies import changed_files
 from harness.runner.drift import open_live_models
 from harness.runner.plan import Plan, arm_identity, role_of
@@ -29,6 +30,7 @@ from harness.store.suite import Suite
 class NewCases(NamedTuple):
     plan: Plan
     folder: Path
+    pin: Pin
 
 
 def plan_new_cases(plan: Plan, pin: Pin, cases: CaseHashes) -> NewCases:
@@ -55,12 +57,16 @@ def plan_new_cases(plan: Plan, pin: Pin, cases: CaseHashes) -> NewCases:
     needed = [plan.requirements.depths[position] for position in positions]
     requirements = replace(plan.requirements, depths=needed)
     own = Plan(config, suite, requirements, [config.depth] * len(suite), inputs, kind="baseline")
-    return NewCases(own, folder_for_new_cases(pin, cases))
+    return NewCases(own, folder_for_new_cases(pin, cases), pin)
 
 
-async def refuse_a_stand_in(new: NewCases, config: Config) -> None:
-    """Raise an error if another model of today's config could answer in the pinned one's name."""
+async def refuse_a_stand_in(new: NewCases, tonight: Plan) -> None:
+    """Raise an error if another assistant answers in the pinned one's name, or could."""
+    config, pinned = tonight.config, read_manifest(new.pin.run)
     ((name, arm),) = new.plan.config.arms.items()
+    as_pinned, tools = replace(tonight, config=new.plan.config), pinned.instrument.tools
+    if await changed_since(as_pinned, name, pinned.arms[name], tools, [new.pin.run]):
+        raise MeasurementError("it no longer answers as it did, though it has the same `revision`")
     if not (isinstance(arm, ModelArm) and arm.base_url):
         return
     roles = (each for each in _roles(config) if _source(each) == _source(arm))

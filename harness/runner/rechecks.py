@@ -19,7 +19,7 @@ from harness.store.run_folder import RunFolder
 
 SpecT = TypeVar("SpecT", bound=ModelSpec)
 
-MOST_STORED = 32
+MOST_STORED, FIRST_TEXTS = 32, 8
 LOOKS = (MOST_STORED, 64, 128, 256, 512)
 """How many stored answers a judge has been asked for again at each look."""
 _FAR, _SMALL = 1 / 8, 1 / 20
@@ -149,7 +149,9 @@ async def scores_agree(
     return None if await may_have_moved([*stored, *fixed], _FAR) else True
 
 
-async def texts_agree(asker: Asker, fixed: Sequence[Recheck], stored: Sequence[Recheck]) -> bool:
+async def texts_agree(
+    asker: Asker, fixed: Sequence[Recheck], stored: Sequence[Recheck], first_look: int = FIRST_TEXTS
+) -> bool:
     """Whether a model could have written the texts that the rechecks hold.
 
     A text that differs shows nothing, as the server may be busy or ignore seeds. So it is asked for
@@ -170,7 +172,7 @@ async def texts_agree(asker: Asker, fixed: Sequence[Recheck], stored: Sequence[R
     async def reworded(rechecks: Sequence[Recheck], **test: float) -> bool:
         return leans([rewording(*texts) for texts in await differing(rechecks)], **test)
 
-    if not await reworded(_first_look(fixed, stored, 8, of_stored=3), by=1):
+    if not await reworded(_first_look(fixed, stored, first_look, of_stored=3), by=1):
         return True
     if await reworded(fixed) or await reworded(stored) or await reworded([*fixed, *stored]):
         return False

@@ -41,7 +41,9 @@ class _Checked(Versioned):
     part: Part
 
 
-def allow_reuse(config: Config, folder: RunFolder, setup: Setup, also: Sequence[Path] = ()) -> None:
+def allow_reuse(
+    config: Config, folder: RunFolder, setup: Setup, also: Sequence[Path] = ()
+) -> dict[str, Grant]:
     """Tell the folder's workers what to reuse and keep. The runs in `also` are searched first."""
     arms = {role_of(name): info for name, info in setup.arms.items()}
     parts: dict[str, Part] = {name: setup.parts[name] for name in ROLES if name in setup.parts}
@@ -65,6 +67,7 @@ def allow_reuse(config: Config, folder: RunFolder, setup: Setup, also: Sequence[
     if grants:
         put_on_record(run, store)
     write_grants(run, grants)
+    return grants
 
 
 def runs_with_replies(config: Config, owner: str, also: Sequence[Path] = ()) -> list[Path]:

@@ -19,6 +19,7 @@ from harness.models.serving.launch import serve
 from harness.models.serving.plan import Wave
 from harness.models.trials import remembering_trials
 from harness.runner.baseline import baseline_outlook, wanted_pin
+from harness.runner.changed_arms import refuse_changed_arms, withdraw_changed_arms
 from harness.runner.dependencies import LoggingFiles, check_resume, log_model_files, with_files
 from harness.runner.drift import note_checked_setup
 from harness.runner.loop import run_async
@@ -26,7 +27,6 @@ from harness.runner.new_cases import NewCases, refuse_a_stand_in
 from harness.runner.plan import Plan, role_of
 from harness.runner.pool import WorkerPool, Workload, open_pool, serving_plan, too_many_failed
 from harness.runner.repeating import refuse_unless_current
-from harness.runner.resumed_arms import refuse_changed_arms
 from harness.runner.reuse import allow_reuse
 from harness.runner.rollout_worker import WorkItem, open_rollout_worker
 from harness.runner.sealing import manifest_of, report_and_seal, stored_report
@@ -72,7 +72,7 @@ def execute_plan(
 def _play_new_cases(new: NewCases | None, plan: Plan, ray: str | None) -> None:
     if new and not is_sealed(new.folder):
         try:
-            run_async(refuse_a_stand_in(new, plan.config))
+            run_async(refuse_a_stand_in(new, plan))
             execute_plan(new.plan, new.folder, ray=ray)
         except HarnessError as error:
             say(f"The pinned arm could not play the new cases, so they are left out: {error}")
@@ -111,7 +111,8 @@ async def _play_waves(plan: Plan, folder: RunFolder, ray: str | None, accept: bo
                 ):
                     setup = await note_checked_setup(config, folder, pool.setup, plan.suite)
                     log_model_files(folder, config, [*setup.parts, *map(role_of, arms)])
-                    allow_reuse(config, folder, setup)
+                    grants = allow_reuse(config, folder, setup)
+                    await withdraw_changed_arms(plan, folder, setup, grants)
                     if outlook := baseline_outlook(plan, plan.instrument(setup.parts)).said:
                         say(outlook)
                     await _play_wave(plan, arms, pool, folder, progress, accept)

@@ -220,7 +220,7 @@ def test_no_check_is_made_twice_in_a_night_on_which_the_pinned_arm_plays_new_cas
     harness.pin(project.out)
     nights.run()
     usual = len(server.requests)
-    assert usual <= 33
+    assert usual <= 37
     greetings = [
         json.dumps(b) for b in server.requests if b["messages"][-1]["content"] == "Say OK."
     ]

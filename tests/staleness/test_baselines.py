@@ -69,3 +69,46 @@ def test_a_pinned_folder_that_holds_another_run_is_refused(nightly, weights):
     assert night.exit_code == 4 and "no longer holds the run that was pinned" in night.headline
     with pytest.raises(harness.MeasurementError, match="no longer holds"):
         harness.rescore(night.run, nightly.path, pinned.with_name("again"), baseline=True)
+
+
+@pytest.mark.parametrize(
+    ("score", "baseline", "exit_code"), [(2, "auto", 0), (0, "auto", 4), (0, "first_arm", 0)]
+)
+def test_a_second_arm_does_not_hide_the_first_ones_regression(
+    nightly, server, weights, score, baseline, exit_code
+):
+    harness.pin(nightly.run("pinned").run)
+    weights[:] = [score]
+    arms = {"a": server.role("arm"), "b": server.role("arm", system_prompt="Be brief.")}
+    night = nightly.configure(arms=arms, analysis={"baseline": baseline}).run("night")
+
+    assert (night.exit_code, night.baseline) == (exit_code, "a")
+    assert ("a has itself regressed since" in night.headline) == bool(exit_code)
+
+
+AGENT = """
+import json, urllib.request
+
+def reply(messages, params):
+    body = json.dumps({"model": "arm", "messages": messages}).encode()
+    headers = {"Content-Type": "application/json"}
+    request = urllib.request.Request(params["url"] + "/chat/completions", body, headers)
+    with urllib.request.urlopen(request) as response:
+        return json.load(response)
+"""
+
+
+@pytest.mark.parametrize("kind", ["model", "agent"])
+def test_a_forgotten_revision_does_not_bring_back_the_old_assistant(nightly, server, weights, kind):
+    nightly.write("remote.py", AGENT)
+    agent = {"agent": "remote:reply", "params": {"url": server.url}}
+    arm = server.role("arm") if kind == "model" else agent
+    nightly.configure(arms={"a": arm | {"revision": "1"}})
+    harness.pin(nightly.run("pinned").run)
+
+    for number, (score, exit_code, reused) in enumerate(
+        [(2, 0, 40), (0, 1, 0), (0, 1, 0), (2, 0, 40)]
+    ):
+        weights[:] = [score]
+        night = nightly.run(f"night-{number}")
+        assert (night.exit_code, night.tokens["arm"].reused) == (exit_code, reused)
