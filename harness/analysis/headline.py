@@ -24,9 +24,14 @@ def headline(report: Report) -> str:
 
 def _cases_left_out(report: Report) -> str:
     left = report.left_out
-    if not (left and (new := len(left.only_in_candidate) + len(left.changed))):
+    if not left:
         return ""
-    return f" This leaves out {plural(new, 'new or changed case')}."
+    counts = {
+        "new or changed case": len(left.only_in_candidate) + len(left.changed),
+        "removed case": len(left.only_in_baseline),
+    }
+    named = [plural(count, kind) for kind, count in counts.items() if count]
+    return f" This leaves out {listed(named)}." if named else ""
 
 
 def _never_compared(report: Report) -> str:

@@ -48,7 +48,7 @@ def test_the_gate_uses_the_cases_that_both_have_and_names_the_rest(pinned, serve
         "Left out 3 cases only in the candidate's run: c40, c41, c42.",
         "Left out 1 case changed between the runs: c1.",
     ]
-    assert report.headline.endswith("This leaves out 4 new or changed cases.")
+    assert report.headline.endswith("This leaves out 4 new or changed cases and 1 removed case.")
     assert "declares no `revision`" in harness.dry_run(project.path).baseline
 
 
@@ -169,3 +169,15 @@ def test_a_sealed_night_is_not_repeated_after_a_new_pin_on_nearly_its_suite(pinn
 
     with pytest.raises(harness.InputError, match="pinned-41, which is pinned now"):
         project.configure(simple_cases(42)).run("night")
+
+
+def test_new_weights_under_the_pinned_revision_do_not_play_the_baseline(pinned, server, capsys):
+    project = pinned(server.role("good", revision="1"))
+    usual = server.respond
+    server.respond = lambda body: (
+        usual(body | {"model": "bad"} if body["model"] == "good" else body) or "Reworded."
+    )
+    report = project.configure(simple_cases(60)).run("night")
+
+    assert report.exit_code == 3 and report.played_again is None
+    assert "though it has the same `revision`" in capsys.readouterr().err
