@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 import traceback
@@ -47,6 +48,8 @@ def main() -> None:
     gc.set_threshold(50_000)
     # NumPy and SciPy each start a thread for every core, which would idle busily for 0.1 s.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")  # 2 to this power, in CPU cycles
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the locale may lack a transcript's letters
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
     atexit.register(_skip_the_last_collection)
     run_as_process(run_command)
 

@@ -1,5 +1,9 @@
 """Which rows of a table are one conversation, and in what order."""
 
+import os
+import subprocess
+import sys
+
 import openpyxl
 import pytest
 
@@ -145,3 +149,10 @@ def test_times_that_give_no_order_are_told_of(read, capsys, time):
     rows = [f"s,{time},Q{n},A{n}" for n in range(3)]
     assert texts(read("session_id,timestamp,question,answer", *rows)) == ["Q0 A0 Q1 A1 Q2 A2"]
     assert "stay in the file's order" in capsys.readouterr().err
+
+
+def test_a_preview_is_printed_where_the_locale_lacks_its_letters(tmp_path):
+    log = write(tmp_path / "log.jsonl", [{"id": 1, "question": "Où?", "answer": "Ici."}])
+    command = [sys.executable, "-m", "harness", "import", log, "--dry-run"]
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert "Où?" in subprocess.check_output(command, env=environment, encoding="utf-8")
