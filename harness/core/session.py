@@ -105,7 +105,8 @@ class Turn:
     state_changes: Annotated[str | None, BULKY] = None
     """For a large state, the JSON Patch from the state before the turn."""
     tool_arguments: Annotated[str | None, BULKY] = None
-    """By call id, as JSON, the arguments that a tool ran with, if they are not those sent."""
+    """As JSON, the arguments that a tool ran with, if they are not those sent: by call id, or for
+    an agent's own call by the position of its message and its own in that, as `4.0`."""
     call_in_text: bool = False
     """Whether the reply holds a tool call that nothing parsed, so that it did not run."""
     latency: float | None = field(default=None, compare=False)

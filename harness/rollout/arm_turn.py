@@ -36,6 +36,7 @@ class ArmPlayer:
         """Add the arm's messages to `messages`, up to its reply, or raise `SessionEnded`."""
         start = len(messages)
         results: dict[str, ToolResult] = {}
+        ran_with: dict[str, Any] = {}
         thoughts, unseen_calls = [], None
         overlaps: list[list[int]] = []
         latency: float | None = 0.0
@@ -43,6 +44,7 @@ class ArmPlayer:
             history = prompt(messages, self.arm.system_prompt)
             step = await self._step(history, CallKey(number, "arm", index))
             overlaps += ([len(messages) + at for at in pair] for pair in step.overlaps)
+            ran_with |= {f"{len(messages) + at}.{nth}": each for at, nth, each in step.ran_with}
             messages += step.messages
             thoughts.append(step.reasoning)
             unseen_calls = unseen_calls or step.unseen_calls
@@ -59,7 +61,7 @@ class ArmPlayer:
                     reasoning="\n".join(filter(None, thoughts)) or None,
                     state=state,
                     state_changes=state_changes,
-                    tool_arguments=_tool_arguments(results),
+                    tool_arguments=_tool_arguments(results, ran_with),
                     call_in_text=holds_a_call(messages[-1]["content"]),
                     latency=latency,
                     unseen_calls=unseen_calls,
@@ -88,11 +90,12 @@ class ArmPlayer:
         return {call["id"]: result for call, result in zip(calls, results, strict=True)}
 
 
-def _tool_arguments(results: dict[str, ToolResult]) -> str | None:
-    by_id: dict[str, Any] = {
+def _tool_arguments(results: dict[str, ToolResult], by_place: dict[str, Any]) -> str | None:
+    """The calls that an agent ran go by their place, since it may use an id again."""
+    by_call = by_place | {
         call_id: each.arguments for call_id, each in results.items() if each.arguments is not None
     }
-    return jsonio.dumps(by_id).decode() if by_id else None
+    return jsonio.dumps(by_call).decode() if by_call else None
 
 
 def _with_ids(messages: list[Message]) -> list[ToolCall]:

@@ -31,6 +31,7 @@ _ERROR_IN_A_BODY = re.compile(r"(?:^ValueError: |has no choices.*)\{.*?'code': '
 """How LangChain and the Agents SDK quote an error that a gateway sent with status 200."""
 _UNREADABLE_ANSWER = ("ModelInvalidResponseError", "ModelEmptyResponseError")
 """What Pydantic AI raises for a status 200 with no reply in it. Its `body` may hold an error."""
+_WRONG_LOOP = re.compile("to a different (event )?loop|^Event loop is closed")
 _HARNESS = str(Path(__file__).parents[1])
 _MOST_FRAMES, _MOST_CAUSES = 30, 5
 
@@ -52,6 +53,12 @@ def end_reason_of(raised: BaseException, *, was_handled: bool = False) -> EndRea
         if kind is ContextOverflowError:
             return EndReason.ARM_CONTEXT_OVERFLOW
     return EndReason.ARM_ERROR
+
+
+def mixes_event_loops(raised: BaseException) -> bool:
+    """Whether it comes of a client that two loops have used, which strikes any arm by chance."""
+    errors = (each for each in _with_causes(raised) if isinstance(each, RuntimeError))
+    return any(_WRONG_LOOP.search(str(each)) for each in errors)
 
 
 def _is_an_http_outage(error: BaseException) -> bool:

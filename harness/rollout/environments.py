@@ -24,7 +24,7 @@ from harness.core.messages import Message
 from harness.core.state import State
 from harness.files import usercode
 from harness.files.running.call import CallThread, current_call
-from harness.rollout.tools import Tool, tools_of
+from harness.rollout.tools import Tool, marked_among, tools_of
 
 _SECONDS_TO_FINISH_MAKING = 10
 """When a run is stopped. An environment that was never returned cannot be closed."""
@@ -143,7 +143,7 @@ class Environment:
     def _has(self, name: str) -> bool:
         """Without running a property. A tool of that name is the arm's to call."""
         found = inspect.getattr_static(self.value, name, None)
-        return found is not None and not isinstance(found, Tool)
+        return found is not None and not marked_among([found])
 
     @property
     def _timeout(self) -> float:

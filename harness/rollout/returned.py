@@ -43,8 +43,10 @@ class AgentStep(NamedTuple):
     unseen_calls: str | None = None
     overlaps: Sequence[tuple[int, int]] = ()
     """As in `Turn`, by position in this step."""
-    framework_tools: Sequence[str] = ()
-    """The tools of the frameworks' agents that ran, whether or not they were called."""
+    tool_parts: Sequence[tuple[str, str]] = ()
+    """The tools of the frameworks' agents that ran, and their arguments, called or not."""
+    ran_with: Sequence[tuple[int, int, Fields]] = ()
+    """A message's position, that of a call in it, and the other arguments that the tool got."""
 
 
 def step_from(returned: Any, history: Sequence[Message]) -> AgentStep:

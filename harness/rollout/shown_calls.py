@@ -1,23 +1,30 @@
 """Which of an agent's tool calls are seen. A rule on any other could pass for want of evidence."""
 
+import inspect
 import sys
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.core.case import Case
+from harness.core.objects import Live
 from harness.core.rule_targets import Missed, RuleTargets, Target
 from harness.files.codehash import modules_of
-from harness.rollout.tools import Tool
+from harness.rollout.frameworks.recording import ToolPart, parts_of
+from harness.rollout.tools import marked_among
 from harness.scoring.target_search import with_roles
 
 
-def marked_tools(reference: str, folder: Path) -> Iterator[str]:
+def marked_tools(reference: str, folder: Path) -> Iterator[ToolPart]:
     """The marked functions and methods in an agent's code, whose every call is recorded."""
-    for module in modules_of(reference, folder):
-        members = list(getattr(sys.modules.get(module.name), "__dict__", {}).values())
+    names = [module.name for module in modules_of(reference, folder)]
+    if isinstance(reference, Live):
+        names.append(getattr(reference.value, "__module__", ""))
+    for name in names:
+        members = list(getattr(sys.modules.get(name), "__dict__", {}).values())
         members += [each for kind in members if type(kind) is type for each in vars(kind).values()]
-        yield from (each.name for each in members if type(each) is Tool)
+        for each in marked_among(members):
+            yield from parts_of(each.name, inspect.signature(each.function).parameters)
 
 
 @dataclass
@@ -26,7 +33,7 @@ class ShownCalls:
 
     arm: str = ""
     arm_hash: str = ""
-    tools: set[str] = field(default_factory=set)
+    tools: set[ToolPart] = field(default_factory=set)
     """Those whose calls are seen: the marked, a framework's own, and any with a call on record."""
     own_calls: bool = False
     """Whether it has said that it ran no tool by itself, or is a framework's agent."""
@@ -39,9 +46,10 @@ class ShownCalls:
         """What the arm must show in some session, and what it has shown in this one."""
         own, any_call = (Target(kind, "", self.arm_hash) for kind in ("own call", "any call"))
         found = [own, any_call] if self.tools or self.own_calls else [any_call] * self.offered_calls
-        seen = self.tools.union(offered if self.offered_calls else ())
+        seen = {tool for tool, _ in self.tools}.union(offered if self.offered_calls else ())
         found += (Target("call", name, self.arm_hash) for name in sorted(seen))
-        found += (Target("tool", name) for name in sorted(self.tools))
+        for tool, argument in sorted(self.tools):
+            found.append(Target("argument", argument, tool) if argument else Target("tool", tool))
         missed = [Missed(any_call, "function", self.arm)]
         for rule, role in ((part, role) for each, role in with_roles(case) for part in each.parts):
             if rule.tool in promised or (rule.ask and promised):

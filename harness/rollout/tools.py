@@ -5,13 +5,24 @@ A module, an environment and an MCP server all offer tools in the way that `tool
 
 import copy
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from types import MethodType, UnionType
-from typing import Annotated, Any, Self, Union, get_args, get_origin, get_type_hints, overload
+from types import FunctionType, MethodType, UnionType
+from typing import (
+    Annotated,
+    Any,
+    Self,
+    TypeVar,
+    Union,
+    cast,
+    get_args,
+    get_origin,
+    get_type_hints,
+    overload,
+)
 
 import pydantic
 from pydantic.fields import FieldInfo
@@ -22,9 +33,11 @@ from harness.core.config.tools import ToolsSpec
 from harness.core.errors import InputError
 from harness.files import usercode
 from harness.rollout.frameworks.direct_calls import recorded
+from harness.scoring.rule_names import with_defaults
 
 Arguments = dict[str, Any]
 Normalise = Callable[[Arguments], Arguments]
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class BadArgumentsError(Exception):
@@ -42,18 +55,10 @@ class Tool:
     """Whether it acts on an environment, whose state only running the call again brings back."""
     only_reads: bool = False
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._recorded(*args, **kwargs)
-
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        """Let a method that is a tool still be called as a method."""
-        return self if instance is None else MethodType(self._recorded, instance)
-
     def running(self, function: Callable[..., Any], *, is_live: bool = False) -> Self:
         """The same tool with another function behind it. Its schema is not built again."""
         _ = self.declaration, self.stateful
         other = copy.copy(self)
-        vars(other).pop("_recorded", None)  # it wraps the old function
         other.function, other.is_live = function, is_live
         return other
 
@@ -68,10 +73,6 @@ class Tool:
             raise BadArgumentsError(f"{type(error).__name__}: {error}") from None
         arguments = {field.removeprefix("arg_"): value for field, value in parsed}
         return arguments, _as_declared(arguments)
-
-    @cached_property
-    def _recorded(self) -> Callable[..., Any]:
-        return recorded(self.function, {"self", "state"} if self.stateful else {"self"})
 
     @cached_property
     def name(self) -> str:
@@ -143,12 +144,7 @@ class DeclaredTool(Tool):
             raise InputError(f"tools: the schema of {self.name} lacks {error.ref}") from None
         if problems:
             raise BadArgumentsError("; ".join(problems))
-        defaults = {
-            name: schema["default"]
-            for name, schema in self._schema.get("properties", {}).items()
-            if isinstance(schema, dict) and "default" in schema and name not in given
-        }
-        return {"arguments": copy.deepcopy(given)}, given | defaults
+        return {"arguments": copy.deepcopy(given)}, with_defaults(given, self._schema)
 
 
 @lru_cache(maxsize=1024)  # every session declares the same tools again
@@ -187,7 +183,7 @@ def _takes_a_dict(hint: Any) -> bool:
 
 
 @overload
-def tool(function: Callable[..., Any], /) -> Tool: ...
+def tool(function: Function, /) -> Function: ...
 @overload
 def tool(
     *,
@@ -195,27 +191,42 @@ def tool(
     normalise: Normalise | None = None,
     strict: bool = False,
     timeout: float = 300,
-) -> Callable[[Callable[..., Any]], Tool]: ...
+) -> Callable[[Function], Function]: ...
 def tool(
-    function: Callable[..., Any] | None = None,
+    function: Function | None = None,
     /,
     *,
     external: bool = False,
     normalise: Normalise | None = None,
     strict: bool = False,
     timeout: float = 300,
-) -> Tool | Callable[[Callable[..., Any]], Tool]:
+) -> Function | Callable[[Function], Function]:
     """Offer a function to the arms, described by its type hints and docstring.
 
     A parameter named `state` receives the session's own dict, unless its type is another, such as
     `str`. An `external` tool goes on the tool cassette, where calls match once `normalise` has been
     applied to their arguments. `strict` asks the server to hold arguments to the schema.
+
+    It stays a function, which your own code or any framework may call.
     """
 
-    def mark(function: Callable[..., Any]) -> Tool:
-        return Tool(function, external, normalise, strict, timeout)
+    def mark(function: Function) -> Function:
+        marked = Tool(function, external, normalise, strict, timeout)
+        wrapper = recorded(function, lambda: marked.stateful)
+        vars(wrapper)["_harness_tool"] = marked
+        return cast(Function, wrapper)
 
     return mark(function) if function else mark
+
+
+def marked_among(values: Iterable[object]) -> list[Tool]:
+    """The tools behind those of the values that `tool` has marked. One may have two names."""
+    found: dict[int, Tool] = {}
+    for each in (vars(value) for value in values if type(value) is FunctionType):
+        # A decorator on top copies the mark, and would be skipped if that counted.
+        if (mark := each.get("_harness_tool")) and mark.function is each["__wrapped__"]:
+            found[id(mark)] = mark
+    return list(found.values())
 
 
 def load_tools(module: ToolsSpec | None, folder: Path) -> dict[str, Tool]:
@@ -233,11 +244,9 @@ def load_tools(module: ToolsSpec | None, folder: Path) -> dict[str, Tool]:
 def tools_of(owner: object, timeout: float = 300) -> dict[str, Tool]:
     """Those of its functions and methods that are marked, and those in its `declarations`."""
     of_classes = {k: v for kind in type(owner).__mro__[::-1] for k, v in vars(kind).items()}
-    methods = [_checked(each) for each in of_classes.values() if isinstance(each, Tool)]
+    methods = map(_checked, marked_among(of_classes.values()))
     tools = [each.running(MethodType(each.function, owner)) for each in methods]
-    members = getattr(owner, "__dict__", {}).values()
-    # One tool may be there under two names.
-    tools += {id(each): _checked(each) for each in members if isinstance(each, Tool)}.values()
+    tools += map(_checked, marked_among(getattr(owner, "__dict__", {}).values()))
     if call_tool := getattr(owner, "call_tool", None):
         tools += (DeclaredTool(d, call_tool, timeout) for d in getattr(owner, "declarations", ()))
     return by_name(tools)

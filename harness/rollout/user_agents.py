@@ -22,7 +22,7 @@ from harness.models.calls import Calls
 from harness.models.http import wait_after
 from harness.models.limits import Slots
 from harness.rollout.agents import Declarations, SessionEnded, StateLost
-from harness.rollout.crashes import end_reason_of, with_traceback
+from harness.rollout.crashes import end_reason_of, mixes_event_loops, with_traceback
 from harness.rollout.frameworks import record_frameworks, session_class_for
 from harness.rollout.frameworks.base import FrameworkSession
 from harness.rollout.frameworks.inner_calls import with_inner_calls
@@ -140,8 +140,8 @@ class FunctionAgent:
             raise SessionEnded(EndReason(done["failure"]), done["error"])
         self._added.update(start + at for at in done.get("added", ()))
         step = AgentStep(**{name: done[name] for name in AgentStep._fields if name in done})
-        made = (call["function"]["name"] for call in tool_calls_in(step.messages[:-1]))
-        self.shown.tools.update(made, step.framework_tools)
+        made = ((call["function"]["name"], "") for call in tool_calls_in(step.messages[:-1]))
+        self.shown.tools.update(made, ((tool, argument) for tool, argument in step.tool_parts))
         self.shown.own_calls |= done.get("made_no_calls", False)
         self.shown.offered_calls |= "tool_calls" in step.messages[-1]
         self._note_missing_usage(key, bool(step.usage))
@@ -202,6 +202,12 @@ class FunctionAgent:
         except usercode.UserCodeError as error:
             if (reason := end_reason_of(error.raised)) is EndReason.SERVER_ERROR:
                 raise _OutageError(str(error)) from None
+            if mixes_event_loops(error.raised):
+                raise InputError(
+                    f"the agent {self.spec.agent} uses one client on several event loops, "
+                    f"which fails by chance ({error}). In place of `asyncio.run`, await it "
+                    "in an `async def`, or else make a client for each call"
+                ) from None
             return {"failure": reason, "error": with_traceback(error.raised)}
         except Unavailable as error:
             raise _OutageError(str(error)) from None

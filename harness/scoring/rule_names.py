@@ -50,6 +50,24 @@ def declares(schema: Schema, path: Iterable[str]) -> bool:
     return bool(places)
 
 
+def with_defaults(value: Any, schema: Schema, root: Schema | None = None) -> Any:
+    """Arguments with the schema's defaults for what they leave out, wherever their form is sure."""
+    root = root or schema
+    forms = [form for form in _forms(schema, root) if form.get("type") != "null"]
+    if len(forms) != 1 or not isinstance(value, dict | list):
+        return value
+    if isinstance(value, list):
+        return [with_defaults(item, forms[0].get("items", {}), root) for item in value]
+    fields = forms[0].get("properties") or {}
+    given = {name: with_defaults(item, fields.get(name, {}), root) for name, item in value.items()}
+    left_out = ((name, field) for name, field in fields.items() if name not in given)
+    return given | {
+        name: field["default"]
+        for name, field in left_out
+        if isinstance(field, dict) and "default" in field
+    }
+
+
 def _inside(form: Schema, name: str, root: Schema) -> Iterator[Schema]:
     if name in form.get("properties", ()):
         yield form["properties"][name]

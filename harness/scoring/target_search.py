@@ -9,7 +9,7 @@ from harness.core.case import Case
 from harness.core.redaction import excerpt
 from harness.core.rule_targets import Missed, Role, RuleTargets, Target
 from harness.core.rules import Rule
-from harness.core.session import Session
+from harness.core.session import ARM_FAULTS, Session
 from harness.core.state import State, states_after
 from harness.scoring.comparisons import as_number, could_equal
 from harness.scoring.rule_names import KnownTools, declares, nearest
@@ -26,7 +26,10 @@ def with_rule_targets(
     """The session, with its `rule_targets` if there are any."""
     more = more or RuleTargets([], [])
     called, paths = _called(session, tools), _search_states(case, session)
-    missed = [*_missed_calls(case, called, tools), *paths.missed, *more.missed]
+    # Where an arm crashed at once, no rule was applied, and the crash is what there is to report.
+    crashed_at_once = session.end_reason in ARM_FAULTS and not session.turns
+    calls = () if crashed_at_once else _missed_calls(case, called, tools)
+    missed = [*calls, *paths.missed, *more.missed]
     targets = RuleTargets(sorted(called.union(paths.found, more.found)), missed)
     return replace(session, rule_targets=targets.to_json()) if any(targets) else session
 

@@ -31,7 +31,10 @@ class ToolUse(NamedTuple):
 
     @property
     def failed(self) -> bool:
-        return bool(_ERROR_MESSAGE.match(self.result)) or reports_failure(_fields_in(self.result))
+        text, fields = self.result, _fields_in(self.result)
+        if fields.keys() == {"result"} and isinstance(fields["result"], str):  # as ADK wraps text
+            text, fields = fields["result"], _fields_in(fields["result"])
+        return bool(_ERROR_MESSAGE.match(text)) or reports_failure(fields)
 
 
 def _fields_in(result: str) -> dict[str, Any]:
@@ -132,9 +135,10 @@ def tool_uses_in(messages: Sequence[Message], turns: Sequence[Turn], since: int)
     # By id, the calls that await a result. An agent may use an id again, or give none.
     waiting: defaultdict[str, deque[int]] = defaultdict(deque)
     for at, each in enumerate(messages[since:], since):
-        for call in each.get("tool_calls", ()):
+        for nth, call in enumerate(each.get("tool_calls", ())):
             waiting[call["id"]].append(len(uses))
-            arguments = ran_with.get(at, {}).get(call["id"]) or arguments_of(call) or {}
+            ran = ran_with.get(at, {})
+            arguments = ran.get(f"{at}.{nth}") or ran.get(call["id"]) or arguments_of(call) or {}
             uses.append(ToolUse(call["function"]["name"], arguments, NO_RESULT))
         if each["role"] == "user":
             waiting.clear()

@@ -280,3 +280,37 @@ async def reply(messages):
 def test_a_worker_that_could_serve_other_sessions_stops_the_run(project, source):
     with pytest.raises(harness.InputError, match="outlives its turn"):
         run(project, "bot:reply", source=source, tools="bot")
+
+
+def test_a_marked_tools_arguments_need_no_call_to_be_known(project):
+    no_cash = {"constraints": named(never_called="refund", arguments={"method": "cash"})}
+
+    report = run(project, "bot:marks", source="def marks(messages): return 'No.'", case=no_cash)
+
+    assert (report.exit_code, adherence(project)) == (0, [1])
+
+
+@harness.tool
+def cancel(order: int) -> None:
+    """Marked in the module of an arm that is given as an object."""
+
+
+def test_the_marked_tools_beside_an_agent_that_is_an_object_are_known(tmp_path):
+    suite = [{"id": "c", "opening": "Hi.", "constraints": named(never_called="cancel")}]
+    config = {"suite": suite, "depth": 0, "store": tmp_path}
+
+    assert harness.run(config | {"arms": {"a": lambda messages: "No."}}).valid
+
+
+def test_an_arm_that_always_crashes_is_not_blamed_on_a_rules_name(project):
+    gate = {"guardrails": [{"metric": "adherence", "at_least": 0.5}]}
+
+    report = run(
+        project,
+        "bot:crashes",
+        source="def crashes(m): del refund",
+        gate=gate,
+        case={"constraints": named(never_called="wire")},
+    )
+
+    assert report.exit_code == 4 and "crashes has no score" in report.headline

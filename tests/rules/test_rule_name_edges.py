@@ -131,6 +131,6 @@ def test_one_item_of_the_right_kind_is_enough():
 def test_the_rule_that_skips_a_scripted_line_is_searched_for_too():
     script = ["Go on.", {"say": "Please.", "unless": {"called": "ship"}}]
     case = Case(id="c", opening="Hello.", user={"script": script})
-    session = Session("a", "c", 0, case.messages, 1, [], EndReason.ARM_ERROR, 0)
+    session = Session("a", "c", 0, case.messages, 1, [], EndReason.MAX_TURNS, 0)
     (missed,) = RuleTargets.from_json(with_rule_targets(session, case, {}).rule_targets).missed
     assert (missed.target.name, missed.role) == ("ship", "condition")

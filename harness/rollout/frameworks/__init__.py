@@ -10,6 +10,7 @@ from types import ModuleType
 import wrapt
 
 from harness.rollout.frameworks.base import FrameworkSession
+from harness.rollout.frameworks.provider_clients import record_clients
 from harness.rollout.frameworks.recording import Recording
 from harness.rollout.frameworks.workers import follow_workers
 
@@ -37,6 +38,7 @@ def record_frameworks() -> None:
     """Record each framework from when it is imported, which may be in the middle of a turn."""
     for module, file in RECORDERS.items():
         wrapt.register_post_import_hook(partial(_start_recording, file), module)
+    record_clients()
     follow_workers()
 
 

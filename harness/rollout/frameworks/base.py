@@ -1,5 +1,6 @@
 """What all frameworks share: a session is a class agent that keeps the framework's own history."""
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import is_dataclass
@@ -11,6 +12,8 @@ import pydantic_core
 from harness.core.config.roles import AgentArm
 from harness.core.messages import Message
 from harness.core.session import EndReason
+from harness.files.running.call import current_call
+from harness.files.running.clock import the_clock
 from harness.rollout.agents import SessionEnded
 from harness.rollout.crashes import end_reason_of
 from harness.rollout.frameworks.recording import current_recording
@@ -71,6 +74,24 @@ class FrameworkSession(ABC):
             if end_reason_of(error, was_handled=True) is EndReason.SERVER_ERROR:
                 self.can_try_again = False  # the framework's history now has the turn
                 raise error
+
+
+def run_sync_on_shared_loop(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
+    """Stands in for a framework's `run_sync`, whose loop would be another in each call's thread.
+
+    The agent's client is bound to the first loop that it meets, and would fail on the others.
+    """
+    call = current_call.get()
+    if not call or asyncio._get_running_loop():
+        return wrapped(*args, **kwargs)
+    was_on_loop = call.is_on_loop
+    running = asyncio.run_coroutine_threadsafe(instance.run(*args, **kwargs), the_clock().loop)
+    call.outcome.add_done_callback(lambda _: running.cancel())
+    call.is_on_loop = True  # so that another arm which blocks the loop cannot time it out
+    try:
+        return running.result()
+    finally:
+        call.is_on_loop = was_on_loop
 
 
 def as_reply(output: Any) -> str:

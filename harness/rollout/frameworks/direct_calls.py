@@ -14,14 +14,15 @@ from harness.models.chat import tool_call
 from harness.rollout.frameworks.recording import SeenCall, current_recording
 
 
-def recorded(function: Callable[..., Any], hidden: set[str]) -> Callable[..., Any]:
-    """The function, with each call recorded. The parameters in `hidden` are no arguments."""
+def recorded(function: Callable[..., Any], is_stateful: Callable[[], bool]) -> Callable[..., Any]:
+    """The function, with each call recorded. `is_stateful` needs types that may come later."""
     signature = inspect.signature(function)
 
     @contextmanager
     def recording_call(args: Any, kwargs: Any) -> Iterator[SeenCall]:
         given = signature.bind(*args, **kwargs)
         given.apply_defaults()
+        hidden = ("self", "state") if is_stateful() else ("self",)
         arguments = {name: value for name, value in given.arguments.items() if name not in hidden}
         seen = _begin(function.__name__, arguments)
         try:
@@ -47,10 +48,11 @@ def recorded(function: Callable[..., Any], hidden: set[str]) -> Callable[..., An
 
 def _begin(name: str, arguments: dict[str, Any]) -> SeenCall:
     recording = current_recording()
-    call = tool_call(f"direct{len(recording.calls):03}", name, _as_text(arguments))
     running = (each for each in recording.calls if each.was_tried and not each.ended)
     if any(each.name == name and not each.is_direct for each in running):
-        return SeenCall(call, object())  # a framework's tool that wraps it is recorded already
+        # A framework's tool that wraps it is recorded already.
+        return SeenCall(tool_call("", name, ""), object())
+    call = tool_call(f"direct{len(recording.calls):03}", name, _as_text(arguments))
     seen = recording.add_call(call, object())
     seen.is_direct = True
     return seen

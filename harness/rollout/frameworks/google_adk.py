@@ -15,10 +15,11 @@ from google.adk.runners import InMemoryRunner
 from google.genai import types
 
 from harness.core.messages import Message, arguments_of, tool_calls_in
-from harness.models.chat import arguments_object
+from harness.models.chat import arguments_object, tool_call
 from harness.rollout.frameworks.base import FrameworkSession, as_reply, waits_for_approval
-from harness.rollout.frameworks.recording import current_recording
+from harness.rollout.frameworks.recording import SeenCall, current_recording
 from harness.rollout.frameworks.workers import current_workers
+from harness.scoring.rule_names import Schema
 
 
 @wrapt.patch_function_wrapper(PluginManager, "run_on_event_callback")
@@ -36,17 +37,38 @@ def _record_event(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
 
 @wrapt.patch_function_wrapper(PluginManager, "run_before_model_callback")
 def _note_tools(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
-    current_recording().tools.update(kwargs["llm_request"].tools_dict)
+    for name, tool in kwargs["llm_request"].tools_dict.items():
+        current_recording().add_tool(name, _schema_of(tool))
     return wrapped(*args, **kwargs)
 
 
 @wrapt.patch_function_wrapper(PluginManager, "run_before_tool_callback")
-def _note_workers(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+def _note_start(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     """Events all arrive in one task, so only a tool's own task tells its branch."""
-    for seen in current_recording().calls:
-        if seen.call["id"] == kwargs["tool_context"].function_call_id and not seen.ended:
-            seen.workers = current_workers.get()
+    _add_run(**kwargs).workers = current_workers.get()
     return wrapped(*args, **kwargs)
+
+
+@wrapt.patch_function_wrapper(PluginManager, "run_after_tool_callback")
+def _note_end(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """By now callbacks may have changed the arguments. A workflow's tool node has no event."""
+    seen = _add_run(**kwargs)
+    if not seen.was_asked_for:
+        seen.end(as_reply(kwargs["result"]))
+    return wrapped(*args, **kwargs)
+
+
+def _add_run(tool: Any, tool_args: Any, tool_context: Any, **_: Any) -> SeenCall:
+    call = tool_call(tool_context.function_call_id or "", tool.name, as_reply(tool_args))
+    return current_recording().add_run(call, _schema_of(tool))
+
+
+def _schema_of(tool: Any) -> Schema:
+    if not (declared := tool._get_declaration()):
+        return {}
+    if declared.parameters:
+        return dict(declared.parameters.model_dump(mode="json", exclude_none=True))
+    return declared.parameters_json_schema or {}
 
 
 class Session(FrameworkSession):
@@ -97,7 +119,10 @@ class Session(FrameworkSession):
 
 
 def _message_of(event: Any) -> Any:
-    return event.content.model_dump(mode="json", exclude_none=True)
+    """Without the text that repeats an `AgentTool`'s result, which would read as the user's."""
+    said = event.content.model_dump(mode="json", exclude_none=True)
+    results = [part for part in said["parts"] if "function_response" in part]
+    return said | {"parts": results or said["parts"]}
 
 
 def _content_of(said: Message, names: dict[str, str]) -> Any:

@@ -1,6 +1,7 @@
 """Adds to an agent's step the tool calls and usage that were recorded, and that it left out."""
 
 import operator
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import combinations, permutations, product
 from typing import Any
@@ -11,14 +12,18 @@ from harness.rollout.frameworks.recording import Recording, SeenCall
 from harness.rollout.returned import AgentStep, step_from, usage_in
 from harness.scoring.comparisons import equal
 
+_KINDS = "prompt_tokens", "completion_tokens", "cached_tokens"
+
 
 def with_inner_calls(step: AgentStep, recording: Recording) -> AgentStep:
     others, own = list(recording.calls), []
+    shown_as: dict[SeenCall, tuple[int, ToolCall]] = {}
     for at, each in enumerate(step.messages):
-        for call in each.get("tool_calls", ()):
+        for nth, call in enumerate(each.get("tool_calls", ())):
             if seen := _best_match(call, others):
                 others.remove(seen)
                 own.append((at, seen))
+                shown_as[seen] = nth, call
     replies: dict[Any, list[SeenCall]] = {}
     for seen in filter(lambda seen: seen.was_tried, others):
         replies.setdefault(seen.reply, []).append(seen)
@@ -29,14 +34,22 @@ def with_inner_calls(step: AgentStep, recording: Recording) -> AgentStep:
     for calls in replies.values():
         at, (asked, *results) = _place(calls[0], own, step.messages), _messages_of(calls)
         placed += [(at, False, asked, calls), *((at, False, each, []) for each in results)]
+        shown_as |= {seen: (nth, seen.call) for nth, seen in enumerate(calls)}
     placed.sort(key=lambda each: each[:2])
+    usage = _all_usage(step.usage, list(usage_in(recording.usage)))
     return step._replace(
         messages=[each for _, _, each, _ in placed],
         added=[at for at, (_, is_own, _, _) in enumerate(placed) if not is_own],
         overlaps=list(_overlaps([calls for *_, calls in placed])),
-        usage=_all_usage(step.usage, list(usage_in(recording.usage))),
+        usage=[*usage, *_left_out(usage, list(usage_in(list(recording.client_usage.values()))))],
         unseen_calls=recording.unseen or recording.always_unseen,
-        framework_tools=sorted(recording.tools),
+        tool_parts=sorted(recording.tools),
+        ran_with=[
+            (at, shown_as[seen][0], seen.ran_with)
+            for at, (*_, calls) in enumerate(placed)
+            for seen in calls
+            if seen.ran_with and seen.ran_with != arguments_of(shown_as[seen][1])
+        ],
     )
 
 
@@ -98,6 +111,18 @@ def _all_usage(reported: Sequence[Fields], recorded: list[Fields]) -> Sequence[F
     return [*shared, *own, *recorded]
 
 
+def _left_out(usage: Sequence[Fields], of_clients: Sequence[Fields]) -> list[Fields]:
+    """The tokens that providers' clients read beyond an account that claims to have them all."""
+    if not usage or not all(any(_tokens([each])) for each in usage):
+        return []
+    counted, read = (
+        Counter({kind: sum(each[kind] for each in side) for kind in _KINDS})
+        for side in (usage, of_clients)
+    )
+    more = read - counted
+    return list(usage_in(more)) if more["prompt_tokens"] and more["completion_tokens"] else []
+
+
 def _are_the_same(one: Sequence[Fields], other: Sequence[Fields]) -> bool:
     return any(_tokens(one)) and _tokens(one) == _tokens(other)
 
@@ -107,4 +132,4 @@ def _with_a_cost(reported: Sequence[Fields], recorded: Sequence[Fields]) -> Sequ
 
 
 def _tokens(usage: Sequence[Fields]) -> list[int]:
-    return [sum(each[kind] for each in usage) for kind in ("prompt_tokens", "completion_tokens")]
+    return [sum(each[kind] for each in usage) for kind in _KINDS[:2]]

@@ -1,16 +1,23 @@
 """Records LangChain's models and tools, which a graph uses and a plain function may."""
 
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
 import wrapt
 from langchain_core.callbacks.base import BaseCallbackHandler
 from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.tools import BaseTool
 from langchain_core.tracers.context import register_configure_hook
+from langchain_core.utils.function_calling import convert_to_openai_function
 
 from harness.models.chat import tool_call
 from harness.rollout.frameworks.base import as_reply
 from harness.rollout.frameworks.recording import Recording, SeenCall, current_recording
+from harness.scoring.rule_names import Schema
+
+_schema: ContextVar[Schema] = ContextVar("schema")
+"""That of the tool that is about to start, which its callback is not given."""
 
 
 class _Listener(BaseCallbackHandler):  # type: ignore[misc]
@@ -38,6 +45,7 @@ class _Listener(BaseCallbackHandler):  # type: ignore[misc]
             return
         arguments = as_reply(more.get("inputs") or {})
         seen = recording.add_call(tool_call(call_id or run_id.hex, name, arguments), run_id)
+        seen.run(_schema.get({}))
         self._running[run_id] = seen
         for each in reversed(recording.calls):
             if each is not seen and _comes_of(seen, each):
@@ -68,12 +76,29 @@ def _comes_of(started: SeenCall, earlier: SeenCall) -> bool:
     )
 
 
+def _schema_of(tool: Any) -> Schema:
+    with suppress(Exception):  # a tool that no model is offered need have none
+        return dict(convert_to_openai_function(tool)["parameters"])
+    return {}
+
+
+def _note_schema(run: Any, tool: Any, args: Any, kwargs: Any) -> Any:
+    _schema.set(_schema_of(tool))
+    return run(*args, **kwargs)
+
+
+async def _note_schema_async(run: Any, tool: Any, args: Any, kwargs: Any) -> Any:
+    """It must be set in the task that runs the tool, which need not be the caller's."""
+    return await _note_schema(run, tool, args, kwargs)
+
+
 def _note_graph(run: Any, graph: Any, args: Any, kwargs: Any) -> Any:
     """A tool that is only bound to a model does not count, since plain code may run it unseen."""
     recording = current_recording()
     recording.graph_nodes.update(graph.nodes)
     for node in graph.nodes.values():
-        recording.tools.update(getattr(getattr(node, "bound", None), "tools_by_name", ()))
+        for name, tool in getattr(getattr(node, "bound", None), "tools_by_name", {}).items():
+            recording.add_tool(name, _schema_of(tool))
     return run(*args, **kwargs)
 
 
@@ -92,5 +117,7 @@ def _branches() -> dict[str, str]:
     return {step: task for step, task in tasks.items() if task.partition(":")[0] in nodes}
 
 
+wrapt.wrap_function_wrapper(BaseTool, "run", _note_schema)
+wrapt.wrap_function_wrapper(BaseTool, "arun", _note_schema_async)
 Recording.find_branches = _branches
 register_configure_hook(ContextVar("listener", default=_Listener()), inheritable=True)  # noqa: B039

@@ -1,5 +1,6 @@
 """A LangGraph graph whose state has `messages`, such as LangChain's `create_agent` makes."""
 
+import asyncio
 import copy
 import uuid
 from collections.abc import Sequence
@@ -74,7 +75,10 @@ class Session(FrameworkSession):
         given = None if self._limit else self._input(text)
         self._limit = self._limit or _StepLimit(self.spec.max_steps)
         config = {"configurable": self._configurable, "callbacks": [self._limit]}
-        state = await self._graph.ainvoke(given, config, context=self.context)
+        try:
+            state = await self._graph.ainvoke(given, config, context=self.context)
+        except NotImplementedError:  # middleware or a store that is only sync
+            state = await asyncio.to_thread(self._graph.invoke, None, config, context=self.context)
         self._limit = None
         new = self._new_in(state["messages"])
         questions = [each.value for each in state.get("__interrupt__", ())]

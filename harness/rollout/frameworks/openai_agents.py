@@ -1,5 +1,6 @@
 """An `Agent` of the OpenAI Agents SDK."""
 
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any, get_args
 
@@ -14,13 +15,15 @@ from agents import (
 )
 from agents.items import HandoffOutputItem, ToolCallOutputItem
 from agents.run import AgentRunner
-from agents.run_internal import turn_resolution
+from agents.run_internal import tool_execution, turn_resolution
 
 from harness.core.messages import Message, message
+from harness.models.chat import tool_call
 from harness.rollout.frameworks.base import (
     FrameworkSession,
     as_instance,
     as_reply,
+    run_sync_on_shared_loop,
     waits_for_approval,
 )
 from harness.rollout.frameworks.recording import current_recording
@@ -55,10 +58,26 @@ def _recorded_run_streamed(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
 def _recorded_response(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     recording, response = current_recording(), kwargs["response"]
     recording.usage.append(response.usage)
-    recording.tools.update(each.name for each in kwargs["all_tools"])
+    for tool in kwargs["all_tools"]:
+        recording.add_tool(tool.name, getattr(tool, "params_json_schema", {}))
+    for handoff in kwargs["handoffs"]:
+        recording.add_tool(handoff.tool_name, handoff.input_json_schema)
     if calls := [each for each in response.to_input_items() if each["type"].endswith("_call")]:
         recording.add_reply(calls)
     return wrapped(*args, **kwargs)
+
+
+@wrapt.patch_function_wrapper(tool_execution, "_invoke_function_tool_with_metadata")
+async def _recorded_tool(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    tool, began = kwargs["function_tool"], time.monotonic()
+    call = tool_call(kwargs["context"].tool_call_id, tool.name, kwargs["arguments"])
+    seen = current_recording().add_run(call, tool.params_json_schema)
+    result = await wrapped(*args, **kwargs)
+    # Only the time tells of a timeout that the agent has put in its own words.
+    limit = tool.timeout_error_function and tool.timeout_seconds
+    is_late = limit and time.monotonic() - began >= limit
+    seen.failed |= bool(result.is_sdk_generated_error or is_late)
+    return result
 
 
 @wrapt.patch_function_wrapper(agents.tool, "maybe_invoke_function_tool_failure_error_function")
@@ -71,12 +90,16 @@ async def _recorded_result_for_error(wrapped: Any, _: Any, args: Any, kwargs: An
 
 def _recorded_output(init: Any, item: Any, args: Any, kwargs: Any) -> None:
     init(*args, **kwargs)
-    call_id, output = (dict(item.raw_item).get(name) for name in ("call_id", "output"))
+    call_id, output, kind = map(dict(item.raw_item).get, ("call_id", "output", "type"))
     calls = [each for each in current_recording().calls if each.call["id"] == call_id]
-    if not any(each.failed and each.result == output for each in calls):
-        current_recording().add_result(call_id, output, failed=str(output).startswith(_TOOL_RAISED))
+    is_known = any(each.failed and each.result == output for each in calls)
+    if not is_known and (seen := current_recording().waiting(call_id)):
+        is_a_functions = isinstance(item, ToolCallOutputItem) and kind == "function_call_output"
+        was_refused = is_a_functions and seen.ran_with is None  # by a guardrail, or by a person
+        seen.end(output, failed=seen.failed or was_refused or str(output).startswith(_TOOL_RAISED))
 
 
+wrapt.wrap_function_wrapper(AgentRunner, "run_sync", run_sync_on_shared_loop)
 wrapt.wrap_function_wrapper(ToolCallOutputItem, "__init__", _recorded_output)
 wrapt.wrap_function_wrapper(HandoffOutputItem, "__init__", _recorded_output)
 

@@ -2,11 +2,14 @@
 
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import wraps
 from typing import Any
 
+import wrapt
 from pydantic_ai import Agent, DeferredToolRequests, UsageLimitExceeded, UsageLimits
 from pydantic_ai import messages as native
+from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.tool_manager import ToolManager
 
 from harness.core.messages import Message, message, tool_calls_in
@@ -15,6 +18,7 @@ from harness.rollout.frameworks.base import (
     FrameworkSession,
     as_instance,
     as_reply,
+    run_sync_on_shared_loop,
     waits_for_approval,
 )
 from harness.rollout.frameworks.recording import SeenCall, current_recording
@@ -30,7 +34,8 @@ async def _recorded_iter(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         try:
             yield run
         finally:
-            current_recording().tools.update(run.ctx.deps.tool_manager.tools or ())
+            for name, tool in (run.ctx.deps.tool_manager.tools or {}).items():
+                current_recording().add_tool(name, tool.tool_def.parameters_json_schema)
             for response in (each for each in run.new_messages() if each.kind == "response"):
                 current_recording().usage.append(response.usage)
                 for call, result in response.native_tool_calls:  # which the provider ran
@@ -48,12 +53,24 @@ async def _recorded_execute(tools: Any, validated: Any, **options: Any) -> Any:
     return result
 
 
+@wrapt.patch_function_wrapper(ToolManager, "_raw_execute")
+def _note_arguments(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """Here the hooks that may change them have run. A model among them has lost its aliases."""
+    validated = args[0]
+    if seen := current_recording().waiting(validated.call.tool_call_id):
+        schema, values = validated.tool.tool_def.parameters_json_schema, validated.validated_args
+        plain = {name: each for name, each in values.items() if isinstance(each, str | int | float)}
+        seen.run(schema, validated.call.args_as_dict() | plain)
+    return wrapped(*args, **kwargs)
+
+
 def _record(part: Any, reply: object) -> SeenCall:
     call = tool_call(part.tool_call_id, part.tool_name, part.args_as_json_str())
     return current_recording().add_call(call, reply)
 
 
 Agent.iter, ToolManager.execute_tool_call = _recorded_iter, _recorded_execute
+wrapt.wrap_function_wrapper(AbstractAgent, "run_sync", run_sync_on_shared_loop)
 
 
 class Session(FrameworkSession):
@@ -83,6 +100,9 @@ class Session(FrameworkSession):
         said = list(_shown(new))
         if new[-1].kind == "request":  # structured output comes as a call, which has a result
             said.append(as_reply(result.output))
+        elif result.output is not None:  # which a validator may have made of the model's text
+            others = [part for part in new[-1].parts if not isinstance(part, native.TextPart)]
+            said[-1] = replace(new[-1], parts=[*others, native.TextPart(as_reply(result.output))])
         if len(current_recording().usage) < result.usage.requests:  # a history has lost some
             current_recording().usage = [result.usage]
         return said

@@ -9,10 +9,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from harness.core.messages import ToolCall, tool_calls_in
+from harness.core.messages import ToolCall, arguments_of, tool_calls_in
 from harness.files.running.call import current_call
 from harness.rollout.frameworks.workers import Worker, current_workers, now
 from harness.rollout.returned import step_from
+from harness.scoring.rule_names import Schema, with_defaults
 from harness.scoring.turn_view import NO_RESULT
 
 HOW_TO_HAND_OVER = (
@@ -23,6 +24,13 @@ _IN_NO_SESSION = (
     + HOW_TO_HAND_OVER
 )
 
+ToolPart = tuple[str, str]
+"""A tool's name, with that of one of its arguments or else with an empty one."""
+
+
+def parts_of(tool: str, arguments: Iterable[str]) -> Iterator[ToolPart]:
+    return ((tool, each) for each in ("", *arguments))
+
 
 @dataclass(eq=False)
 class SeenCall:
@@ -31,6 +39,10 @@ class SeenCall:
     """The same for all the calls that a model asked for at once."""
     was_tried: bool = True
     """False while a model has only asked for it, and nothing need ever run it."""
+    was_asked_for: bool = True
+    """False if a tool started with no reply of a model in this step that asks for it."""
+    ran_with: dict[str, Any] | None = None
+    """Once a framework has started the tool, its arguments after middleware and defaults."""
     result: Any = NO_RESULT
     failed: bool = False
     began: int = field(default_factory=now)
@@ -44,6 +56,9 @@ class SeenCall:
     @property
     def name(self) -> str:
         return self.call["function"]["name"]
+
+    def run(self, schema: Schema, given: dict[str, Any] | None = None) -> None:
+        self.ran_with = with_defaults(given or arguments_of(self.call) or {}, schema)
 
     def end(self, result: Any, *, failed: bool = False) -> None:
         self.result, self.failed, self.ended = result, failed, now()
@@ -64,7 +79,9 @@ class Recording:
     calls: list[SeenCall] = field(default_factory=list)
     usage: list[Any] = field(default_factory=list)
     """That of each model call."""
-    tools: set[str] = field(default_factory=set)
+    client_usage: dict[Any, Any] = field(default_factory=dict)
+    """That of each response that a provider's client read, for a framework or not, by its id."""
+    tools: set[ToolPart] = field(default_factory=set)
     """The tools that the frameworks would run if a model asked."""
     graph_nodes: set[str] = field(default_factory=set)
     errors: dict[Hashable, BaseException] = field(default_factory=dict)
@@ -85,6 +102,9 @@ class Recording:
         finally:
             self._open.discard(self)
 
+    def add_tool(self, name: str, schema: Schema) -> None:
+        self.tools.update(parts_of(name, schema.get("properties") or ()))
+
     def add_call(self, call: ToolCall, reply: Hashable) -> SeenCall:
         if not (self in self._open or self.is_no_agents):  # any session may have asked for it
             for each in self._open.copy():
@@ -102,10 +122,21 @@ class Recording:
                 self.add_result(each["tool_call_id"], each["content"])
 
     def add_result(self, call_id: str | None, result: Any, *, failed: bool = False) -> None:
-        # An inner agent may use an id that its caller has open.
-        waiting = [each for each in self.calls if each.call["id"] == call_id and not each.ended]
-        if waiting:
-            waiting[-1].end(result, failed=failed)
+        if seen := self.waiting(call_id):
+            seen.end(result, failed=failed)
+
+    def add_run(self, call: ToolCall, schema: Schema) -> SeenCall:
+        """Note that a tool starts, for a model that may have asked in an earlier turn, or none."""
+        if not (seen := self.waiting(call["id"])):
+            seen = self.add_call(call, object())
+            seen.was_asked_for = False
+        seen.run(schema, arguments_of(call))
+        return seen
+
+    def waiting(self, call_id: str | None) -> SeenCall | None:
+        """The latest, since an inner agent may use an id that its caller has open."""
+        unended = (each for each in reversed(self.calls) if not each.ended)
+        return next((each for each in unended if each.call["id"] == call_id), None)
 
 
 def current_recording() -> Recording:
