@@ -218,6 +218,35 @@ def test_the_reply_is_what_a_validator_made_of_it(project):
     assert transcript(project)[0] == "Heard: Card ****."
 
 
+@pytest.mark.parametrize("name", ["final_result", "refund"])
+def test_an_output_function_is_a_call_under_its_own_name(project, name):
+    more = f"""
+from pydantic_ai import ToolOutput
+{_IN_CASH}
+agent = Agent(model, output_type=[ToolOutput(refund, name="{name}"), str])
+"""
+    cases = [case(REFUND.replace("refund", name), constraints=NO_CASH)]
+
+    set_up(project, "pydantic_ai", cases, more).run()
+
+    assert (called(project).count("refund"), adherence(project)) == (1, [0, 1])
+
+
+def test_a_function_that_rewrites_the_reply_is_no_call(project):
+    more = """
+    from pydantic_ai import TextOutput
+
+    def shout(text: str) -> str:
+        return text.upper()
+
+    agent = Agent(model, output_type=TextOutput(shout))
+    """
+
+    set_up(project, "pydantic_ai", [case("Hello.")], more).run()
+
+    assert (called(project), transcript(project)[0]) == ([], "HEARD: HELLO.")
+
+
 def test_the_result_of_an_agent_that_is_not_summarised_is_the_reply(project):
     more = """
     from google.adk.tools.agent_tool import AgentTool

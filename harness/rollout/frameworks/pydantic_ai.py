@@ -1,6 +1,6 @@
 """An `Agent` of Pydantic AI."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import wraps
@@ -44,8 +44,26 @@ async def _recorded_iter(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
 
 async def _recorded_execute(tools: Any, validated: Any, **options: Any) -> Any:
     seen = _record(validated.call, reply=(validated.ctx.run_id, validated.ctx.run_step))
+    return await _ending(seen, _execute(tools, validated, **options))
+
+
+@wrapt.patch_function_wrapper("pydantic_ai._output", "execute_output_function")
+def _recorded_output_function(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """It acts as a tool does, though the model may call it by the name `final_result`."""
+    context, given, running = kwargs["run_context"], kwargs["args"], wrapped(*args, **kwargs)
+    only_rewrites_the_reply = getattr(context.messages[-1], "text", "") in given.values()
+    if context.partial_output or (only_rewrites_the_reply and not context.tool_name):
+        return running
+    name = getattr(args[0].function, "__name__", "output")
+    recording, is_shown = current_recording(), name == context.tool_name
+    call_id = context.tool_call_id if is_shown else f"output{len(recording.calls):03}"
+    return _ending(recording.add_run(tool_call(call_id, name, as_reply(given)), {}), running)
+
+
+async def _ending(seen: SeenCall, running: Awaitable[Any]) -> Any:
+    """Await a call, and record its result."""
     try:
-        result = await _execute(tools, validated, **options)
+        result = await running
     except Exception as error:
         seen.end(str(error), failed=True)
         raise
