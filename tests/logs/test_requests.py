@@ -450,3 +450,12 @@ def test_an_edit_does_not_displace_another_user_who_opened_alike(read):
     records = [*requests_of(first), *requests_of(second)]
     records.insert(1, requests_of([*opening, user("Typo"), assistant("Pardon?")])[-1])
     assert read(timed(records)) == [first, second]
+
+
+@pytest.mark.parametrize("direction", [1, -1], ids=["oldest first", "newest first"])
+def test_windows_without_times_keep_their_order_past_a_stock_exchange(read, direction):
+    stock = [user("ok"), assistant("Anything else?")]
+    chats = [[*chat(name, 4), *stock, *chat(name.upper(), 2)] for name in "ab"]
+    records = [each for messages in chats for each in trimmed(messages, lambda m: m[-5:])]
+    untimed = [{name: each[name] for name in ("request", "response")} for each in records]
+    assert sorted(read(untimed[::direction]), key=str) == chats

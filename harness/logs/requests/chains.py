@@ -50,7 +50,8 @@ class Chains:
         self._owners: dict[int, int] = {}
         """For the requests with a history, a hash of their owner."""
         self._follows: dict[int, int] = {}
-        """For the requests that start or end among tool calls, the mark of the reply before."""
+        """For each request with a history, the mark of the reply before."""
+        self._cut_among_steps: set[int] = set()
         self._last_answers = _LastAnswers()
 
     def add(self, request: Request, owner: object) -> None:
@@ -67,8 +68,10 @@ class Chains:
                 self._by_mark[mark] = None if mark in self._by_mark else index
             if history:
                 self._owners[index] = hash(owner)
-            if not request.trace and _is_cut_among_steps(each.messages):
-                self._follows[index] = hash((owner, request.follows))
+            if (follows := request.follows) is not None:
+                self._follows[index] = hash((owner, follows))
+                if not request.trace and _is_cut_among_steps(each.messages):
+                    self._cut_among_steps.add(index)
         elif is_compared:
             self._last_answers.add(index, each.messages)
         said = (m["content"].strip() for m in each.messages if m["role"] == "user")
@@ -102,7 +105,7 @@ class Chains:
         loose = self._step_links(earlier) | self._loose_links(self._owners.keys() - earlier.keys())
         earlier |= loose
         later: dict[int, list[int]] = defaultdict(list)
-        for index, before in earlier.items():
+        for index, before in sorted(earlier.items(), reverse=self._is_newest_first):
             later[before].append(index)
         spool: Spool[Request] = Spool()
         offsets = {index: spool.add(each) for index, each in self._records.among(earlier)}
@@ -129,14 +132,21 @@ class Chains:
             hashes[index] = array("q", _starts(each.conversation.messages, self._openings[index]))
             times[index] = each.conversation.started_at
         has_times = all(times.values())
-        order = sorted(hashes, key=lambda index: (has_times and times[index]) or index)
+        direction = -1 if not has_times and self._is_newest_first else 1
+        order = sorted(hashes, key=lambda index: (has_times and times[index]) or direction * index)
         failed = {n for n, index in enumerate(order) if index in self._failed}
         pairs = _paired([hashes[index] for index in order], failed, is_by_time=has_times)
         return {order[n]: order[before] for n, before in pairs.items()}
 
+    @cached_property
+    def _is_newest_first(self) -> bool:
+        """Whether most requests lie before the reply that they go on from."""
+        found = ((n, self._by_mark.get(mark)) for n, mark in self._follows.items())
+        return sum(1 if before > n else -1 for n, before in found if before is not None) > 0
+
     def _step_links(self, linked: Container[int]) -> dict[int, int]:
         """Link a window that may hold no whole turn by the last reply in it."""
-        found = ((n, self._by_mark.get(mark)) for n, mark in self._follows.items())
+        found = ((n, self._by_mark.get(self._follows[n])) for n in self._cut_among_steps)
         return {n: before for n, before in found if before is not None and n not in linked}
 
     def _loose_links(self, unlinked: set[int]) -> dict[int, int]:
