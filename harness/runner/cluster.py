@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic
 from unittest import mock
+from uuid import uuid4
 
 import ray
 from ray.actor import ActorHandle
@@ -51,7 +52,8 @@ class _Assignment(Generic[SetupT, ItemT]):
     share: float
     api_keys: dict[str, str]
     """Not in a runtime environment, which Ray shows in its logs."""
-    classifiers: Sequence[ActorHandle[Any]]
+    classifiers: Sequence[str]
+    """The actors' names. Given their handles, Ray prints that a restart may fail."""
 
 
 class _WorkerActor(Generic[SetupT, ItemT]):
@@ -100,7 +102,7 @@ class _WorkerActor(Generic[SetupT, ItemT]):
         return await given.factory(context), context
 
     async def _classifier(self) -> Scorer:
-        actors = self._assignment.classifiers
+        actors = [ray.get_actor(name) for name in self._assignment.classifiers]
         in_turn = itertools.cycle(actors)
         parts = await asyncio.gather(*(_answer(actor.part.remote()) for actor in actors))
         return EngagementScorer(parts[0], lambda ss: _answer(next(in_turn).score.remote(ss)))
@@ -155,10 +157,14 @@ async def remote_workers(
     config = config.model_copy(update={"folder": config.folder.absolute()})
     with _connected(address):
         places = _places(config, served)[: config.concurrency]
-        classifiers = []
+        classifiers = {}
         if config.engagement:
             shares_gpus = any(place.get("num_gpus") for place in places)
-            classifiers = _classifiers(config, beside_vllm=bool(served), shares_gpus=shares_gpus)
+            for gpus in _gpus_of_classifiers(beside_vllm=bool(served), shares_gpus=shares_gpus):
+                name = f"classifier-{uuid4()}"
+                classifiers[name] = _start(
+                    _ClassifierActor, config, name=name, num_cpus=0, num_gpus=gpus
+                )
         assignment = _Assignment(
             factory,
             config,
@@ -166,7 +172,7 @@ async def remote_workers(
             served,
             1 / len(places),
             _api_keys(config),
-            classifiers,
+            list(classifiers),
         )
         actors = [_start(_WorkerActor, assignment, num_cpus=0, **place) for place in places]
         try:
@@ -178,7 +184,7 @@ async def remote_workers(
             with suppress(RayError, TimeoutError):  # also after Ctrl-C, for environments' sake
                 closing = asyncio.gather(*(actor.close.remote() for actor in actors))
                 await asyncio.wait_for(closing, _SECONDS_TO_CLOSE)
-            for actor in (*actors, *classifiers):
+            for actor in (*actors, *classifiers.values()):
                 ray.kill(actor)
 
 
@@ -250,17 +256,15 @@ def _embeds_a_model(config: Config, served: Mapping[str, Served]) -> bool:
     )
 
 
-def _classifiers(config: Config, *, beside_vllm: bool, shares_gpus: bool) -> list[Any]:
-    """Start a classifier on each GPU that Ray has free, or else one on a CPU.
+def _gpus_of_classifiers(*, beside_vllm: bool, shares_gpus: bool) -> list[float]:
+    """Each classifier's share of a GPU: one on each that Ray has free, or else one on a CPU.
 
     Ray does not know what a managed vLLM holds, and its plan leaves room on the first GPU only.
     """
     if shares_gpus:  # only one, since Ray might put two where a worker has yet to go
-        return [_start(_ClassifierActor, config, num_cpus=0, num_gpus=1 - _GPU_FOR_A_WORKER)]
+        return [1 - _GPU_FOR_A_WORKER]
     gpus = min(_free_gpus(), 1) if beside_vllm else _free_gpus()
-    if not gpus:
-        return [_start(_ClassifierActor, config, num_cpus=0)]
-    return [_start(_ClassifierActor, config, num_cpus=0, num_gpus=1) for _ in range(gpus)]
+    return [1.0] * gpus or [0.0]
 
 
 def _free_gpus() -> int:

@@ -66,7 +66,7 @@ def test_two_nodes_give_the_results_of_one_process_though_one_dies(project, serv
     assert {body["model"] for body in server.calls()} == {"arm-a", "arm-b"}
 
 
-def test_a_local_cluster_scores_stored_sessions_with_a_classifier_actor(project, server):
+def test_a_local_cluster_scores_stored_sessions_with_a_classifier_actor(project, server, capfd):
     stored = project.run().run
     model = save_model(project.folder / "classifier")
     config = harness.Config(judge=server.role("judge-2"), engagement={"model": str(model)})
@@ -79,6 +79,7 @@ def test_a_local_cluster_scores_stored_sessions_with_a_classifier_actor(project,
     assert alone["metric"].unique().sort().to_list() == ["engagement", "quality"]
     assert_frame_equal(alone, spread)
     assert not ray.is_initialized()
+    assert "restart will fail" not in "".join(capfd.readouterr())
 
 
 def test_recording_on_ray_is_refused(project):
