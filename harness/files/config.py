@@ -23,8 +23,11 @@ def load_config(source: ConfigSource, **overrides: Any) -> Config:
         config = source.model_copy(update={"folder": source.folder.absolute()})
     else:
         path = Path(source, USUAL_NAME) if Path(source).is_dir() else Path(source)
+        if path.name == USUAL_NAME and not path.exists():
+            raise InputError(f"{path}: no such file; name your config, or run `harness init`")
         try:
-            config = read_document(path, Config)
+            # A gate that is half commented out would let every run pass.
+            config = read_document(path, Config, never_blank=["gate"])
         except InputError as error:
             if ": criteria: unknown key" not in str(error):
                 raise

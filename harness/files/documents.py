@@ -15,14 +15,20 @@ from harness.files.yamlfiles import shown_key, yaml_documents
 Model = TypeVar("Model", bound=BaseModel)
 
 
-def read_document(path: Path, kind: type[Model]) -> Model:
+def read_document(path: Path, kind: type[Model], never_blank: Sequence[str] = ()) -> Model:
+    """`never_blank` are the keys that take null only if it is spelt out."""
     documents = list(yaml_documents(path))
     if not documents:
         raise InputError(f"{path}: the file is empty")
     if len(documents) > 1:
         raise InputError(f"{path}: expected one YAML document, found {len(documents)}")
     content, node = documents[0]
-    return validate(kind, content, str(path), node)
+    document = validate(kind, content, str(path), node)
+    for key, value in node.value if never_blank else ():
+        if key.value in never_blank and value.value == "":
+            place = f"{path}:{key.start_mark.line + 1}"
+            raise InputError(f"{place}: {key.value}: nothing is under it; fill it in, or remove it")
+    return document
 
 
 def validate(kind: type[Model], content: Any, place: str, node: yaml.Node | None = None) -> Model:

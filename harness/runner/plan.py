@@ -122,6 +122,7 @@ def role_of(arm: str) -> str:
 def make_plan(config: Config) -> Plan:
     if config.suite is None or not config.arms:
         raise InputError("the config needs a `suite` and at least one entry under `arms`")
+    _refuse_a_misplaced_baseline(config)
     usercode.forget_if_data_changed()
     requirements = SuiteRequirements()
     cases: Iterator[Case] = islice(read_suite(config.suite_source), config.limit)
@@ -160,6 +161,17 @@ def make_plan(config: Config) -> Plan:
         cassette = tool_cassette_part(config)
         inputs["cassettes.tools"] = cassette and cassette.hash
     return Plan(config, suite, requirements, [config.depth] * len(suite), inputs)
+
+
+def _refuse_a_misplaced_baseline(config: Config) -> None:
+    """A gate with its arms the wrong way round would pass every regression."""
+    first, *others = config.arms
+    is_gated = config.gate and config.gate.needs_a_baseline
+    if is_gated and "baseline" in others and config.analysis.baseline == "auto":
+        raise InputError(
+            f"arms: the gate compares with the first arm, which is {first} and not baseline. "
+            "Move baseline to the top, or rename it"
+        )
 
 
 def _user_identity(config: Config) -> Any:
