@@ -36,9 +36,11 @@ def invalid_reasons(
             shortfalls.append(f"{name} has only {account.planned:,} of its {expected:,} sessions.")
         elif attempted and account.excluded / attempted > policy.max_excluded:
             causes = ", ".join(f"{n:,} {cause}" for cause, n in account.excluded_by_cause.items())
+            errors = (each.error.partition("\n")[0] for each in account.exclusions if each.error)
+            first = next((f" The first error: {error[:200]}" for error in errors), "")
             shortfalls.append(
                 f"{account.excluded:,} of {attempted:,} sessions of {name} were excluded "
-                f"({causes}), and {policy.max_excluded * 100:g}% are allowed."
+                f"({causes}), and {policy.max_excluded * 100:g}% are allowed.{first}"
             )
         elif not account.scored + account.failed:
             shortfalls.append(f"{name} has no session to measure.")

@@ -23,6 +23,7 @@ CaseHashes = Mapping[str, str]
 """By case id."""
 
 _TURN_KEY = [*SESSION_KEY, "turn", "metric"]
+_CHECK_ERROR = str(EndReason.CHECK_ERROR)
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class Results:
             tables["scores"] = tables["scores"].join(
                 broken, _TURN_KEY, "left", maintain_order="left"
             )
+        if tables["scores"]["error"].eq(_CHECK_ERROR).any():
+            tables["sessions"] = _with_check_errors(tables["sessions"], folder)
         return cls(manifest, **tables)
 
     @cached_property
@@ -181,6 +184,19 @@ def _read_numbers(folder: Path, table: str) -> pl.DataFrame:
         if name not in present
     }
     return stored.with_columns(**defaults).select(*wanted).collect()
+
+
+def _with_check_errors(sessions: pl.DataFrame, folder: Path) -> pl.DataFrame:
+    """Give each session that has no error of its own the first that a check raised in it."""
+    raised = (
+        pl.scan_parquet(table_path(folder, "scores"), glob=False)
+        .filter(error=_CHECK_ERROR)
+        .group_by(SESSION_KEY)
+        .agg(raised=pl.format("{}: {}", "metric", "reason").first())
+        .collect()
+    )
+    joined = sessions.join(raised, SESSION_KEY, "left", maintain_order="left")
+    return joined.with_columns(error=pl.coalesce("error", "raised")).drop("raised")
 
 
 def _broken_constraints(folder: Path) -> pl.DataFrame:
