@@ -215,9 +215,9 @@ def _why_no_verdict(context: AnalysisContext, draft: Contrast, p_adjusted: float
     if not context.valid:
         return "there is no valid measurement"
     if draft.ci95 is None or draft.p_value is None:
-        return "one unit gives no interval"
+        return "one case or group gives no interval"
     if not (exceeds(draft.ci95[0], 0) or exceeds(0, draft.ci95[1])):
-        return "the interval holds zero"
+        return "the interval includes zero"
     if draft.discordance and not is_significant(draft.discordance.p_value):
         return "too few pairs differ for the exact test"
     least = max(draft.min_effect, draft.noise_floor or 0)

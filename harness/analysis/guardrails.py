@@ -132,8 +132,11 @@ def _finding(guardrail: _Guardrail, p_below: float, families: int) -> _Finding:
     beyond = scale.beyond(margin, paired.arms[0])
     for turn, p in scan_turns(guardrail.turns, families, -margin).items():
         if is_significant(p) and (drop := guardrail.turns[turn].estimate.mean) < -margin:
+            if turn == 0 and is_significant(p_below):
+                break  # the loss is everywhere, and naming a turn would suggest otherwise
+            where = f"at turn {turn}" if turn else "in the first reply"
             there = f"{scale.size(drop, signed=True)} there; overall {size}"
-            return _Finding("fail", f"is {beyond} at turn {turn} ({there})")
+            return _Finding("fail", f"is {beyond} {where} ({there})")
     if is_significant(p_below):
         return _Finding("fail", f"is {beyond} ({size})")
 

@@ -10,7 +10,7 @@ from harness.analysis.result import ArmReport, Report, Share
 from harness.analysis.scales import scales
 from harness.analysis.stopping import stopping_notes
 from harness.core.session import EndReason
-from harness.core.wording import listed, plural
+from harness.core.wording import listed, percent, plural
 
 _PARAMETER_COUNT = re.compile(r"(?<![\d.])(\d+(?:\.\d+)?)([mb])(?![a-z])", re.IGNORECASE)
 _VERY_SMALL = 3e9
@@ -138,10 +138,10 @@ def _sample(report: Report, context: AnalysisContext) -> Iterator[str]:
     if report.noise_floor is None and not report.runs[0].imported:  # which cannot be rerun
         yield "No noise floor is on record for this instrument and baseline (see `harness noise`)."
     if (units := max((each.n for each in report.contrasts), default=report.suite.units)) < 100:
-        common = f"a failure as common as 3 in {units}" if units > 3 else "even a common failure"
+        reach = f"up to {percent(3 / units)} of" if units > 3 else "most"
         yield (
-            f"With only {plural(units, _unit(report))}, {common} could be missed altogether, "
-            "and no interval shows that."
+            f"With only {plural(units, _unit(report))}, a problem that affects {reach} "
+            "conversations may not come up at all."
         )
     if any(run.replayed for run in report.runs):
         yield "A model cassette was in use: any reply that it already held is not a fresh sample."

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from harness.analysis.flat import flat_figures
-from harness.core.errors import ExitCode
+from harness.core.errors import ExitCode, InputError
 from harness.core.forecast import Forecast
 from harness.core.frozen import Frozen, Interval, Versioned
 from harness.core.instrument import Metric, Part
@@ -569,6 +569,17 @@ class Report(Versioned):
     def __repr__(self) -> str:
         return f"Report({self.headline!r}, exit_code={self.exit_code:d}, run={self.run})"
 
+    def __str__(self) -> str:
+        from harness.report.notebook import render_printed
+
+        return render_printed(self)
+
+    def __fspath__(self) -> str:
+        """Its run's folder, so that a function that takes a run also takes its report."""
+        if self.run is None or self.baseline_run:
+            raise InputError("this is not the report of one run: name a run by its folder")
+        return str(self.run)
+
     def _repr_html_(self) -> str:
         from harness.report.notebook import render_notebook
 
@@ -582,4 +593,6 @@ class Report(Versioned):
         for each in self.contrasts:
             if each.metric == metric and candidate in (None, each.candidate):
                 return each
-        raise KeyError(f"no contrast on {metric}" + (f" for {candidate}" if candidate else ""))
+        known = ", ".join(dict.fromkeys(f"{c.metric} for {c.candidate}" for c in self.contrasts))
+        asked = f"{metric} for {candidate}" if candidate else metric
+        raise KeyError(f"no contrast on {asked}; the report has: {known or 'none'}")

@@ -48,6 +48,7 @@ def run(
         refuse_objects_on_ray(loaded)
     # Users' code may change the working folder, even as it is imported.
     folder = loaded.path(loaded.store) / new_run_id() if out is None else Path(out).absolute()
+    folder = folder.resolve() if ".." in folder.parts else folder  # it is printed many times
     plan = _plan(loaded, record, stop_early, cases, arms)
     plan = replace(plan, run_id=folder.name if out is None else None)
     with saying_how_to_resume(folder), showing_turns(cases):

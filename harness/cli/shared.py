@@ -35,13 +35,9 @@ def show(result: "BaseModel", render: Callable[[], "RenderableType"], as_json: b
     if as_json:
         sys.stdout.write(redact(result.model_dump_json(indent=2)) + "\n")
         return
-    from rich.console import Console
+    from harness.report.text import as_text
 
-    # Without markup, `[bold]` in a name or a transcript stays text.
-    console = Console(markup=False, emoji=False, highlight=False)
-    with console.capture() as printed:
-        console.print(render(), crop=False)  # a command that is suggested stays whole
-    sys.stdout.write(redact(printed.get()))
+    sys.stdout.write(as_text(render(), styled=True) + "\n")
 
 
 def show_estimate(estimate: "Spending | SweepEstimate", as_json: bool) -> None:

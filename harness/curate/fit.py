@@ -12,6 +12,7 @@ from harness.core.config.root import Config
 from harness.core.errors import CallError, HarnessError, InputError
 from harness.core.hashing import content_hash
 from harness.core.messages import Message, message, spoken
+from harness.core.wording import listed
 from harness.models.chat import Request
 from harness.models.pool import Models
 from harness.models.serving.needs import DEFAULT_CONTEXT
@@ -76,16 +77,23 @@ async def open_fit(config: Config, models: Models, judge: Judge) -> Fit:
         roles.append(("user", config.user_model, room - reply + _BRIEF_TOKENS, prompt))
     roles.append(("judge", judge.model.spec, room, for_judge))
 
-    limits, notes = [], []
+    limits, unknown, estimated = [], [], []
     for role, model, needed, prompt_of in roles:
         context, count = await _context_and_counter(role, model, judge, models, config.folder)
         if not (context := min(filter(None, (context, spec.context)), default=None)):
-            advice = "set curate.context"
-            notes.append(f"{role} tells no context, so nothing was fitted to it: {advice}.")
+            unknown.append(role)
             continue
         if await count(_OPENING) is None:
-            notes.append(f"{role} hides its tokenizer, so its tokens were estimated from bytes.")
+            estimated.append(role)
         limits.append(Limit(role, context, needed, prompt_of, count))
+    notes = []
+    if unknown:
+        notes.append(
+            f"The context window of {listed(unknown)} is unknown, so a case may be too long. "
+            "To drop such cases, set curate.context to a number of tokens."
+        )
+    if estimated:
+        notes.append(f"Token counts for {listed(estimated)} are estimated from bytes.")
     identity = [(each.role, each.context, each.room, each.prompt(_OPENING)) for each in limits]
     fit = Fit(limits, content_hash((identity, [model.model for _, model, _, _ in roles])), notes)
     if outgrown := await fit.obstacle(_OPENING):

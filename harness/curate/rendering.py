@@ -15,14 +15,21 @@ _STEPS = {
     "single_turn": "Fewer than two user turns",
     "duplicate": "Duplicate",
     "near_duplicate": "Near-duplicate",
-    "templated": "Templated",
-    "not_drawn": "Not drawn for the pool",
+    "templated": "Made from a template",
+    "not_drawn": "Not in the sample that was rated",
     "unrated": "The judge gave no rating",
-    "too_long": "Too long for a context",
-    "below_top_k": "Below the top K",
+    "too_long": "Too long for a context window",
+    "below_top_k": "Ranked below --top-k",
 }
 _TRAITS = {"language": "Language", "use_case": "Use case", "length": "Length"}
-_DIMENSIONS = ("discrimination", "context", "evidence", "information", "observability")
+_RATINGS = {
+    "criticality": "Importance",
+    "discrimination": "Separates assistants",
+    "context": "Needs earlier turns",
+    "evidence": "Has a clear answer",
+    "information": "Reveals ability",
+    "observability": "Easy to check",
+}
 _IN_TERMINAL = 5
 _ON_PAGE = 200
 
@@ -32,7 +39,7 @@ def curation_summary(curation: Curation) -> "RenderableType":
 
     top = [[each.case_id, _reason(each)] for each in curation.choices[:_IN_TERMINAL]]
     return Group(
-        line(Toned(_headline(curation), "strong"), f" Hash {curation.suite_hash}."),
+        line(Toned(_headline(curation), "strong")),
         "",
         table(*_funnel(curation)),
         "",
@@ -102,7 +109,8 @@ def _funnel(curation: Curation) -> Listing:
     rows: list[list[Cell]] = [["Read", "", left]]
     for step, count in curation.removed.items():
         left -= count
-        rows.append([_STEPS[step], count, left])
+        if count:
+            rows.append([_STEPS[step], count, left])
     return Listing(["Step", "Removed", "Left"], rows)
 
 
@@ -113,23 +121,17 @@ def _spread(title: str, shares: list[TraitShare]) -> Listing:
         [each.value, *(percent(n / total) for n, total in zip(row, totals, strict=True))]
         for each, row in zip(shares, counts, strict=True)
     ]
-    stages = zip(("logged", "in the pool", "in the suite"), totals, strict=True)
+    stages = zip(("logged", "rated", "in the suite"), totals, strict=True)
     return Listing([title, *(f"Of {total:,} {stage}" for stage, total in stages)], rows)
 
 
 def _reason(choice: Choice) -> str:
-    where = f"Cut at turn {choice.cutoff_turn} (turns 0 to {choice.turns - 1})"
+    where = f"Cut after user message {choice.cutoff_turn + 1} of {choice.turns}"
     if choice.cutoff_turn >= len(choice.ratings):
         return f"{where}, which was not rated."
     rating = choice.ratings[choice.cutoff_turn]
-    facts = [f"criticality {number(rating.criticality, 1)}"]
-    if rating.observability is not None:
-        best = max(_DIMENSIONS, key=lambda name: getattr(rating, name))
-        facts.append(f"strongest on {best} ({number(getattr(rating, best), 1)})")
-    if rating.make_or_break:
-        facts.append("make-or-break")
-    density = number(choice.densities[choice.cutoff_turn])
-    return f"{where}: density {density}, {', '.join(facts)}. Rank score {number(choice.score)}."
+    stakes = " A poor one would lose the user." if rating.make_or_break else ""
+    return f"{where}. The next reply's importance is {number(rating.criticality, 1)} of 5.{stakes}"
 
 
 def _ratings(choice: Choice) -> Listing:
@@ -137,10 +139,10 @@ def _ratings(choice: Choice) -> Listing:
         chosen = rating.turn == choice.cutoff_turn
         return [
             Toned(f"{rating.turn} (cutoff)", "strong") if chosen else rating.turn,
-            *(number(getattr(rating, name), 1) for name in ("criticality", *_DIMENSIONS)),
+            *(number(getattr(rating, name), 1) for name in _RATINGS),
             "yes" if rating.make_or_break else "",
             number(density),
         ]
 
-    headers = ["Turn", "Criticality", *map(str.title, _DIMENSIONS), "Make-or-break", "Density"]
+    headers = ["Turn", *_RATINGS.values(), "Could lose the user", "Combined"]
     return Listing(headers, list(map(row, choice.ratings, choice.densities)))

@@ -1,8 +1,11 @@
 """What curation and the fidelity check report."""
 
+from pathlib import Path
+
 from harness.core.case import Brief
 from harness.core.config.curate import CurateSpec
 from harness.core.frozen import Frozen, Interval
+from harness.report.text import as_text
 
 CURATION_FORMAT = 1
 
@@ -64,6 +67,17 @@ class Curation(Frozen):
     """The context that each role's prompts were fitted to."""
     notes: list[str]
     choices: list[Choice]
+
+    def __fspath__(self) -> str:
+        """Its suite, so that it can stand as the `suite` of a config."""
+        return str(Path(self.suite).absolute())
+
+    def __repr__(self) -> str:
+        from harness.curate.rendering import curation_summary
+
+        return as_text(curation_summary(self))
+
+    __str__ = __repr__
 
 
 class Lengths(Frozen):

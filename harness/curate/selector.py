@@ -42,7 +42,7 @@ async def choose_cases(
         if may_drift(config, "judge"):
             judge = await settle("judge", config, folder)
         allow_reuse(config, folder, Setup(parts={"judge": judge}))
-        say(f"Conversations in the pool: {len(pool.entries):,}")
+        say(f"Conversations for the judge to rate: {len(pool.entries):,}")
         selector = CaseSelector(pool, config, workers)
         await selector.choose(top_k)
     return selector

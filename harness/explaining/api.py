@@ -4,10 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from harness.analysis.expenses import Expense
 from harness.analysis.grid import Grid
 from harness.analysis.pairs import ArmPair, Paired, pair
 from harness.analysis.stored import read_report
 from harness.core.config.model import origin
+from harness.core.config.policy import EXPENSES
 from harness.core.config.roles import JudgeSpec
 from harness.core.config.root import Cassettes, Config
 from harness.core.display import say
@@ -15,7 +17,7 @@ from harness.core.errors import HarnessError, InputError
 from harness.core.wording import listed
 from harness.explaining.findings import findings_in
 from harness.explaining.pairs import Contrasted, contrast, first_half, units_of
-from harness.explaining.result import Explanation
+from harness.explaining.result import Explanation, Unexplained
 from harness.explaining.search import Table
 from harness.files.config import USUAL_NAME, ConfigSource, load_config
 from harness.files.documents import validate
@@ -30,7 +32,7 @@ from harness.store.sealed import store_of
 if TYPE_CHECKING:
     from harness.runner.spending import Spending
 
-_MOST_CANDIDATES = 3
+_MOST_CANDIDATES = _MOST_CASES = 3
 _FEWEST_UNITS = 20
 _WORTH_A_JUDGE = 0.2
 """The p of a loss on the first half, below which the judge is asked about it."""
@@ -54,7 +56,7 @@ def explain(
     opened = open_run(run, baseline, baseline_arm)
     settings = None if config is None else load_config(config)
     contrasts, notes = _contrasts(opened, arm)
-    searches = [(each, each.table_without_a_model()) for each in contrasts]
+    searches = [(each, each.table_without_a_model()) for each in contrasts if each.can_be_tested]
     if judge and (losing := list(filter(_shows_a_loss, contrasts))):
         try:
             searches += _with_the_judge(losing, settings or _settings_of(opened))
@@ -63,16 +65,14 @@ def explain(
     gated = _not_passed(opened, arm)
     findings = findings_in(searches, gated)
     explained = {(each.candidate, each.metric) for each in findings}
-    notes[:0] = [
-        f"The gate did not pass {candidate} on {metric}, and no finding is about that."
-        for candidate, metric in sorted(gated - explained)
-    ]
+    unexplained = [_unexplained(*each, contrasts) for each in sorted(gated - explained)]
     return Explanation(
         run=opened.folder,
         baseline_run=None if baseline is None else opened.folders[0],
         baseline_arm=baseline_arm,
         findings=findings,
         notes=notes,
+        unexplained=unexplained,
     )
 
 
@@ -109,22 +109,29 @@ def _not_passed(opened: OpenedRun, arm: str | None) -> set[tuple[str, str]]:
     }
 
 
+def _unexplained(candidate: str, metric: str, contrasts: Sequence[Contrasted]) -> Unexplained:
+    losses = [
+        (-loss, new.session.case_id)
+        for each in contrasts
+        if (each.paired.arms[1], each.paired.metric.name) == (candidate, metric)
+        for loss, (_, new) in zip(each.loss, each.pairs, strict=True)
+        if loss > 0
+    ]
+    cases = list(dict.fromkeys(case for _, case in sorted(losses)))
+    return Unexplained(candidate=candidate, metric=metric, worst_cases=cases[:_MOST_CASES])
+
+
 def _contrasts(opened: OpenedRun, arm: str | None) -> tuple[list[Contrasted], list[str]]:
-    """Give the candidates' metrics that are worth a search, and notes on what is left out."""
+    """Give the metrics of the candidates that lose most, and notes on what is left out."""
     searched = first_half(opened.compared.results)
     candidates = _candidates(opened, arm, searched)
     notes = [opened.no_baseline] if opened.no_baseline else []
     if others := [each[0].arms[1] for each in candidates[_MOST_CANDIDATES:]]:
         notes.append(f"{listed(others)} lost less, and went unexplained: name one with --arm.")
     if len(searched) < _FEWEST_UNITS:
-        notes.append(f"Under {_FEWEST_UNITS} cases or groups, hardly anything can be confirmed.")
-    contrasts = [
-        each
-        for metrics in candidates[:_MOST_CANDIDATES]
-        for each in contrast(opened, metrics, searched)
-        if each.worst and not each.searched.all()
-    ]
-    return contrasts, notes
+        notes.append(f"With under {_FEWEST_UNITS} cases, few patterns can be confirmed.")
+    chosen = candidates[:_MOST_CANDIDATES]
+    return [each for metrics in chosen for each in contrast(opened, metrics, searched)], notes
 
 
 def _candidates(opened: OpenedRun, arm: str | None, searched: Flags) -> list[list[Paired]]:
@@ -134,29 +141,35 @@ def _candidates(opened: OpenedRun, arm: str | None, searched: Flags) -> list[lis
     grid, final = Grid(compared.results), opened.results.manifest.analysis.turns == "final"
     # A fall in a neutral metric is no loss, so it is explained only if there is no other.
     metrics = [each for each in grid.metrics if not each.is_neutral] or grid.metrics
+    gated = _not_passed(opened, arm)
+    spent = {name for _, name in gated if name in EXPENSES} - {each.name for each in grid.metrics}
+    expenses = [Expense.of(name, compared, grid) for name in sorted(spent)]
     found: dict[ArmPair, list[Paired]] = defaultdict(list)
     for arms in compared.pairs:
         if arm is None or arms[1] == opened.own_arms[arm]:
-            for metric in metrics:
-                if paired := pair(grid, *arms, metric.name, final=final):
-                    found[arms].append(paired)
+            scores = (pair(grid, *arms, metric.name, final=final) for metric in metrics)
+            costs = (each.pair(arms) for each in expenses if (arms[1], each.metric.name) in gated)
+            for paired in filter(None, (*scores, *costs)):
+                found[arms].append(paired)
     if not found:
         advice = opened.no_baseline or "Name a run of the same cases with --baseline."
         raise InputError(f"{opened.folder} has no scores that pair with a baseline's. {advice}")
 
     def change(paired: Paired) -> float:
         summed = paired.deltas[searched[units_of(paired)]].sum()
-        return float(summed / len(paired) / (paired.metric.high - paired.metric.low))
+        return float(summed / len(paired) / (paired.metric.high - paired.metric.low or 1))
 
-    gated = {candidate for candidate, _ in _not_passed(opened, arm)}
+    stopped = {candidate for candidate, _ in gated}
     return sorted(
-        found.values(), key=lambda each: (each[0].arms[1] not in gated, min(map(change, each)))
+        found.values(), key=lambda each: (each[0].arms[1] not in stopped, min(map(change, each)))
     )
 
 
 def _shows_a_loss(contrasted: Contrasted) -> bool:
+    if contrasted.has_failures or not contrasted.can_be_tested:
+        return False
     loss = mean_of(-contrasted.paired.take(contrasted.searched).unit_deltas)
-    return not contrasted.has_failures and loss.mean > 0 and loss.p_value() < _WORTH_A_JUDGE
+    return loss.mean > 0 and loss.p_value() < _WORTH_A_JUDGE
 
 
 def _settings_of(opened: OpenedRun) -> Config:
@@ -187,6 +200,8 @@ def _with_the_judge(losing: Sequence[Contrasted], config: Config) -> list[tuple[
     from harness.explaining.behaviours import judged_tables
     from harness.runner.loop import run_async
 
-    say(f"Asking {config.judge.model} for behaviours. --no-judge goes without.")
+    say(
+        f"Asking {config.judge.model} what the worse replies have in common. --no-judge skips this."
+    )
     live = config.model_copy(update={"cassettes": Cassettes()})
     return list(zip(losing, run_async(judged_tables(losing, live)), strict=True))

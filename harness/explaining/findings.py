@@ -7,6 +7,7 @@ from itertools import takewhile
 import numpy as np
 
 from harness.analysis.result import Share
+from harness.analysis.scales import ExpenseMetric
 from harness.explaining.features import Played, words
 from harness.explaining.pairs import Contrasted
 from harness.explaining.result import Example, Finding
@@ -87,11 +88,13 @@ def _finding(contrast: Contrasted, table: Table, lead: Lead, lost: float) -> Fin
 def _describe(contrast: Contrasted, table: Table, lead: Lead) -> str:
     kind, text = table.features[lead.feature]
     if kind == "situation":
-        return f"Loses where {text}"
+        return f"Does worse when {text}"
+    rows = [arm[:, [lead.feature]].nonzero()[0] for arm in (table.baseline, table.candidate)]
+    turns = [contrast.pairs[row][arm] for arm in (0, 1) for row in rows[arm]]
     if kind == "phrase":
-        rows = [arm[:, [lead.feature]].nonzero()[0] for arm in (table.baseline, table.candidate)]
-        replies = [contrast.pairs[row][arm].reply for arm in (0, 1) for row in rows[arm]]
-        text = f'says "{_whole_phrase(text, replies)}"'
+        text = f'says "{_whole_phrase(text, [each.reply for each in turns])}"'
+    if kind == "error" and len({each.failure for each in turns}) == 1:
+        text = f"fails with {_excerpt(turns[0], '')}"  # with its numbers, since they never vary
     if lead.is_less:
         text = f"less often {text}"
     where = " (nearly always, so it may be harmless)" if lead.is_everywhere else ""
@@ -120,12 +123,13 @@ def _find(phrase: str, text: str) -> re.Match[str] | None:
 
 def _example(contrast: Contrasted, row: int, phrase: str) -> Example:
     old, new = contrast.pairs[row]
+    sign = -1 if isinstance(contrast.paired.metric, ExpenseMetric) else 1
     return Example(
         case_id=new.session.case_id,
         repeat=new.session.repeat,
         turn=new.number,
-        baseline_score=contrast.paired.baseline[row],
-        candidate_score=contrast.paired.candidate[row],
+        baseline_score=sign * contrast.paired.baseline[row],
+        candidate_score=sign * contrast.paired.candidate[row],
         baseline_reply=_excerpt(old, phrase),
         candidate_reply=_excerpt(new, phrase),
     )

@@ -44,6 +44,11 @@ class Contrasted:
         rows = np.flatnonzero(self.searched & (self.loss > 0))
         return list(rows[np.argsort(-self.loss[rows], kind="stable")])
 
+    @property
+    def can_be_tested(self) -> bool:
+        """Whether the first half has a loss to search, and there is a second half."""
+        return bool(self.worst) and not self.searched.all()
+
     def table_without_a_model(self) -> Table:
         worst = map(self._features, (self.pairs[row] for row in self.worst[:_WORST_ROWS]))
         counts = Counter(chain.from_iterable(old | new for old, new in worst))

@@ -2,33 +2,42 @@
 
 from rich.console import Group, RenderableType
 
-from harness.core.wording import number, percent, share
-from harness.explaining.result import Example, Explanation, Finding
+from harness.core.config.policy import EXPENSES
+from harness.core.wording import listed, number, percent, share
+from harness.explaining.result import Example, Explanation, Finding, Unexplained
 from harness.report.next_steps import options_for, show_command
 from harness.report.terminal import bullets, spaced, suggested
 from harness.report.text import Toned, line
 
-_LEADS = "Each was found on half of the cases and held on the other half. They decide no gate."
+_FOUND = "Patterns in the replies that got worse. They are correlations, so read the examples."
 _NOTHING = (
-    "No finding held on the second half of the cases. Either the candidate does not lose, or its "
-    "loss is too small or too evenly spread to be traced."
+    "No pattern was confirmed. Either the candidate is no worse, or its loss is too small or too "
+    "evenly spread to be traced."
 )
 
 
 def render_explanation(explanation: Explanation) -> RenderableType:
-    findings = explanation.findings
+    findings, unexplained = explanation.findings, explanation.unexplained
     options = options_for(explanation.baseline_run, explanation.baseline_arm)
-    commands = [
-        command
-        for finding in findings
-        for each in finding.examples[:1]
-        for command in show_command(explanation.run, each.case_id, options)
-    ]
+    cases = [case for each in unexplained for case in each.worst_cases[:1]]
+    cases += [each.case_id for finding in findings for each in finding.examples[:1]]
+    commands = [each for case in cases for each in show_command(explanation.run, case, options)]
+    opening = list(map(_unexplained, unexplained))
+    if findings or not unexplained:
+        opening.append(_FOUND if findings else _NOTHING)
     return spaced(
-        line(_LEADS if findings else _NOTHING),
+        *map(line, opening),
         *(_finding(place, each) for place, each in enumerate(findings, 1)),
         *bullets(explanation.notes),
         *suggested(dict.fromkeys(commands)),
+    )
+
+
+def _unexplained(each: Unexplained) -> str:
+    worst = f" Read the cases that lost most: {listed(each.worst_cases)}."
+    return (
+        f"{each.candidate} did not pass the gate on {each.metric}, and no pattern was confirmed "
+        f"for that metric.{worst if each.worst_cases else ''}"
     )
 
 
@@ -36,15 +45,18 @@ def _finding(place: int, finding: Finding) -> Group:
     old, new = (
         share(each.count, each.n) for each in (finding.baseline_rate, finding.candidate_rate)
     )
-    noun = "sessions" if finding.metric == "completion" else "turns"
+    noun = "sessions" if any(each.turn is None for each in finding.examples) else "turns"
     facts = [f"{new} {noun} of {finding.candidate}, and {old} of {finding.baseline}."]
+    if finding.kind == "error" and noun == "turns":
+        facts[0] += " That includes the later turns that each failure cut off."
     if finding.share_of_loss is None:
-        facts.append(f"Over all {noun}, {finding.candidate} does not lose on {finding.metric}.")
+        facts.append(f"Over all {noun}, {finding.candidate} is no worse on {finding.metric}.")
     else:
+        loss = "rise in" if finding.metric in EXPENSES else "loss on"
         facts.append(
-            f"It accounts for {percent(finding.share_of_loss)} of the loss on {finding.metric}."
+            f"It accounts for {percent(finding.share_of_loss)} of the {loss} {finding.metric}."
         )
-    facts += [f"In much the same {noun}: {each}." for each in finding.also]
+    facts += [f"Also in most of these {noun}: {each}." for each in finding.also]
     by = " (as the judge sees it)" if finding.kind == "judged" else ""
     return Group(
         line(Toned(f"{place}. {finding.description}", "strong"), by),
@@ -56,4 +68,5 @@ def _example(example: Example) -> str:
     turn = "" if example.turn is None else f", turn {example.turn}"
     repeat = f", repeat {example.repeat}" if example.repeat else ""
     change = f"{number(example.baseline_score)} → {number(example.candidate_score)}"
-    return f"{example.case_id}{repeat}{turn} ({change}): {example.candidate_reply or '(nothing)'}"
+    reply = example.candidate_reply or "(nothing)"
+    return f"Case {example.case_id}{repeat}{turn} ({change}): {reply}"

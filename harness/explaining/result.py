@@ -7,6 +7,7 @@ from harness.analysis.result import Share
 from harness.core.case import Case
 from harness.core.frozen import Frozen
 from harness.core.instrument import Metric
+from harness.report.text import as_text
 
 Kind = Literal["error", "tool", "form", "phrase", "judged", "situation"]
 
@@ -41,6 +42,14 @@ class Finding(Frozen):
     examples: list[Example]
 
 
+class Unexplained(Frozen):
+    """A metric that kept the gate from passing, and that no finding is about."""
+
+    candidate: str
+    metric: str
+    worst_cases: list[str]
+
+
 class Explanation(Frozen):
     run: Path
     baseline_run: Path | None
@@ -48,6 +57,14 @@ class Explanation(Frozen):
     """Both as they were given. A pinned run is found without them."""
     findings: list[Finding]
     notes: list[str]
+    unexplained: list[Unexplained] = []
+
+    def __repr__(self) -> str:
+        from harness.explaining.rendering import render_explanation
+
+        return as_text(render_explanation(self))
+
+    __str__ = __repr__
 
 
 class ShownCase(Frozen):
@@ -56,6 +73,13 @@ class ShownCase(Frozen):
     sessions: list[dict[str, Any]]
     """Rows of the sessions table, each with its `turns` and `scores`."""
     notes: list[str]
+
+    def __repr__(self) -> str:
+        from harness.explaining.showing import render_case
+
+        return as_text(render_case(self))
+
+    __str__ = __repr__
 
 
 class Exported(Frozen):

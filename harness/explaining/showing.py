@@ -6,6 +6,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from harness.analysis.result import Report
+from harness.core.session import ARM_FAULTS
 from harness.explaining.result import ShownCase
 from harness.files.opening import StrPath
 from harness.report.source import open_run
@@ -80,9 +81,11 @@ def _session(session: Json) -> Iterator[RenderableType]:
                 Toned(f"  turn {number}: {score['metric']} ", "muted"), score["value"], reason
             )
     yield from _said(session["rest"])
+    if session["outcome"][0].text in ARM_FAULTS:
+        yield line(Toned(f"  turn {len(session['turns'])}: failed, with no reply", "bad"))
     yield line(Toned("  ended:", "muted"), *(p for each in session["outcome"] for p in (" ", each)))
     if session["error"]:
-        yield line(Toned(f"  {' '.join(session['error'].split())}", "bad"))
+        yield from _said([{"kind": "error", "text": session["error"].strip()}])
 
 
 def _said(messages: Sequence[Json]) -> list[Text]:

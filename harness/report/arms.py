@@ -56,7 +56,7 @@ def accounting(report: Report) -> Listing:
         "Turns cut off": lambda arm: str(arm.cut_off),
         "Empty turns": lambda arm: str(arm.empty_turns) if arm.empty_turns.count else MISSING,
     }
-    return _by_arm(report, "Accounting of sessions", columns)
+    return _by_arm(report, "Sessions", columns)
 
 
 def end_reasons(report: Report) -> Listing:

@@ -118,7 +118,7 @@ def evidence(report: Report) -> Listing:
         "At equal length",
         "Noise floor",
         "Effect of interest",
-        "Detects",
+        "Can detect",
         "Cases needed",
         "Why",
     ]
@@ -147,7 +147,7 @@ def turn_accounts(report: Report) -> Listing:
                     scales(report)[each.metric].size(worst, signed=True),
                 ]
             )
-    headers = ["Arm", "Metric", "Compared", "Had finished", "User gave up", "Failed: minimum"]
+    headers = ["Arm", "Metric", "Compared", "Had finished", "User gave up", "Failed (lowest score)"]
     headers += ["Unknown", "Did not apply", "Unknown in baseline", "Candidate only"]
     headers += ["Delta at worst"]
     title = f"What became of the turns that {baseline_name(report)} reached"
@@ -182,10 +182,13 @@ def by_turn(report: Report, metric: Metric) -> Listing:
             if delta.verdict != "cannot_tell":
                 difference = Toned(f"{difference} *", verdict(delta.verdict).tone)
         rows.append([*row, difference])
-    headers = ["Turn", "Active", *report.arms, _DELTA]
+    # The arms' own means leave failed turns out, so they may be level beside a large delta.
+    has_failures = any(arm.accounting.failed for arm in report.arms.values())
+    delta_header = "Delta, with failed turns [95%]" if has_failures else _DELTA
+    headers = ["Turn", "Sessions", *report.arms, delta_header]
     title = f"{metric.name} by turn"
     if any(delta.verdict != "cannot_tell" for delta in paired.values()):
-        title += " (* holds after correction for the scan over turns)"
+        title += " (* significant, allowing for the number of turns)"
     return Listing(headers, rows, title).without_empty_columns()
 
 
@@ -201,7 +204,7 @@ def curves(report: Report, metric: Metric) -> Listing:
             curve = sparkline((m.mean if m else None for m in series), min(values), max(values))
             active = count_of(turns[-1].n_active, turns[0].n_active)
             rows.append([name, scale.mean(series[0]), curve, scale.mean(series[-1]), active])
-    headers = ["Arm", "First turn", "Turns", "Last turn", "Active at last"]
+    headers = ["Arm", "First turn", "Turns", "Last turn", "Sessions left"]
     return Listing(headers, rows, f"{metric.name} by turn")
 
 

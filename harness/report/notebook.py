@@ -1,8 +1,14 @@
-"""A report as the output of a notebook's cell."""
+"""A report as Python shows it: in a notebook's cell, or from `print`."""
 
 from harness.analysis.result import Report
 from harness.report import arms, comparisons, summary
 from harness.report.page import render_fragment
+from harness.report.terminal import render_report
+from harness.report.text import as_text
+
+
+def render_printed(report: Report) -> str:
+    return as_text(render_report(report))
 
 
 def render_notebook(report: Report) -> str:

@@ -8,6 +8,7 @@ from harness.analysis.scales import Scale
 from harness.core.instrument import Metric
 from harness.core.wording import estimate, listed, plural
 from harness.report.text import Tone, Toned
+from harness.stats.distributions import exceeds
 
 _MOST_REASONS = 8
 _TESTS = {"exact_binomial": "paired exact test", "sign_flip": "paired exact sign-flip test"}
@@ -77,7 +78,7 @@ def scope(report: Report) -> str:
     run, suite = report.runs[-1], report.suite
     imported = all(each.imported for each in report.runs)
     parts = [
-        f"suite {suite.name}",
+        f"suite {suite.name}" if suite.name != "suite" else "",  # one from Python has no name
         plural(suite.cases, "case"),
         plural(suite.units, "group") if suite.units < suite.cases else "",
         "imported" if imported else f"depth {report.instrument.depth}",
@@ -137,11 +138,12 @@ def _clauses(contrast: Contrast, metric: Metric, brief: bool) -> Iterator[str]:
         yield f"{pairs.improved:,} {up} and {pairs.regressed:,} {down} ({test})"
     if contrast.verdict == "cannot_tell":
         yield f"over all turns, {contrast.reason}" if contrast.turns_lost else contrast.reason
-        if resolution := contrast.resolution:
-            detects = f"this suite detects {scale.size(resolution.detectable)}"
-            if resolution.detectable > resolution.target:
+        if (resolution := contrast.resolution) and exceeds(resolution.detectable, 0):
+            least, target = scale.size(resolution.detectable), scale.size(resolution.target)
+            detects = f"this suite can detect a difference of {least} or more"
+            if resolution.detectable > resolution.target and least != target:
                 needed = plural(resolution.cases_needed, "case")
-                detects += f", and {scale.size(resolution.target)} would take {needed}"
+                detects += f", and one of {target} would take {needed}"
             yield detects
 
 
@@ -157,4 +159,6 @@ def _where_the_loss_is(contrast: Contrast) -> str:
     if contrast.regression_starts is None:
         return f"this suite cannot tell where the drop starts ({shown})"
     starts = f"the drop starts at {start_in_words(contrast)}"
+    if contrast.regression_starts == 0:
+        starts += ", the first reply"
     return starts if contrast.start_is_shown else f"{starts} (an estimate: {shown})"

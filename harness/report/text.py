@@ -11,12 +11,14 @@ The formats that fill the cells are in `harness.core.wording`.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from harness.core.redaction import redact
 from harness.core.wording import MISSING
 
 if TYPE_CHECKING:
+    from rich.console import RenderableType
     from rich.table import Table
     from rich.text import Text
 
@@ -90,6 +92,34 @@ def line(*parts: Cell) -> "Text":
 
     styled = [(cell_text(p), _STYLES[p.tone] if isinstance(p, Toned) else "") for p in parts]
     return Text.assemble(*styled, no_wrap=False)
+
+
+def as_text(whole: "RenderableType", *, styled: bool = False) -> str:
+    """Lay it out for the terminal's width, without secrets. A path is never broken or cut."""
+    from rich.console import Console, Group
+    from rich.text import Text
+
+    def parts(each: "RenderableType") -> Iterator["RenderableType"]:
+        if isinstance(each, Group):
+            yield from (part for inner in each.renderables for part in parts(inner))
+        else:
+            yield Text(each) if isinstance(each, str) else each
+
+    # Without markup, `[bold]` in a name or a transcript stays text.
+    console = Console(
+        markup=False,
+        emoji=False,
+        highlight=False,
+        force_jupyter=False,
+        color_system="auto" if styled else None,
+    )
+    with console.capture() as printed:
+        for part in parts(whole):
+            words = str(part).split() if isinstance(part, Text) else []
+            if isinstance(part, Text) and any(len(word) > console.width for word in words):
+                part.overflow = "ignore"
+            console.print(Group(part), crop=False)
+    return redact(printed.get()).removesuffix("\n")
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], title: str = "") -> "Table":

@@ -40,7 +40,7 @@ class RunEstimate(Spending):
             f"Calls, if no session ends early and without tool steps: {listed(self.calls)}.",
             *super().describe(),
             *([self.cut_by_depth] if self.cut_by_depth else []),
-            *([f"The judge's mode is {self.judge_mode}."] if self.judge_mode else []),
+            *([f"The judge answers in `{self.judge_mode}` mode."] if self.judge_mode else []),
             *([self.baseline] if self.baseline else []),
             *self.serving.describe(),
         ]

@@ -65,8 +65,7 @@ def test_reasons_give_an_expense_as_it_is():
     results = spending("latency", a=[1] * 40, b=[2, 3] * 20)
 
     assert check_on(results, metric="latency", margin=0.5).reason == (
-        "latency of b is more than 0.5 s above a at turn 0 "
-        "(+1.50 s there; overall +1.50 s, 95% interval +1.34 to +1.66)."
+        "latency of b is more than 0.5 s above a (+1.50 s, 95% interval +1.34 to +1.66)."
     )
     check = check_on(results, metric="latency", at_most=2)
     assert (check.name, check.candidate) == ("latency at most 2 s", "b")

@@ -159,7 +159,7 @@ def test_the_notes_name_a_judge_that_is_an_arm_and_tiers_that_differ():
     arms = {"a": ArmInfo(hash="a", tier=1), "b": ArmInfo(hash="b", model="/m/Judge-70b", tier=2)}
     report = analyse(replace(results, manifest=results.manifest.model_copy(update={"arms": arms})))
     assert noted(report, "same model as b") and noted(report, "31 of the 32")
-    assert noted(report, "as common as 3 in 20")
+    assert noted(report, "affects up to 15% of conversations")
 
 
 def test_the_notes_pass_on_the_classifiers_card_or_say_that_it_has_none():

@@ -185,7 +185,7 @@ def test_the_command_reports_in_the_terminal_and_on_a_page(project):
     page = (project.folder / "top.curation.html").read_text()
     assert "&lt;b&gt;[bold]" in page
     assert "logs.jsonl:3" in page
-    assert "make-or-break" in page
+    assert "A poor one would lose the user." in page
 
 
 def test_an_arm_that_the_harness_runs_is_fitted_without_its_weights(project):

@@ -62,13 +62,58 @@ def test_explain_starts_with_the_metric_that_failed_the_gate(shop):
 
     explanation = harness.explain(shop.run().run)
 
-    assert (explanation.findings[0].metric, explanation.notes) == ("completion", [])
+    assert (explanation.findings[0].metric, explanation.unexplained) == ("completion", [])
 
 
 def test_explain_says_when_no_finding_is_about_what_failed_the_gate(shop):
-    shop.configure(gate={"guardrails": [{"metric": "reply_chars", "margin": 0}]})
+    explanation = harness.explain(shop.run())
 
-    assert "new on reply_chars, and no finding" in harness.explain(shop.run().run).notes[0]
+    [unexplained] = explanation.unexplained
+    worst = unexplained.worst_cases[0]
+    assert (unexplained.metric, int(worst[1:]) % 4 < 2) == ("completion", True)
+    assert str(explanation).startswith("new did not pass the gate on completion")
+    assert str(explanation).partition("Next\n")[2].splitlines()[0].endswith(worst)
+
+
+def test_explain_traces_a_rise_in_an_expense_that_failed_the_gate(tmp_path):
+    def wordy(messages):
+        is_odd = int(messages[0]["content"]) % 2
+        return "Yes." + " As a language model, I must add this." * is_odd
+
+    report = harness.run(
+        {
+            "suite": [{"id": n, "opening": str(n)} for n in range(80)],
+            "depth": 0,
+            "folder": tmp_path,
+            "arms": {"old": lambda messages: "Yes.", "new": wordy},
+            "gate": {"guardrails": [{"metric": "reply_chars", "margin": 5}]},
+        }
+    )
+
+    explanation = harness.explain(report)
+
+    [finding] = explanation.findings
+    example = finding.examples[0]
+    assert (finding.metric, finding.candidate_rate.count) == ("reply_chars", 40)
+    assert (example.baseline_score, example.candidate_score) == (4, 42)
+    assert "100% of the rise in reply_chars" in str(explanation)
+
+
+def test_show_marks_the_turn_that_crashed_and_keeps_the_lines_of_its_traceback(shop):
+    lines = str(harness.show(shop.run(), "c0", arms=["new"])).splitlines()
+
+    assert "  turn 0: failed, with no reply" in lines
+    assert 13 * " " + "Traceback (most recent call last):" in lines
+
+
+def test_paths_are_printed_whole_and_direct(shop, cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    shop.configure(store=f"../{shop.folder.name}/runs")
+
+    printed = cli("run", shop.path)[1]
+
+    [page] = (shop.folder / "runs").glob("*/report.html")
+    assert str(page) in printed
 
 
 def test_the_page_shows_a_crash_in_the_row_of_its_turn(shop):
@@ -78,7 +123,7 @@ def test_the_page_shows_a_crash_in_the_row_of_its_turn(shop):
     ):
         first, second = (page.locator(".columns").nth(row).locator(".cell").last for row in (0, 1))
         assert "arm_error" in first.inner_text() and "KeyError" in first.inner_text()
-        assert not second.inner_text()
+        assert "ended before this turn" in second.inner_text()
         assert page.inner_text(".case").count("KeyError") == 1
 
 

@@ -105,10 +105,14 @@ function ending({ rest, outcome, error }) {
 // A session that failed is shown in the row of the turn that it did not finish, if there is one.
 const failedIn = (arm, index) => index === arm.turns.length && arm.outcome[0][1] === "bad";
 
+function turnOrEnding(arm, index) {
+  if (arm.turns[index]) return turn(arm.turns[index]);
+  return failedIn(arm, index) ? ending(arm) : [element("small", "text", "The session ended before this turn.")];
+}
+
 function row(label, arms, content) {
   const cells = arms.map((arm) => {
-    const parts = content(arm);
-    const cell = element("div", "cell", parts && [element("b", "swatch", arm.name), ...parts]);
+    const cell = element("div", "cell", element("b", "swatch", arm.name), content(arm));
     cell.style.setProperty("--color", arm.color);
     return cell;
   });
@@ -137,7 +141,7 @@ function drawCase(view, shown) {
   const { history, arms, goal, tags, moves } = shown;
   const earlier = history.length > LONGEST_OPEN_HISTORY ? history.slice(0, -1) : [];
   const turns = Array.from({ length: Math.max(0, ...arms.map((arm) => arm.turns.length)) }, (_, index) =>
-    row(`Turn ${index}`, arms, (arm) => (failedIn(arm, index) ? ending(arm) : arm.turns[index] && turn(arm.turns[index]))),
+    row(`Turn ${index}`, arms, (arm) => turnOrEnding(arm, index)),
   );
   const shared = sharedTurns(arms);
   const parts = [
