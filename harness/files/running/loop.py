@@ -85,7 +85,8 @@ class UsersLoop(BaseLoop):
                 return
             self.step = None
             self._driver.stop()
-            if task := asyncio.current_task(self):
+            # From 3.14 the current task is the thread's, so the new thread starts without one.
+            if sys.version_info < (3, 14) and (task := asyncio.current_task(self)):
                 asyncio._leave_task(self, task)  # documented, for those who extend asyncio
             self._start_driver()
 
