@@ -196,6 +196,8 @@ def _connected(address: str) -> Iterator[None]:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     try:
         if address == "local":
+            # At Ray's default of 15, the workers get next to no time on a machine that is busy.
+            os.environ.setdefault("RAY_worker_niceness", "0")
             with loopback_only():
                 ray.init("local", include_dashboard=False, logging_level=logging.ERROR)
         else:
