@@ -105,6 +105,13 @@ def _with_plain_messages(case: Any, place: str) -> Any:
         last = transcript.messages[-1:]
         if last and last[0]["role"] == "user" and not last[0]["content"].strip():
             raise ValueError("the last message is empty, so the arm has nothing to answer")
+        roles = [each["role"] for each in transcript.messages]
+        # Said before any unknown key is, since a log that is given as a suite has many.
+        if "user" in roles and roles[-1] != "user" and not case.get("opening"):
+            raise ValueError(
+                "`messages` must end with a user message, for the arm to answer. "
+                "If this is a log, `harness curate` makes a suite of it"
+            )
     except ValueError as error:
         raise InputError(f"{place}: {error}") from None
     return case | {"messages": transcript.messages}

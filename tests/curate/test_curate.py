@@ -198,3 +198,10 @@ def test_an_arm_that_the_harness_runs_is_fitted_without_its_weights(project):
         ["short"],
         {"arms.tiny": 400},
     )
+
+
+def test_the_result_prints_its_summary_and_stands_for_its_suite(project):
+    curation = curate(project, chats(3), 2)
+
+    assert str(curation).startswith("2 cases from 3 conversations.")
+    assert harness.dry_run(harness.load_config(project.path, suite=curation)).cases == 2

@@ -84,3 +84,10 @@ def test_equal_arms_claim_no_power_to_detect_a_difference_of_zero(config):
     printed = str(harness.run(config | changes))
 
     assert "length: the interval includes zero." in printed
+
+
+def test_a_log_that_is_given_as_the_suite_is_pointed_to_curation(config):
+    said = [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": "Hi."}]
+
+    with pytest.raises(harness.InputError, match=r"suite\[0\]: .* `harness curate`"):
+        harness.run(config | {"suite": [{"id": 1, "channel": "web", "messages": said}]})
