@@ -112,7 +112,7 @@ async def changed_since(
             if name not in _out_of_sight(plan.config):
                 return None
             check = partial(_still_answers, plan, name, drawn, _FIRST_LOOK)
-            asked = run.resolve(), repr(plan.config.arms[name])
+            asked = read_manifest(run).origin.id, repr(plan.config.arms[name])
             return None if await tried_once(asked, check) else run
     return None
 

@@ -64,7 +64,7 @@ def test_a_baseline_that_crashes_late_hides_no_loss_of_completion():
     report = report_of(
         {"a": baseline, "b": level(3, 200, turns=2)},
         within(0.1, ["completion"]),
-        completed={"a": ~crashed, "b": np.arange(200) % 2},
+        completed={"a": ~crashed, "b": np.arange(200) % 2 == 0},
         end_reasons={"a": ending("arm_error", 120, 200)},
     )
 

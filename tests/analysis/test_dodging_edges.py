@@ -57,3 +57,18 @@ def test_the_excess_is_spread_over_the_new_cases_so_that_each_slice_has_its_part
 )
 def test_only_a_candidate_can_dodge_and_only_a_check_or_a_condition(settings, count):
     assert len(dodged(20, 12, **settings)) == count
+
+
+def test_each_arm_is_held_to_the_share_of_its_own_baseline():
+    """The old `a` never has a score and the old `b` always has, so only the new `b` dodges."""
+    never, at_first = level(np.nan, 40), np.where(first(20, 40)[:, None], 1, np.nan)
+    scores = {"a": never, "b": at_first}
+    run = make_results({arm: {"m": each, "n": level(1, 40)} for arm, each in scores.items()})
+    metric = Metric(name="m", kind="rate", low=0, high=1, scorer="checks")
+    run = replace(run, manifest=run.manifest.model_copy(update={"metrics": [metric]}))
+    compared = ComparedArms.across(run.only_cases([f"c{n}" for n in range(20)]), run, common=True)
+    context = AnalysisContext(compared, Grid(compared.results), ANY_SHARE, None, None, True)
+
+    for arm, count in {"candidate/a": 0, "candidate/b": 20}.items():
+        means, counts = session_means(context.with_left_out, "m", arm, -1, with_dodged=True)
+        assert np.count_nonzero((means < 0) & (counts > 0)) == count

@@ -79,6 +79,8 @@ def test_of_several_jobs_the_latest_pin_that_is_near_enough_is_taken(
     ("cases", "settings", "is_replaced"),
     [
         (range(10), {"parts": OTHER_JUDGE}, True),
+        (range(10), {"parts": {"rubric": Part.of("turn-quality", 2)}}, True),
+        (range(10), {"parts": {"rubric": None}}, False),
         (range(30), {}, True),
         (range(6), {}, True),
         (range(5), {}, False),
