@@ -108,11 +108,12 @@ async def changed_since(
 ) -> Path | None:
     """Give the first of these runs that made the plan's requests, if the arm has changed since."""
     for run in runs:
-        if drawn := _stored(plan, run, arm, tools):
-            if name not in _out_of_sight(plan.config):
+        if drawn := _stored(plan, run, name, arm, tools):
+            if not (spec := _out_of_sight(plan.config).get(name)):
                 return None
+            address = repr(spec.destination()) if isinstance(spec, ModelArm) else None
             check = partial(_still_answers, plan, name, drawn, _FIRST_LOOK)
-            asked = read_manifest(run).origin.id, repr(plan.config.arms[name])
+            asked = read_manifest(run).origin.id, arm.settings_hash, address
             return None if await tried_once(asked, check) else run
     return None
 
@@ -184,20 +185,24 @@ def _journalled(plan: Plan, arm: str, journal: Journal) -> Iterator[_FirstReply]
                 yield _FirstReply(position, key, _as_answer(reply["messages"][0]))
 
 
-def _stored(plan: Plan, run: Path, arm: ArmInfo, tools: Part | None) -> list[_FirstReply]:
+def _stored(
+    plan: Plan, run: Path, name: str, arm: ArmInfo, tools: Part | None
+) -> list[_FirstReply]:
     """Draw first replies from a sealed run, where this arm had the plan's cases and these tools."""
     try:
         manifest, shared = read_manifest(run), same_cases(stored_cases(run), plan.suite.case_hashes)
         offered = manifest.instrument.tools
         if (offered and offered.settings_hash) != (tools and tools.settings_hash):
             return []
-        alike = (n for n, each in manifest.arms.items() if each.settings_hash == arm.settings_hash)
-        name, cases = next(alike, None), sorted(shared, key=derive_seed)[:MOST_STORED]
+        alike = [n for n, each in manifest.arms.items() if each.settings_hash == arm.settings_hash]
+        # An arm may have been renamed, and two deployments of one model have the same hash.
+        name_then = name if name in alike else next(iter(alike), None)
+        cases = sorted(shared, key=derive_seed)[:MOST_STORED]
         positions = {entry.case_id: at for at, entry in enumerate(plan.suite.entries)}
         return [
             _first_of(positions[each.case_id], each.key, each.messages, each.history_length)
             for each in (scored.session for scored in read_sessions(run, cases))
-            if each.arm == name and each.turns and not each.repeat
+            if each.arm == name_then and each.turns and not each.repeat
         ]
     except (HarnessError, OSError):  # it is unfinished, damaged or gone
         return []

@@ -20,6 +20,8 @@ def test_another_deployment_of_one_name_and_revision_is_called(nights):
         nights.project.configure(arms={"a": arm, "b": arm | {"base_url": staging.url}})
         assert "arm" not in nights.run()
         assert len(staging.calls()) == 12
+        nights.run()
+        assert len(staging.calls()) == 12
     assert nights.project.session(arm="b")["messages"][1]["content"] == "From staging."
 
 

@@ -112,3 +112,18 @@ def test_a_forgotten_revision_does_not_bring_back_the_old_assistant(nightly, ser
         weights[:] = [score]
         night = nightly.run(f"night-{number}")
         assert (night.exit_code, night.tokens["arm"].reused) == (exit_code, reused)
+
+
+@pytest.mark.parametrize(
+    ("first", "rules"),
+    [("other", [{"margin": 1}]), ("a", [{"margin": 3}, {"at_least": 2}]), ("a", [{"margin": 3}])],
+)
+def test_only_the_pinned_arms_margins_bind_a_first_arm(nightly, server, weights, first, rules):
+    harness.pin(nightly.run("pinned").run)
+    weights[:] = [1]
+    usual = server.respond
+    server.respond = lambda body: "Worth 4" if body["model"] == "good" else usual(body)
+    gate = {"primary": "quality", "guardrails": [{"metric": "quality", **rule} for rule in rules]}
+    arms = {first: server.role("arm"), "b": server.role("good")}
+
+    assert nightly.configure(arms=arms, gate=gate).run("night").exit_code == 0
