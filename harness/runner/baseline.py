@@ -35,7 +35,7 @@ def baseline_outlook(
     store = config.path(config.store)
     if not config.analysis.wants_a_pin(len(config.arms)):
         unused = unused_pin(config, instrument, cases, unknown)
-        return Outlook(unused and say_unused(unused, next(iter(config.arms))))
+        return Outlook(say_unused(unused, next(iter(config.arms))) if unused else None)
     gate_needs_it = config.gate and config.gate.needs_a_baseline
     outcome = "the gate will be invalid" if gate_needs_it else "nothing will be compared"
     try:

@@ -228,6 +228,6 @@ def test_no_check_is_made_twice_in_a_night_on_which_the_pinned_arm_plays_new_cas
     project.configure(simple_cases(5), arms=nights.arms("a", system_prompt="Be brief."))
     assert nights.run() == {"arm": 18, "user": 12, "judge": 18}
     assert len(server.requests) - len(server.calls()) == usual
-    project.configure(simple_cases(6), arms=nights.arms("a"))
+    project.configure([*simple_cases(4), simple_cases(6)[5]], arms=nights.arms("a"))
     nights.run()
     assert len(server.requests) - len(server.calls()) == usual
