@@ -148,7 +148,7 @@ def _finding(guardrail: _Guardrail, p_below: float, families: int) -> _Finding:
     # A turn that the baseline failed is at the minimum, which the worst reply matches.
     failed = _forfeits(guardrail.every_turn)
     if failed[0].any():
-        rest = replace(guardrail, every_turn=guardrail.every_turn.take(~failed.any(axis=0)))
+        rest = replace(guardrail, every_turn=guardrail.every_turn.take(~failed[0] & ~failed[1]))
         if (found := _finding(rest, rest.p_below * families, families)).outcome != "pass":
             why = f"{paired.arms[0]} itself failed, and where neither arm did, it {found.words}"
             return _Finding("cannot_tell", f"{maybe}: {why}", found.cases_needed)
@@ -266,7 +266,7 @@ def _forfeits(paired: Paired) -> Flags:
     """By arm and row, whether the arm is at the minimum there because it had failed."""
     rows, grid = paired.rows, paired.rows.grid
     sessions = np.repeat(rows.sessions.keys, rows.sessions.sizes)
-    at = np.ix_([grid.arms.index(arm) for arm in paired.arms], sessions)
+    at = np.ix_(np.array([grid.arms.index(arm) for arm in paired.arms]), sessions)
     flags: Flags = grid.failed[at] & (rows.per_session or grid.length[at] <= rows.turns)
     return flags
 
