@@ -57,15 +57,18 @@ class TruncationCheck:
             return  # another call has found out in the meantime
         messages = max(2 * len(request.messages), 8)
         words = max(2 * tokens // messages if needs_length else 0, _MANY_WORDS)
+        least, template = _LEAST_COUNTED * messages * words, self.greeting_tokens
         try:
-            reply = await ask(_made_up(request, messages, words))
+            counted = (await ask(_made_up(request, messages, words))).prompt_tokens
+            if counted - template < least:  # with thinking off, the template may add less
+                template = (await ask(_made_up(request, 0, 0))).prompt_tokens
         except ContextOverflowError:  # a server that refuses what is too long cuts nothing
             self._note_whole(math.inf if words == _MANY_WORDS else 0, math.inf)
             return
         except CallError:
             self._may_cut = True
             return
-        if reply.prompt_tokens - self.greeting_tokens < _LEAST_COUNTED * messages * words:
+        if counted - template < least:
             self._may_cut = True
         else:
             self._note_whole(_VOUCHED_FOR * messages, _VOUCHED_FOR * messages * words)

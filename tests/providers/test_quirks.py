@@ -276,6 +276,19 @@ def test_cached_tokens_that_are_counted_apart_are_no_overflow(
     assert project.table("sessions")["end_reason"].to_list() == ["max_turns"] * 2
 
 
+def test_a_template_that_is_shorter_with_thinking_off_has_no_prompt_sent_again(project, server):
+    def respond(body):
+        template = 70 if "chat_template_kwargs" in body else 250
+        verdict = '{"reason": "Fine.", "score": 3}'
+        return completion(verdict, prompt_tokens=sum(words(body["messages"])) + template)
+
+    server.respond = lambda body: respond(body) if body["model"] == "judge" else None
+    cases = [{"id": str(size), "opening": "tea " * size} for size in (200, 210, 220)]
+    project.configure(cases, arms={"a": server.role("arm")}, depth=0, concurrency=1).run()
+
+    assert sum("tea tea" in str(body) for body in server.calls("judge")) == len(cases)
+
+
 def test_headers_are_sent_and_their_variables_never_stored(project, server, monkeypatch):
     monkeypatch.setenv("GATEWAY", "tenant-4f9a1c77b2e0")
     server.respond = lambda b: None if is_probe(b) else "I was sent tenant-4f9a1c77b2e0."
