@@ -63,8 +63,12 @@ class _FirstReply(NamedTuple):
     """As it was played, which shows an opening that the simulated user wrote."""
 
 
-async def refuse_changed_arms(plan: Plan, folder: RunFolder) -> None:
-    """Refuse to resume, if an arm that declares no `revision` answers otherwise than it did."""
+async def refuse_changed_arms(plan: Plan, folder: RunFolder) -> list[str]:
+    """Refuse to resume, if an arm that declares no `revision` answers otherwise than it did.
+
+    Returns the arms whose replies vary, and so leave that in doubt.
+    """
+    in_doubt = []
     for name, arm in _out_of_sight(plan.config).items():
         if arm.revision:
             continue
@@ -73,13 +77,17 @@ async def refuse_changed_arms(plan: Plan, folder: RunFolder) -> None:
         drawn = list(islice(_journalled(plan, name, folder.journal), MOST_STORED))
         # An arm that has played all its sessions needs no server any more.
         with suppress(MeasurementError) if is_done else nullcontext():
-            if drawn and not await _still_answers(plan, name, drawn):
+            is_same = await _still_answers(plan, name, drawn) if drawn else True
+            if is_same is None:
+                in_doubt.append(name)
+            elif not is_same:
                 if isinstance(arm, ModelArm):
                     raise new_weights(folder, role_of(name), arm.model)
                 raise InputError(
                     f"{folder.path} was started when {arm.agent} ({role_of(name)}) answered "
                     "differently: name a new --out, or bring back what it called then"
                 )
+    return in_doubt
 
 
 async def withdraw_changed_arms(
@@ -114,7 +122,7 @@ async def changed_since(
             address = repr(spec.destination()) if isinstance(spec, ModelArm) else None
             check = partial(_still_answers, plan, name, drawn, _FIRST_LOOK)
             asked = read_manifest(run).origin.id, arm.settings_hash, address
-            return None if await tried_once(asked, check) else run
+            return run if await tried_once(asked, check) is False else None
     return None
 
 
@@ -131,7 +139,8 @@ def _out_of_sight(config: Config) -> dict[str, AgentArm | ModelArm]:
 
 async def _still_answers(
     plan: Plan, name: str, drawn: list[_FirstReply], first_look: int = FIRST_TEXTS
-) -> bool:
+) -> bool | None:
+    """Whether the arm gives these replies again, or None if it gives others, which vary."""
     config, arm = plan.config, plan.config.arms[name]
     known = list(plan.requirements.tools.values())
     one_at_a_time = asyncio.Lock()
@@ -167,7 +176,11 @@ async def _still_answers(
             Recheck(each.key, partial(ask, each), each.key, config.seed, each.answer)
             for each in drawn
         ]
-        return await texts_agree(Asker(role_of(name)), [], stored, first_look)
+        asker, first = Asker(role_of(name)), stored[:first_look]
+        if not await texts_agree(asker, [], stored, first_look):
+            return False
+        pairs = zip(first, await asker.answers(first), strict=True)
+        return all(now.text in (None, each.stored.text) for each, now in pairs) or None
 
 
 def _journalled(plan: Plan, arm: str, journal: Journal) -> Iterator[_FirstReply]:

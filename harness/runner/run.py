@@ -27,6 +27,7 @@ from harness.runner.new_cases import NewCases, refuse_a_stand_in
 from harness.runner.plan import Plan, role_of
 from harness.runner.pool import WorkerPool, Workload, open_pool, serving_plan, too_many_failed
 from harness.runner.repeating import refuse_unless_current
+from harness.runner.resumed_scores import refuse_other_scores
 from harness.runner.reuse import allow_reuse
 from harness.runner.rollout_worker import WorkItem, open_rollout_worker
 from harness.runner.sealing import manifest_of, report_and_seal, stored_report
@@ -92,7 +93,8 @@ def saying_how_to_resume(out: Path) -> Iterator[None]:
 async def _play_waves(plan: Plan, folder: RunFolder, ray: str | None, accept: bool) -> None:
     config, journal = plan.config, folder.journal
     if folder.state.setup:
-        await refuse_changed_arms(plan, folder)
+        for arm in await refuse_changed_arms(plan, folder):
+            await refuse_other_scores(plan, folder, arm, partial(_play_waves, ray=ray, accept=True))
     left = Counter(key.arm for key in plan.sessions() if not journal.is_finished(key))
     total = sum(1 for _ in plan.sessions())
     folder.note_plan(plan.run_id, total)

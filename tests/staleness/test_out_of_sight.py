@@ -1,5 +1,7 @@
 """What users' code reads through native code, the environment or a service."""
 
+import random
+
 import polars as pl
 import pytest
 
@@ -154,6 +156,30 @@ def test_a_resume_is_refused_if_the_service_behind_an_agent_has_changed(
         project.run()
     server.respond = lambda body: None
     assert project.run().valid
+
+
+@pytest.mark.parametrize("share_good", [0.9, 0.05])
+def test_a_resume_is_refused_if_an_arm_whose_replies_vary_now_scores_otherwise(
+    project, server, share_good
+):
+    draw = random.Random(0)
+
+    def reply(share_good):
+        words = draw.choices([f"word{number}" for number in range(1000)], k=40)
+        return " ".join([*words, "good" if draw.random() < share_good else "bad"])
+
+    project.write("rule.py", "def good(view): return view.reply.endswith('good')")
+    arms, checks = {"a": server.role("a", retries=0)}, [{"name": "good", "python": "rule:good"}]
+    project.configure(simple_cases(30), arms=arms, checks=checks, depth=0, user=None, judge=None)
+    server.respond = lambda body: failure(503) if "Case 29" in str(body) else reply(0.9)
+    assert not project.run().valid
+
+    server.respond = lambda body: reply(share_good)
+    if share_good == 0.9:
+        assert project.run().valid
+    else:
+        with pytest.raises(harness.InputError, match="its good has since moved by -"):
+            project.run()
 
 
 def is_judge(body):
