@@ -9,7 +9,7 @@ import calendar
 import re
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import product
@@ -51,6 +51,13 @@ _OF_THE_CLOCK = {
     *(*calendar.day_name, *calendar.day_abbr, *calendar.month_name, *calendar.month_abbr),
     *("AM", "PM", "am", "pm", *time.tzname),
 }
+_MONTH = "|".join(filter(None, (*calendar.month_name, *calendar.month_abbr)))
+_DATE = re.compile(rf"(?:\b\d\d? )?\b(?:{_MONTH})\b[\d ,]*|[\d.]+ ?(?:ms|s|seconds|[AP]M)\b")
+_NUMBER = re.compile(r"-?(?:\d{1,8}|\d{1,3}(?:,\d{3}){1,2})(?:\.\d+)?")
+"""A longer one is an id, or seconds since 1970."""
+_NOT_AN_AMOUNT = re.compile(
+    r"(?i:date|time|took|elapsed|latency|duration|seconds|(?:^|_)(?:id|ms|day|hour|minute)$)|Id$|Ms$"
+)
 
 
 def with_pin_checked(manifest: Manifest, folder: Path, pin: Pin, config: Config) -> Manifest:
@@ -141,10 +148,39 @@ def _scores(
 
 
 def _changed_tool(pin: Pin, folder: Path, cases: list[str], manifest: Manifest) -> str | None:
-    """Look for a word that has come or gone in so many cases that chance does not explain it."""
+    """Look for a word that has come or gone, or a number that has moved, in too many cases."""
+    moves: defaultdict[tuple[str, str, bool], Counter[str]] = defaultdict(Counter)
+    numbers: defaultdict[tuple[str, str], dict[str, tuple[float, float]]] = defaultdict(dict)
+    for case, old, new in _same_calls(pin, folder, cases, manifest):
+        for word in _words(old) ^ (now := _words(new)):
+            moves[new.name, word, False][case] += 1 if word in now else -1
+        before, after = _numbers(old), _numbers(new)
+        for label in before.keys() & after.keys():
+            numbers[new.name, label].setdefault(case, (before[label], after[label]))
+    for (tool, label), by_case in numbers.items():
+        if not _is_a_counter(*zip(*by_case.values(), strict=True)):
+            for case, (was, is_now) in by_case.items():
+                if not isclose(was, is_now):
+                    moves[tool, label, True][case] = 1 if is_now > was else -1
+    testable = {key: _signs(each) for key, each in moves.items() if len(each) >= _FEWEST_TESTABLE}
+    for (tool, word, is_a_number), signs in sorted(testable.items()):
+        if sign_flip_p(np.array(signs)) * len(testable) < _FALSE_ALARMS:
+            if is_a_number:
+                change = f"with a {'higher' if sum(signs) > 0 else 'lower'} number"
+                change += f" after {excerpt(word)}" if word else ""
+            else:
+                change = f"{'with' if sum(signs) > 0 else 'without'} {excerpt(word)}"
+            found = f"the tool {tool} now answers the same calls {change}"
+            return f"{found}, so something behind it has changed. {how_to_replace(pin)}"
+    return None
+
+
+def _same_calls(
+    pin: Pin, folder: Path, cases: list[str], manifest: Manifest
+) -> Iterator[tuple[str, ToolUse, ToolUse]]:
+    """Give each case's calls that both runs made, up to the first that differs, if results do."""
     declared: Any = manifest.config.get("agent_tools") or ()
     before = {s.session.case_id: _uses(s.session) for s in _sessions(pin.run, cases, pin.arm)}
-    moves: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for session in (each.session for each in _sessions(folder, cases, None)):
         # An agent's own tools are a part of the arm, which may change.
         targets = session.rule_targets
@@ -154,15 +190,7 @@ def _changed_tool(pin: Pin, folder: Path, cases: list[str], manifest: Manifest) 
             if (old.name, old.arguments) != (new.name, new.arguments):
                 break
             if new.name not in own and old.result != new.result:
-                for word in _words(old) ^ (now := _words(new)):
-                    moves[new.name, word][session.case_id] += 1 if word in now else -1
-    testable = {key: _signs(each) for key, each in moves.items() if len(each) >= _FEWEST_TESTABLE}
-    for (tool, word), signs in sorted(testable.items()):
-        if sign_flip_p(np.array(signs)) * len(testable) < _FALSE_ALARMS:
-            now_has = "with" if sum(signs) > 0 else "without"
-            found = f"the tool {tool} now answers the same calls {now_has} {excerpt(word)}"
-            return f"{found}, so something behind it has changed. {how_to_replace(pin)}"
-    return None
+                yield session.case_id, old, new
 
 
 def _uses(session: Session) -> list[ToolUse]:
@@ -171,9 +199,26 @@ def _uses(session: Session) -> list[ToolUse]:
 
 
 def _words(use: ToolUse) -> set[str]:
-    """Leave out what may be new each night with nothing changed: numbers, ids, paths and times."""
+    """Leave out numbers, and what may be new each night with nothing changed: ids and times."""
     words = re.findall(r"[\w/-]+", use.result)
     return {word for word in words if not re.search(r"[\d/]", word)} - _OF_THE_CLOCK
+
+
+def _numbers(use: ToolUse) -> dict[str, float]:
+    """Sum the numbers by the word before them, without dates, times, durations and ids."""
+    found: defaultdict[str, float] = defaultdict(float)
+    label = ""
+    for word in re.findall(r"-?\w(?:[\w/-]|(?<=\d)[.,:](?=\d))*", _DATE.sub(" date ", use.result)):
+        if not _NUMBER.fullmatch(word):
+            label = word
+        elif not (_NOT_AN_AMOUNT.search(label) or re.search(r"\d", label)):
+            found[label] += float(word.replace(",", ""))
+    return found
+
+
+def _is_a_counter(before: Sequence[float], after: Sequence[float]) -> bool:
+    """Whether no number comes twice, and the new ones go on from the old, as tickets' do."""
+    return len({*before, *after}) == 2 * len(before) and min(after) > max(before)
 
 
 def _signs(by_case: Counter[str]) -> list[int]:

@@ -187,6 +187,14 @@ def stamped(day):
     )
 
 
+def metered(night):
+    return lambda order: (
+        f"Ticket {1000 * night + order} at 0{night}:30 on 2027-01-0{night} ({night}.1.2027, "
+        f"{night} January 2027), found in {night}.5 ms. "
+        f'{{"created": {1_800_000_000 + night}, "latency_ms": {night}, "shardId": {night}}}'
+    )
+
+
 @pytest.mark.parametrize(
     ("before", "now", "tools", "exit_code"),
     [
@@ -194,10 +202,15 @@ def stamped(day):
         (lambda n: "denied" if n < 8 else "paid", lambda n: "paid", ["refund"], 0),
         (lambda n: 1 / 0, lambda n: "paid", ["refund"], 4),
         (lambda n: "denied", lambda n: "paid", ["look", "refund"], 0),
+        (lambda n: f'{{"paid":{n}.5}}', lambda n: f'{{"paid":{n + 1}.5}}', ["refund"], 4),
+        (lambda n: "Paid $1,200.", lambda n: "Paid $950.", ["refund"], 4),
+        (lambda n: 3, lambda n: 4, ["refund"], 4),
+        (lambda n: f"stock {n % 2}", lambda n: f"stock {1 - n % 2}", ["refund"], 0),
+        (metered(1), metered(2), ["refund"], 0),
         (stamped("Sat Jan 30 09:00 AM"), stamped("Monday 1 February 9:10 PM"), ["refund"], 0),
     ],
 )
-def test_tools_must_answer_the_same_calls_in_the_same_words(
+def test_tools_must_answer_the_same_calls_alike(
     shop, server, service, before, now, tools, exit_code
 ):
     project = shop(tools="shop")
