@@ -5,6 +5,7 @@ The two are compared on the cases that both have. If the pinned arm has been pla
 """
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -48,6 +49,19 @@ def replaces(later: Pin, pin: Pin) -> bool:
         return 2 * len(old.keys() & stored_cases(later.run).keys()) > len(old)
     except HarnessError:
         return False
+
+
+def displaced_pin(chosen: Pin, run: Manifest) -> Pin | None:
+    """Find the latest pin of one of a run's own arms, if the chosen pin is of none of them."""
+
+    def is_own(pin: Pin) -> bool:
+        with suppress(HarnessError, KeyError):
+            now, then = run.arms[pin.arm], read_manifest(pin.run).arms[pin.arm]
+            return (now.model, now.agent) == (then.model, then.agent)
+        return False
+
+    alike = (pin for pin in read_pins(chosen.store)[::-1] if pin.instrument == chosen.instrument)
+    return None if is_own(chosen) else next(filter(is_own, alike), None)
 
 
 def _job(run: Manifest) -> tuple[object, ...]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from harness.analysis.analyse import NO_BASELINE, analyse
 from harness.analysis.compared_arms import ComparedArms
-from harness.analysis.pinned import against_pin, choose_pin
+from harness.analysis.pinned import against_pin, choose_pin, displaced_pin
 from harness.analysis.result import Report
 from harness.analysis.stored import REPORT, report_on
 from harness.core.config.root import Config
@@ -46,7 +46,7 @@ def write_report(
     notes = [say_unused(unused, next(iter(manifest.arms)))] if unused else []
     report = report_on(compared, policy, config.gate, store, folder, no_baseline, notes)
     passes = report.gate and report.gate.outcome == "pass"
-    if unused and passes and (loss := _loss_of_pinned_arm(unused, results, config)):
+    if passes and (loss := _loss_passed_over(pin, unused, results, config)):
         report = report_on(compared, policy, config.gate, store, folder, loss, notes)
     if config.map and report.valid:
         from harness.online.predict import forecast_for_report
@@ -57,11 +57,28 @@ def write_report(
     return report
 
 
-def _loss_of_pinned_arm(pin: Pin, results: Results, config: Config) -> str | None:
-    """Say so if the arm that was pinned now fails a guardrail against its pin.
+def _loss_passed_over(
+    used: Pin | None, unused: Pin | None, results: Results, config: Config
+) -> str | None:
+    """Say so if an arm has regressed since a pin of its own, which the gate did not use.
 
-    Or else a nightly that gains a second arm would pass whatever the two have lost together.
+    Or else a nightly that gains a second arm would pass whatever the two have lost together, and
+    the pin of a weaker assistant in the same store would let a stronger one fall to its level.
     """
+    if unused and (loss := _loss_of_pinned_arm(unused, results, config)):
+        return (
+            f"{loss} Set `analysis.baseline` to `pinned`, or to `first_arm` to leave the pin out."
+        )
+    own = used and displaced_pin(used, results.manifest)
+    if used and own and (loss := _loss_of_pinned_arm(own, results, config)):
+        return (
+            f"{loss} The newer pin, {used.run}, is of another assistant. Give each its own "
+            "`store`, or pin this run to accept the loss."
+        )
+    return None
+
+
+def _loss_of_pinned_arm(pin: Pin, results: Results, config: Config) -> str | None:
     if pin.arm not in results.manifest.arms:
         return None
     try:
@@ -71,10 +88,7 @@ def _loss_of_pinned_arm(pin: Pin, results: Results, config: Config) -> str | Non
     gate = analyse(compared, config.analysis, config.gate).gate
     for check in gate.checks if gate else ():
         if check.outcome == "fail" and check.baseline and check.kind != "primary":
-            return (
-                f"{pin.arm} has itself regressed since {pin.run} was pinned: {check.reason} Set "
-                "`analysis.baseline` to `pinned`, or to `first_arm` to leave the pin out."
-            )
+            return f"{pin.arm} has itself regressed since {pin.run} was pinned: {check.reason}"
     return None
 
 

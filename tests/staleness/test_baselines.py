@@ -86,6 +86,21 @@ def test_a_second_arm_does_not_hide_the_first_ones_regression(
     assert ("a has itself regressed since" in night.headline) == bool(exit_code)
 
 
+@pytest.mark.parametrize(("score", "exit_code"), [(2, 0), (0, 4)])
+def test_a_weaker_assistants_pin_does_not_hide_anothers_regression(
+    nightly, server, weights, score, exit_code
+):
+    harness.pin(nightly.run("pinned").run)
+    weights[:] = [0]
+    harness.pin(nightly.configure(arms={"small": server.role("arm")}).run("small").run)
+    weights[:] = [score]
+    night = nightly.configure(arms={"a": server.role("arm")}).run("night")
+
+    assert (night.exit_code, "is of another assistant" in night.headline) == (exit_code, score == 0)
+    harness.pin(night.run)
+    assert nightly.run("next").exit_code == 0
+
+
 AGENT = """
 import json, urllib.request
 
