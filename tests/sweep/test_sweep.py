@@ -161,7 +161,8 @@ def test_the_command_prints_the_cells_and_leaves_a_page(project, sweep):
 
     assert done.returncode == 0, done.stderr
     assert "24 turns an arm" in done.stdout
-    assert max(map(len, done.stdout.splitlines())) <= 80
+    *table, page = done.stdout.strip().splitlines()  # a path is never broken
+    assert max(map(len, table)) <= 80 and page.endswith(".html")
     (page,) = (project.folder / "runs").glob("sweep-*/sweep.html")
     assert page.read_text().count('<figure class="chart">') == 4
 
