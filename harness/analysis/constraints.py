@@ -17,7 +17,7 @@ def constraint_pairs(grid: Grid, arms: ArmPair, metric: str) -> Iterator[tuple[s
     if metric != ADHERENCE:
         return
     for name, broken in grid.broken_constraints(arms, at_least=FEWEST_UNITS):
-        if paired := pair_constraint(grid, arms, grid.metric(metric), broken):
+        if paired := pair_constraint(grid, arms, grid.metric(metric), broken, grid.in_force(name)):
             yield name, paired
 
 

@@ -155,6 +155,21 @@ class Grid:
         for (name,), turns in each.with_columns(once=1).group_by("broke", maintain_order=True):
             yield name, self.turn_values(turns, "once") == 1
 
+    def in_force(self, constraint: str) -> Flags:
+        """By turn, whether a constraint of this name binds it."""
+        cases = self._results.cases.select("constraints").with_row_index("case")
+        rules = cases.explode("constraints").unnest("constraints").filter(name=constraint)
+        turns = pl.DataFrame(
+            {"case": self.session_case[self.turn_session], "turn": self.turn_number}
+        ).with_row_index("column")
+        bound = turns.join(rules.cast({"case": pl.Int64}), "case").filter(
+            pl.col("turn") >= pl.col("from_turn").fill_null(0),
+            pl.col("turn") <= pl.coalesce("until_turn", "turn"),
+        )
+        flags = np.zeros(turns.height, bool)
+        flags[bound["column"].to_numpy()] = True
+        return flags
+
     def rows(self, arm: str, metric: str) -> tuple["Rows", Floats]:
         """The values that an arm has for a metric, and where they lie."""
         per_session = metric not in self.values

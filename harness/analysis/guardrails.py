@@ -170,7 +170,8 @@ def _with_each_constraint(guardrail: _Guardrail, found: _Finding, families: int)
     pairs = dict(constraint_pairs(guardrail.context.grid, whole.arms, whole.metric.name))
     for name, paired in pairs.items():
         part = paired if guardrail.cases is None else paired.only_cases(guardrail.cases)
-        alone = _of_one_constraint(replace(guardrail, every_turn=part), name, families * len(pairs))
+        one = replace(guardrail, every_turn=part)
+        alone = _of_one_constraint(one, name, len(whole), families * len(pairs))
         if alone and alone.outcome == "fail":
             return alone
         if alone and found.outcome == "pass":
@@ -178,7 +179,9 @@ def _with_each_constraint(guardrail: _Guardrail, found: _Finding, families: int)
     return found
 
 
-def _of_one_constraint(guardrail: _Guardrail, name: str, families: int) -> _Finding | None:
+def _of_one_constraint(
+    guardrail: _Guardrail, name: str, all_turns: int, families: int
+) -> _Finding | None:
     """Only a loss that is shown counts, so that a gate needs no more cases for many constraints."""
     if not guardrail.testable:
         return None
@@ -194,7 +197,8 @@ def _of_one_constraint(guardrail: _Guardrail, name: str, families: int) -> _Find
     maybe = f"may be {beyond} on one constraint: {counts}"
     if paired.estimate.mean < bound and is_significant(paired.p_as_seen() * families):
         return _needing_cases(guardrail, paired, maybe)
-    overall = doubt_overall(paired, bound)
+    # This doubt has no test, and few turns pass the margin by chance, so it is spread over all.
+    overall = doubt_overall(paired, bound * all_turns / len(guardrail.every_turn))
     if doubt := overall or doubt_at_a_turn(guardrail.every_turn, bound, families):
         return _Finding("cannot_tell", f"{maybe}, and {doubt}")
     return None

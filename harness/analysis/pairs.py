@@ -375,15 +375,18 @@ def pair(grid: Grid, baseline: str, candidate: str, metric: str, *, final: bool 
     return paired.final_turns() if final else paired
 
 
-def pair_constraint(grid: Grid, arms: ArmPair, adherence: Metric, broken: Flags) -> Paired:
-    """Adherence as it would be if only one constraint could break, which did so where `broken`.
+def pair_constraint(
+    grid: Grid, arms: ArmPair, adherence: Metric, broken: Flags, in_force: Flags
+) -> Paired:
+    """Adherence as it would be if the suite had only one constraint, which broke where `broken`.
 
-    A turn that an arm forfeited broke none in particular, and is left out.
+    Turns that it does not bind would dilute a loss. One that an arm forfeited broke no constraint
+    in particular. Both are left out.
     """
     lined_up = line_up(grid, arms, adherence)
     kept = ~broken[[grid.arms.index(arm) for arm in arms]]
     forfeited = lined_up.forfeited.any(axis=0)
-    values = np.where(np.isnan(lined_up.values) | forfeited, np.nan, kept)
+    values = np.where(np.isnan(lined_up.values) | forfeited | ~in_force, np.nan, kept)
     return pair_lined_up(grid, arms, adherence, lined_up._replace(values=values))
 
 

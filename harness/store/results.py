@@ -15,7 +15,7 @@ from harness.core.manifest import Manifest
 from harness.core.session import ADHERENCE, ARM_FAULTS, BROKE, EXCLUSIONS, EndReason
 from harness.store.columns import SESSION_KEY, TABLES, schema
 from harness.store.sealed import verify
-from harness.store.tables import read_cases, table_path
+from harness.store.tables import table_path
 
 __all__ = ["SESSION_KEY", "Results", "read_run"]
 
@@ -42,10 +42,11 @@ class Results:
 
     @classmethod
     def read(cls, folder: Path, manifest: Manifest) -> Self:
-        """Read the tables. With adherence, `scores` has the constraints that each turn `broke`."""
+        """Read the tables. With adherence, cases have `constraints`, and scores what `broke`."""
         tables: dict[str, Any] = {name: _read_numbers(folder, name) for name in TABLES}
         if any(metric.name == ADHERENCE for metric in manifest.metrics):
-            broken = _broken_constraints(folder)
+            tables["cases"] = tables["cases"].with_columns(_constraints(folder))
+            broken = _broken_constraints(folder, tables["cases"])
             tables["scores"] = tables["scores"].join(
                 broken, _TURN_KEY, "left", maintain_order="left"
             )
@@ -199,7 +200,15 @@ def _with_check_errors(sessions: pl.DataFrame, folder: Path) -> pl.DataFrame:
     return joined.with_columns(error=pl.coalesce("error", "raised")).drop("raised")
 
 
-def _broken_constraints(folder: Path) -> pl.DataFrame:
+def _constraints(folder: Path) -> pl.Series:
+    """By case, the name and the turns of each constraint. Null stands for a default."""
+    fields = pl.Struct({"name": pl.String, "from_turn": pl.Int64, "until_turn": pl.Int64})
+    listed = pl.col("case").str.json_path_match("$.constraints").str.json_decode(pl.List(fields))
+    cases = pl.scan_parquet(table_path(folder, "cases"), glob=False)
+    return cases.select(constraints=listed).collect(engine="streaming").to_series()
+
+
+def _broken_constraints(folder: Path, cases: pl.DataFrame) -> pl.DataFrame:
     """Split the scores' reasons into names, which may themselves hold commas."""
     broken = (
         pl.scan_parquet(table_path(folder, "scores"), glob=False)
@@ -207,9 +216,8 @@ def _broken_constraints(folder: Path) -> pl.DataFrame:
         .select(*_TURN_KEY, pl.col("reason").str.strip_prefix(BROKE))
         .collect()
     )
-    lists = broken.filter(pl.col("reason").str.contains(", ")).unique("reason")
-    cases = read_cases(folder, set(lists["case_id"])) if lists.height else ()
-    with_commas = {rule.name for case in cases for rule in case.constraints if ", " in rule.name}
+    declared = cases["constraints"].explode().struct.field("name").drop_nulls().unique()
+    with_commas = declared.filter(declared.str.contains(", "))
     known = map(re.escape, sorted(with_commas, key=len, reverse=True))
     name = re.compile(f"({'|'.join([*known, '.+?'])})(?:, |$)", re.DOTALL)
     reasons = broken["reason"].unique()

@@ -13,7 +13,7 @@ from harness.analysis.weighting import doubt_at_a_turn, doubt_overall
 from harness.core.config.policy import AnalysisSpec, GateSpec
 from harness.report.markdown import render_markdown
 from tests.analysis.worlds import leaving_at_random, random_worlds, talk
-from tests.support.runs import make_results, with_score_errors
+from tests.support.runs import make_results, with_constraints, with_score_errors
 
 NAN = np.nan
 
@@ -186,8 +186,7 @@ def test_equal_arms_that_break_many_constraints_do_not_fail():
     codes = []
     for _ in range(10):
         broke = [["always", *map(str, np.flatnonzero(row))] for row in rng.random((400, 8)) < 0.3]
-        scores = results.scores.with_columns(broke=pl.Series(broke))
-        codes.append(analyse(replace(results, scores=scores), gate=gate_on("adherence", 0.05)))
+        codes.append(analyse(with_constraints(results, broke), gate=gate_on("adherence", 0.05)))
     assert [each.exit_code for each in codes].count(0) >= 9
 
 
@@ -229,3 +228,31 @@ def test_a_masked_constraint_fails_in_a_run_a_comparison_and_against_a_pin(tmp_p
         assert 'it breaks "no leak, ever" in 15 of 30 turns, against 0' in report.headline
     assert any("is not used: with several arms" in note for note in both.notes)
     assert not any("is not used" in note for note in night.notes)
+
+
+def test_a_constraint_is_tested_on_the_turns_that_it_binds(tmp_path):
+    polite = {"name": "polite", "never_says": "fool"}
+    rare = {"name": "no refund", "never_says": "Refunded", "from_turn": 1, "until_turn": 1}
+    script = {"script": ["Please.", "Thanks."]}
+    suite = [
+        {"id": f"c{n}", "opening": "Hi.", "user": script, "constraints": [polite, rare][:rules]}
+        for n, rules in enumerate([2] * 8 + [1] * 142)
+    ]
+    arms = {"old": lambda messages: "No.", "new": lambda messages: "Refunded."}
+    gate = {"guardrails": [{"metric": "adherence", "margin": 0.1}]}
+    report = harness.run({"suite": suite, "arms": arms, "gate": gate, "store": tmp_path})
+    assert report.exit_code == 1
+    assert 'it breaks "no refund" in 8 of 8 turns, against 0' in report.headline
+
+
+def test_equal_arms_pass_with_many_constraints_that_few_cases_have():
+    rng, codes = np.random.default_rng(0), []
+    rules = [[{"name": str(n // 8), "from_turn": 0, "until_turn": 2}] for n in range(240)]
+    for _ in range(5):
+        broken, groups = rng.random((2, 240, 3)) < 0.2, np.cumsum(rng.random(240) < 0.6)
+        results = run_of(*(1.0 - broken), "adherence", groups=groups)
+        broke = [[str(case // 8)] * int(each) for (_, case, _), each in np.ndenumerate(broken)]
+        results = with_constraints(results, broke)
+        results = replace(results, cases=results.cases.with_columns(constraints=pl.Series(rules)))
+        codes.append(analyse(results, gate=gate_on("adherence", 0.12)).exit_code)
+    assert codes == [0] * 5

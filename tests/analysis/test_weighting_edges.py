@@ -6,11 +6,10 @@ import numpy as np
 import polars as pl
 import pytest
 
+import harness
 from harness.analysis.grid import Grid
 from harness.analysis.pairs import pair, pair_constraint
-from harness.core.case import Case
 from harness.core.config.policy import AnalysisSpec
-from harness.core.session import BROKE
 from harness.store.results import read_run
 from tests.analysis.edges import (
     arms_of,
@@ -25,7 +24,7 @@ from tests.analysis.edges import (
     with_metric,
     within,
 )
-from tests.support.runs import make_results, write_run
+from tests.support.runs import make_results, with_constraints
 
 OPEN = "cannot_tell"
 
@@ -270,8 +269,7 @@ def breaking(where, cases=40, turns=1, arms="ab", **more):
     """All arms always break one constraint, and the last a second in the turns `where`."""
     results = make_results({arm: {"adherence": level(0, cases, turns)} for arm in arms}, **more)
     second = np.r_[np.zeros(cases * turns * (len(arms) - 1), bool), np.ravel(where)]
-    broke = pl.Series([["always", "second"][: 1 + each] for each in second.tolist()])
-    return replace(results, scores=results.scores.with_columns(broke=broke))
+    return with_constraints(results, [["always", "second"][: 1 + each] for each in second.tolist()])
 
 
 @pytest.mark.parametrize(
@@ -334,7 +332,7 @@ def test_a_constraint_that_fails_outweighs_one_that_is_open():
     results = breaking(first(30, 40))
     broke = results.scores["broke"].to_list()
     broke[40:50] = [["also", *each] for each in broke[40:50]]
-    results = replace(results, scores=results.scores.with_columns(broke=pl.Series(broke)))
+    results = with_constraints(results, broke)
     assert outcomes(report_of(results, within(0.2, ["adherence"]))) == ["fail"]
 
 
@@ -352,15 +350,14 @@ def test_breaking_it_in_other_cases_too_does_not_make_that_a_pass(others):
     assert outcomes(report_of(results, within(0.2, ["adherence"]))) == [OPEN]
 
 
-def test_stored_reasons_are_split_into_the_longest_names_that_the_case_has(tmp_path, monkeypatch):
-    results = make_results({"a": {"adherence": [[0]], "quality": [[2]]}})
-    reasons = results.scores.with_columns(reason=pl.lit(f"{BROKE}a, b, c, d"))
-    folder = write_run(tmp_path / "run[1]", replace(results, scores=reasons), report=False)
+def test_stored_reasons_are_split_into_the_longest_names_that_the_case_has(tmp_path):
     rules = [{"name": name, "says": "x"} for name in ("a, b", "a, b, c", "d")]
-    case = Case(id="c0", opening="Hello.", constraints=rules)
-    monkeypatch.setattr("harness.store.results.read_cases", lambda *_: [case])
-    scores = read_run(folder).scores
-    assert scores["broke"].to_list() == [["a, b, c", "d"], None]
+    rules.append({"name": "a", "never_says": "x"})
+    suite = [{"id": "c0", "opening": "Hello.", "constraints": rules[1:]}]
+    suite.append({"id": "c1", "opening": "Hello.", "constraints": rules[:1]})
+    config = {"suite": suite, "depth": 0, "arms": {"a": lambda messages: "No."}, "store": tmp_path}
+    scores = read_run(harness.run(config, out=tmp_path / "run[1]").run).scores
+    assert scores.sort("case_id")["broke"].to_list() == [["a, b, c", "d"], ["a, b"]]
 
 
 def test_a_constraint_has_no_say_in_a_slice_without_pairs():
@@ -372,5 +369,6 @@ def test_a_constraint_has_no_say_in_a_slice_without_pairs():
 def test_a_constraint_is_compared_only_on_turns_that_both_arms_played():
     arms = {"a": {"adherence": [[1, 1], [1, 1]]}, "b": {"adherence": [[1, np.nan]] * 2}}
     grid = Grid(make_results(arms, end_reasons={"b": ["arm_error", ""]}))
-    paired = pair_constraint(grid, ("a", "b"), grid.metric("adherence"), np.zeros((2, 4), bool))
+    broken, in_force = np.zeros((2, 4), bool), np.ones(4, bool)
+    paired = pair_constraint(grid, ("a", "b"), grid.metric("adherence"), broken, in_force)
     assert paired.rows.turns.tolist() == [0, 0]

@@ -116,6 +116,14 @@ def with_score_errors(results, arm, where, error):
     return replace(results, scores=scores.drop("failure"))
 
 
+def with_constraints(results, broke):
+    """The run in which each score `broke` the listed constraints, which bind every turn."""
+    names = sorted({name for each in broke for name in each})
+    rules = [{"name": name, "from_turn": 0, "until_turn": 1000} for name in names]
+    cases = results.cases.with_columns(constraints=pl.Series([rules] * results.cases.height))
+    return replace(results, cases=cases, scores=results.scores.with_columns(broke=pl.Series(broke)))
+
+
 def _by_metric(scores):
     named = scores if isinstance(scores, dict) else {"quality": scores}
     return {name: _with_repeats(values, float, 3) for name, values in named.items()}
