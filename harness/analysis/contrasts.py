@@ -33,6 +33,8 @@ from harness.stats.distributions import ALPHA, exceeds, is_significant
 from harness.stats.estimates import intercept
 from harness.stats.multiple_testing import holm
 
+_LEAST_OVERLAP = 0.1
+
 
 def all_contrasts(context: AnalysisContext) -> list[Contrast]:
     """The contrasts, ordered by pair of arms. Arms with nothing in common have none."""
@@ -126,20 +128,21 @@ def _turn_fields(paired: Paired) -> dict[str, Any]:
         "pooled": Delta(**delta_fields(paired.pooled)),
         "by_unit": Delta(**delta_fields(paired.by_unit)),
         "failed_turns": {arm: count for arm, count in forfeits.items() if count},
-        "length_adjusted": _at_equal_length(replied) if replied else None,
+        "length_adjusted": _at_equal_length(paired, replied) if replied else None,
     }
 
 
-def _at_equal_length(paired: Paired) -> LengthAdjusted | None:
-    """The delta at equal reply length, from rows on which both arms replied."""
-    old, new = paired.select(paired.rows.grid.reply_chars)
-    extra_chars = paired.rows.unit_means(new - old)
-    if (at_equal_length := intercept(extra_chars, paired.unit_deltas)) is None:
+def _at_equal_length(paired: Paired, replied: Paired) -> LengthAdjusted | None:
+    """The delta, less what length explains on the rows where both arms `replied`."""
+    old, new = replied.select(replied.rows.grid.reply_chars)
+    extra_chars = replied.rows.unit_means(new - old)
+    if (at_equal_length := intercept(extra_chars, replied.unit_deltas)) is None:
         return None
+    overlap = min(np.mean(extra_chars >= 0), np.mean(extra_chars <= 0))
     return LengthAdjusted(
-        **delta_fields(paired.corrected_alike(at_equal_length)),
+        **delta_fields(paired.corrected_alike(at_equal_length, replied)),
         chars_delta=extra_chars.mean(),
-        extrapolated=bool(extra_chars.min() > 0 or extra_chars.max() < 0),
+        extrapolated=bool(overlap < _LEAST_OVERLAP),
     )
 
 

@@ -20,7 +20,7 @@ from harness.analysis.human_labels import contradiction
 from harness.analysis.pairs import Paired, pair
 from harness.analysis.result import Contrast, GateCheck, Outcome
 from harness.analysis.scales import Scale
-from harness.analysis.scans import scan_turns
+from harness.analysis.scans import delta_at_a_turn, scan_turns
 from harness.analysis.slices import declared_slices
 from harness.analysis.weighting import doubt_at_a_turn, doubt_overall
 from harness.core.config.policy import GateSpec
@@ -131,10 +131,11 @@ def _finding(guardrail: _Guardrail, p_below: float, families: int) -> _Finding:
     size = scale.delta_in_words(paired.estimate.mean, paired.estimate.interval())
     beyond = scale.beyond(margin, paired.arms[0])
     for turn, p in scan_turns(guardrail.turns, families, -margin).items():
-        if is_significant(p) and (drop := guardrail.turns[turn].estimate.mean) < -margin:
+        if is_significant(p) and guardrail.turns[turn].estimate.mean < -margin:
             if turn == 0 and is_significant(p_below):
                 break  # the loss is everywhere, and naming a turn would suggest otherwise
             where = f"at turn {turn}" if turn else "in the first reply"
+            drop = delta_at_a_turn(guardrail.turns[turn])
             there = f"{scale.size(drop, signed=True)} there; overall {size}"
             return _Finding("fail", f"is {beyond} {where} ({there})")
     if is_significant(p_below):

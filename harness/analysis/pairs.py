@@ -156,13 +156,17 @@ class Paired:
         lowest = self.rows.grid.lowest(self.metric)[self.rows.index]
         return float(self.rows.unit_means(lowest).mean())
 
-    def corrected_alike(self, plain: Estimate) -> Estimate:
-        """Another plain mean over these units, with the delta's correction and its uncertainty."""
-        if self.estimate is self.by_unit:
+    def corrected_alike(self, plain: Estimate, part: "Paired | None" = None) -> Estimate:
+        """Another plain mean over these rows, with the delta's correction and its uncertainty.
+
+        If it is over a `part` of them, it also gets what the others add to the delta.
+        """
+        uncorrected = (part or self).by_unit
+        if self.estimate is uncorrected:
             return widened(plain, self.widening)
-        more_variance = max(self.estimate.variance - self.by_unit.variance, 0)
+        more_variance = max(self.estimate.variance - uncorrected.variance, 0)
         moved = plain.moved_to(
-            plain.mean + self.estimate.mean - self.by_unit.mean,
+            plain.mean + self.estimate.mean - uncorrected.mean,
             math.sqrt(plain.variance + more_variance),
         )
         return with_allowance(widened(moved, self.widening), *self.allowance)

@@ -224,7 +224,7 @@ class LengthAdjusted(Delta):
     chars_delta: float
     """How much longer the candidate's replies are, on average."""
     extrapolated: bool
-    """Whether one arm is the longer in every unit, so that equal length was never seen."""
+    """Whether one arm is the longer in over nine units of ten. Then only the JSON has it."""
 
 
 class CorrectedDelta(Delta):

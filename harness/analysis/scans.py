@@ -7,6 +7,7 @@ import numpy as np
 from harness.analysis.context import AnalysisContext
 from harness.analysis.pairs import Paired
 from harness.analysis.result import LOSSES, TurnDelta, Verdict
+from harness.stats.attrition import FEWEST_PAIRS
 from harness.stats.distributions import is_significant
 from harness.stats.estimates import FEWEST_UNITS, mean_of
 from harness.stats.multiple_testing import MaxT
@@ -28,9 +29,21 @@ def turn_deltas(context: AnalysisContext, paired: Paired) -> list[TurnDelta]:
     deltas = []
     for turn, each in turns.items():
         floor = context.noise_floor(each, turn)
-        tested = context.tested(each, p_values.get(turn), floor)
+        tested = context.tested(each, p_values.get(turn), floor) | {"delta": delta_at_a_turn(each)}
         deltas.append(TurnDelta(**tested, turn=turn, pairs=len(each), noise_floor=floor))
     return deltas
+
+
+def delta_at_a_turn(turn: Paired) -> float:
+    """The figure to report, which for a few pairs is the plain one, as far as the interval allows.
+
+    Their correction is borrowed from an earlier turn. It guards the interval and the verdict
+    against false alarms, but as a figure it can lie far from all that was seen.
+    """
+    bounds = turn.estimate.interval()
+    if len(turn) >= FEWEST_PAIRS:
+        return turn.estimate.mean
+    return float(np.clip(turn.by_unit.mean, *bounds)) if bounds else turn.by_unit.mean
 
 
 def start_of_loss(paired: Paired, turns: Sequence[TurnDelta], overall: Verdict) -> int | None:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from harness.analysis.result import Contrast, Report, SliceDelta
+from harness.analysis.result import Contrast, LengthAdjusted, Report, SliceDelta
 from harness.analysis.scales import RATE, Scale, scales
 from harness.core.instrument import Metric
 from harness.core.wording import MISSING, count_of, estimate, p_value
@@ -47,11 +47,15 @@ def deltas(report: Report) -> list[Listing]:
     return paired + unpaired_deltas(report)
 
 
-def _outcome(contrast: Contrast, scale: Scale) -> list[Cell]:
+def _at_equal_length(contrast: Contrast) -> LengthAdjusted | None:
+    """A line that is drawn on far beyond the data can give any figure, so that is not shown."""
     adjusted = contrast.length_adjusted
+    return adjusted if adjusted and not adjusted.extrapolated else None
+
+
+def _outcome(contrast: Contrast, scale: Scale) -> list[Cell]:
+    adjusted = _at_equal_length(contrast)
     at_equal_length = scale.size(adjusted.delta if adjusted else None, signed=True)
-    if adjusted and adjusted.extrapolated:
-        at_equal_length = f"~{at_equal_length}"
     return [verdict(contrast.verdict), scale.delta(contrast), at_equal_length, contrast.n]
 
 
@@ -105,7 +109,7 @@ def evidence(report: Report) -> Listing:
                 p_value(each.p_adjusted),
                 scale.delta(each.by_unit) if each.by_unit else MISSING,
                 scale.delta(each.pooled) if each.pooled else MISSING,
-                scale.delta(each.length_adjusted) if each.length_adjusted else MISSING,
+                scale.delta(adjusted) if (adjusted := _at_equal_length(each)) else MISSING,
                 scale.size(each.noise_floor),
                 scale.size(each.min_effect or None),
                 detects,

@@ -129,8 +129,9 @@ def _clauses(contrast: Contrast, metric: Metric, brief: bool) -> Iterator[str]:
         yield f'"{each.name}" is broken more often ({counts})'
     if brief:
         return
-    if contrast.length_adjusted and contrast.length_adjusted.extrapolated:
-        yield "one arm is always the longer, so the delta at equal length (~) is extrapolated"
+    if (adjusted := contrast.length_adjusted) and adjusted.extrapolated:
+        longer = contrast.candidate if adjusted.chars_delta > 0 else contrast.baseline
+        yield f"{longer} nearly always writes more, so there is no delta at equal length"
     if pairs := contrast.discordance:
         p = "< 0.001" if pairs.p_value < 0.001 else f"= {pairs.p_value:.3f}"
         test = f"{_TESTS[pairs.test]}, p {p}"

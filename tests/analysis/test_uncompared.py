@@ -171,12 +171,12 @@ def test_a_pass_says_which_loss_the_gate_does_not_check():
     assert "✅" not in render_markdown(report).splitlines()[0]
 
 
-def test_the_delta_at_equal_length_leaves_out_forfeited_turns():
+def test_length_explains_none_of_the_loss_from_forfeited_turns():
     candidate = sessions((20, [3.5]), (20, [3.5] * 4))
     crashes = {"b": np.where(np.arange(40) < 20, "arm_error", "")}
     results = run_of(sessions((40, [3] * 4)), candidate, end_reasons=crashes)
     found = analyse(results).contrast("quality")
-    assert (found.delta < 0, found.length_adjusted.delta) == (True, pytest.approx(0.5))
+    assert (found.delta < 0, found.length_adjusted.delta) == (True, pytest.approx(found.delta))
 
 
 def test_equal_arms_that_break_many_constraints_do_not_fail():
@@ -256,3 +256,21 @@ def test_equal_arms_pass_with_many_constraints_that_few_cases_have():
         results = replace(results, cases=results.cases.with_columns(constraints=pl.Series(rules)))
         codes.append(analyse(results, gate=gate_on("adherence", 0.12)).exit_code)
     assert codes == [0] * 5
+
+
+@pytest.mark.parametrize(("shorter", "is_shown"), [(0, False), (3, False), (4, True)])
+def test_no_delta_at_equal_length_is_shown_where_lengths_hardly_overlap(shorter, is_shown):
+    chars = {"a": np.full((40, 1), 100), "b": 300 + np.arange(40)[:, None]}
+    chars["b"][:shorter] = 99
+    report = analyse(run_of(sessions((40, [3])), 3.5 - chars["b"] / 200, reply_chars=chars))
+    text = render_markdown(report)
+    assert ("Equal length" in text) == is_shown
+
+
+def test_a_turn_that_few_pairs_reached_shows_their_own_delta():
+    late = [(8, [1, 1, 0]), (8, [1, 0, 0]), (20, [0]), (3, [1, 1, 1, 0]), (3, [1, 1, 1, 1])]
+    candidate = sessions(*late)
+    found = analyse(run_of(candidate * 0 + 1, candidate, "adherence")).contrast("adherence")
+    *_, corrected, few = found.per_turn
+    assert (few.pairs, few.delta) == (6, pytest.approx(-0.5))
+    assert (corrected.pairs, corrected.delta < -16 / 22 - 0.01) == (22, True)
