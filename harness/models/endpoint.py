@@ -22,7 +22,7 @@ LARGEST_RESPONSE = 16 * 2**20
 """In bytes, once decompressed. The longest replies that models give are under 1 MiB."""
 _USUAL_RESPONSE = 2**19
 _LARGE_RESPONSES_AT_ONCE = 4
-_OVERLOADED = (429, 503, 529)
+OVERLOADED = (429, 503, 529)
 _FAILURES_WHEN_DOWN = 3
 _SECONDS_DOWN = 2.0
 _timeouts = cache(partial(aiohttp.ClientTimeout, sock_connect=10))
@@ -37,7 +37,7 @@ class Response:
     is_too_large: bool = False
     """Whether the body went on past the limit, so that only its start is here."""
     seconds: float = 0.0
-    """From sending the request to the end of the answer."""
+    """From sending the request to the end of the answer, or of the wait for it."""
 
     def field(self, name: str) -> Any:
         """A field of the JSON body, or None, for an answer that not every server gives."""
@@ -61,7 +61,7 @@ class Response:
             return 0.0
 
 
-_TIMED_OUT = Response(0, b"timed out")
+_TIMED_OUT = b"timed out"
 
 
 class Endpoint:
@@ -106,8 +106,10 @@ class Endpoint:
                     allow_redirects=False,  # suite text goes only where the config says
                 ) as answer:
                     response = await self._read(answer, sent_at)
+            except aiohttp.ConnectionTimeoutError:
+                response = Response(0, _TIMED_OUT)
             except TimeoutError:
-                response = _TIMED_OUT
+                response = Response(0, _TIMED_OUT, seconds=timeout)
             except aiohttp.ClientError as error:
                 response = Response(0, f"{type(error).__name__}: {error}".encode(errors="replace"))
             finally:
@@ -129,7 +131,7 @@ class Endpoint:
 
     def _learn_from(self, response: Response) -> None:
         status = response.status
-        if status in _OVERLOADED or response is _TIMED_OUT:
+        if status in OVERLOADED or response.body is _TIMED_OUT:
             self._slots.shrink(to=self._in_flight)
         elif status == 200:
             self._slots.grow()

@@ -38,7 +38,7 @@ from harness.models.chat import (
     SentMessage,
     alternating,
 )
-from harness.models.endpoint import LARGEST_RESPONSE, Endpoint, Response
+from harness.models.endpoint import LARGEST_RESPONSE, OVERLOADED, Endpoint, Response
 from harness.models.limits import RateLimiter
 from harness.models.protocols.base import WireProtocol
 from harness.models.protocols.failures import (
@@ -218,7 +218,7 @@ class HttpModel:
         try:  # tenacity costs a third as much as a call, so it starts at the first failure
             return await self._attempt(body, request, _pick(asking.replicas, 0))
         except TransientError as error:
-            first_failure = error
+            failures = [error]
         async for attempt in tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(_worth_waiting_for),
             stop=tenacity.stop_after_attempt(asking.retries + 1),
@@ -228,8 +228,14 @@ class HttpModel:
             with attempt:
                 retry = attempt.retry_state.attempt_number - 1
                 if retry == 0:
-                    raise first_failure
-                reply = await self._attempt(body, request, _pick(asking.replicas, retry))
+                    raise failures[0]
+                try:
+                    reply = await self._attempt(body, request, _pick(asking.replicas, retry))
+                except TransientError as error:
+                    failures.append(error)
+                    raise
+        # Or a model that hangs would seem as quick as one that does not.
+        reply.latency = round((reply.latency or 0) + sum(each.seconds for each in failures), 6)
         return reply
 
     async def _attempt(self, body: bytes, request: Request, replica: Endpoint) -> Reply:
@@ -274,6 +280,8 @@ class HttpModel:
         if isinstance(error, TransientError):
             self._stop_if_in_an_outage(problem)
             error.retry_after = response.seconds_to_wait()
+            if status not in OVERLOADED:  # being turned away is not the model's doing
+                error.seconds = response.seconds
         return error
 
     def _stop_if_in_an_outage(self, problem: str) -> None:

@@ -39,10 +39,12 @@ def test_a_passing_fault_is_retried_with_the_same_seed(project, server, fault):
     assert first == second
 
 
-def test_a_request_that_times_out_is_retried_with_the_same_seed(project, server):
+def test_a_request_that_times_out_is_retried_with_the_same_seed_and_timed(project, server):
     server.respond = lambda body: asyncio.sleep(100) if len(server.calls()) == 1 else None
 
-    assert one_arm(project, timeout=1, retries=5).run().valid
+    report = one_arm(project, timeout=1, retries=5).run()
+    assert report.valid
+    assert report.arms["a"].efficiency.latency.median >= 1
     first, *retries = server.calls()  # on a busy machine, a retry may time out too
     assert retries and all(each == first for each in retries)
 

@@ -17,6 +17,8 @@ class TransientError(CallError):
     """A failure that may be gone in a moment, so the call is retried."""
 
     retry_after = 0.0
+    seconds = 0.0
+    """What the model took before it failed, as when it ran past its timeout."""
 
 
 class AccessError(CallError):
