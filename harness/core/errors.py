@@ -9,7 +9,7 @@ from typing import ClassVar, Literal
 
 from harness.core.redaction import redact
 
-CallFailure = Literal["server_error", "context_overflow", "cassette_miss", "blocked"]
+CallFailure = Literal["server_error", "context_overflow", "cassette_miss", "blocked", "user_error"]
 
 
 class ExitCode(IntEnum):

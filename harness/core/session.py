@@ -42,6 +42,8 @@ class EndReason(StrEnum):
     SERVER_ERROR = "server_error"
     CASSETTE_MISS = "cassette_miss"
     CHECK_ERROR = "check_error"
+    USER_ERROR = "user_error"
+    """A function that plays the user raised, hung, or returned no text."""
 
     SKIPPED = "skipped"
 
@@ -65,7 +67,9 @@ SIMULATOR_FAULTS = frozenset(
         EndReason.USER_BLOCKED,
     }
 )
-EXCLUSIONS = frozenset({EndReason.SERVER_ERROR, EndReason.CASSETTE_MISS, EndReason.CHECK_ERROR})
+EXCLUSIONS = frozenset(
+    {EndReason.SERVER_ERROR, EndReason.CASSETTE_MISS, EndReason.CHECK_ERROR, EndReason.USER_ERROR}
+)
 
 ADHERENCE = "adherence"
 BROKE = "broke: "
@@ -204,5 +208,5 @@ class ScoredSession:
     @property
     def retryable(self) -> bool:
         """Whether it met a failure that may be gone the next time."""
-        passing = ("server_error", "cassette_miss", "check_error")
-        return self.session.end_reason in passing or any(s.error in passing for s in self.scores)
+        causes = self.session.end_reason, *(score.error for score in self.scores)
+        return not EXCLUSIONS.isdisjoint(causes)

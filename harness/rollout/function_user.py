@@ -19,8 +19,13 @@ from harness.files.codehash import source_hash
 from harness.models.calls import Calls
 from harness.models.limits import Slots
 from harness.rollout.agents import SessionEnded, restart_if_answered
+from harness.rollout.crashes import end_reason_of
 from harness.rollout.utterance import Utterance, read_utterance
 from harness.store.journal import CallKey
+
+
+class _UserError(CallError):
+    cause = "user_error"
 
 
 def function_user_part(spec: FunctionUser, folder: Path) -> Part:
@@ -65,9 +70,10 @@ class FunctionSimulator:
             async with self._slots:
                 text = await usercode.call(work, owner=name, timeout=self._spec.timeout)
         except TimeoutError:
-            raise CallError(f"{name} took over {self._spec.timeout:g} s") from None
+            raise _UserError(f"{name} took over {self._spec.timeout:g} s") from None
         except usercode.UserCodeError as error:
-            raise CallError(f"{name} raised {error}") from None
+            is_an_outage = end_reason_of(error.raised) is EndReason.SERVER_ERROR
+            raise (CallError if is_an_outage else _UserError)(f"{name} raised {error}") from None
         if not isinstance(text, str):
-            raise CallError(f"{name} returned {type(text).__name__}, not text such as [END]")
+            raise _UserError(f"{name} returned {type(text).__name__}, not text such as [END]")
         return {"text": scrub(text)}

@@ -195,6 +195,16 @@ def test_a_function_plays_the_user(config):
     ]
     [lost] = report.arms["a"].accounting.exclusions
     assert "<user in user> raised ValueError: no line" in lost.error
+    assert sessions["end_reason"][3] == "user_error"
+
+
+def test_an_outage_behind_the_users_function_is_a_server_error(config):
+    def user(messages):
+        raise harness.Unavailable
+
+    arms = {"a": Model().reply}
+    report = harness.run(config | {"suite": CASES[:1], "depth": 1, "user": user, "arms": arms})
+    assert report.arms["a"].session_end_reason == {"server_error": 1}
 
 
 def test_a_user_in_a_module_changes_with_its_data(project):
