@@ -8,7 +8,7 @@ from harness.analysis.compared_arms import ComparedArms
 from harness.analysis.expenses import Expense
 from harness.analysis.grid import Grid
 from harness.analysis.noise import Reruns
-from harness.analysis.pairs import Paired
+from harness.analysis.pairs import ArmPair, Paired, pair
 from harness.analysis.result import Verdict
 from harness.analysis.weighting import doubt_overall
 from harness.core.config.policy import EXPENSES, AnalysisSpec, GateSpec
@@ -46,6 +46,11 @@ class AnalysisContext:
         """Those that the gate names. A metric of the same name takes the place of one."""
         named = set(self.gate.metrics if self.gate else ()) - {m.name for m in self.grid.metrics}
         return {n: Expense.of(n, self.compared, self.grid) for n in EXPENSES if n in named}
+
+    def pair(self, arms: ArmPair, name: str) -> Paired:
+        """Two arms on every turn of a metric, or of an expense that the gate names."""
+        expense = self.expenses.get(name)
+        return expense.pair(arms) if expense else pair(self.grid, *arms, name)
 
     def turns_to_compare(self, every_turn: Paired) -> Paired:
         """The turns that the policy compares arms on."""

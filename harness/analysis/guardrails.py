@@ -17,7 +17,7 @@ import numpy as np
 from harness.analysis.constraints import constraint_pairs, turns_broken
 from harness.analysis.context import AnalysisContext
 from harness.analysis.human_labels import contradiction
-from harness.analysis.pairs import Paired, pair
+from harness.analysis.pairs import Paired
 from harness.analysis.result import Contrast, GateCheck, Outcome
 from harness.analysis.scales import Scale
 from harness.analysis.scans import delta_at_a_turn, scan_turns
@@ -111,8 +111,7 @@ def _guardrails(context: AnalysisContext, spec: GateSpec) -> Iterator[_Guardrail
     slices = declared_slices(context)
     for arms in context.compared.pairs:
         for metric, margin in spec.margins.items():
-            expense = context.expenses.get(metric)
-            whole = expense.pair(arms) if expense else pair(context.grid, *arms, metric)
+            whole = context.pair(arms, metric)
             yield _Guardrail(context, margin, whole, None)
             for name, chosen in slices.items():
                 yield _Guardrail(context, margin, whole.only_cases(chosen), name, chosen)

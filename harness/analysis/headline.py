@@ -31,6 +31,8 @@ def _cases_left_out(report: Report) -> str:
         "removed case": len(left.only_in_baseline),
     }
     named = [plural(count, kind) for kind, count in counts.items() if count]
+    if left.turns_after is not None:
+        named.append(f"the turns after turn {left.turns_after}")
     return f" This leaves out {listed(named)}." if named else ""
 
 

@@ -1,4 +1,4 @@
-"""The gate's checks on the cases that only the candidate's run has, as after an edit of the suite.
+"""The gate's checks on what only the candidate's run has: new or edited cases, and deeper turns.
 
 They can show no loss, since they may be harder for any arm. They leave the gate open where it would
 not pass if the baseline did on them as it did on the others.
@@ -12,16 +12,53 @@ import numpy as np
 from harness.analysis.accounting import GAVE_UP, ArmPair, ended_with
 from harness.analysis.context import AnalysisContext
 from harness.analysis.own_means import metric_of, session_means
-from harness.analysis.pairs import pair
 from harness.analysis.result import GateCheck
 from harness.analysis.scales import Scale
 from harness.analysis.slices import suite_and_slices
+from harness.analysis.weighting import doubt_at_a_turn, doubt_overall
 from harness.core.config.policy import GateSpec
 from harness.core.wording import count_of, plural
 from harness.stats.distributions import Flags, exceeds, normal_critical
 
 
 def check_left_out(context: AnalysisContext, spec: GateSpec) -> Iterator[GateCheck]:
+    yield from _check_new_cases(context, spec)
+    if (left_out := context.compared.left_out) and left_out.turns_after is not None:
+        yield from _check_later_turns(context, spec, left_out.turns_after)
+
+
+def _check_later_turns(context: AnalysisContext, spec: GateSpec, last: int) -> Iterator[GateCheck]:
+    whole = context.with_left_out
+    shared = np.isin(whole.grid.case_ids, context.grid.case_ids)
+    for arms in whole.compared.pairs:
+        place = whole.grid.arms.index(arms[1])
+        turns = whole.grid.length[place] + whole.grid.failed[place]
+        if not np.any(turns > last + 1):
+            continue
+        # Each further turn is one more chance for any arm to end badly.
+        chances = turns.sum() / np.minimum(turns, last + 1).sum()
+        for where, cases in suite_and_slices(whole).items():
+            doubts = [*_bad_endings(whole, arms, cases & shared, cases & shared, chances)]
+            for name, margin in spec.margins.items():
+                paired = whole.pair(arms, name).only_cases(cases & shared)
+                if paired and (
+                    doubt := doubt_overall(paired, -margin)
+                    or doubt_at_a_turn(paired, -margin, len(spec.margins))
+                ):
+                    doubts.append(f"on {name} {doubt}")
+            if doubts:
+                yield GateCheck(
+                    name=f"later turns hide no loss{where}",
+                    kind="slice" if where else "guardrail",
+                    baseline=arms[0],
+                    candidate=arms[1],
+                    outcome="cannot_tell",
+                    reason=f"{arms[0]} lacks the turns after turn {last}{where}, and {doubts[0]}. "
+                    "Play the baseline as deep as the candidate.",
+                )
+
+
+def _check_new_cases(context: AnalysisContext, spec: GateSpec) -> Iterator[GateCheck]:
     whole = context.with_left_out
     is_new = ~np.isin(whole.grid.case_ids, context.grid.case_ids)
     if not is_new.any():
@@ -54,8 +91,7 @@ def _beyond_margin(
     own = means[(turns > 0) & new[grid.session_case]]
     if not len(own):
         return
-    expense = whole.expenses.get(name)
-    every_turn = (expense.pair(arms) if expense else pair(grid, *arms, name)).only_cases(cases)
+    every_turn = whole.pair(arms, name).only_cases(cases)
     if not every_turn:
         yield f"no other is there to test {name} on"
         return
@@ -72,7 +108,9 @@ def _beyond_margin(
         )
 
 
-def _bad_endings(whole: AnalysisContext, arms: ArmPair, new: Flags, old: Flags) -> Iterator[str]:
+def _bad_endings(
+    whole: AnalysisContext, arms: ArmPair, new: Flags, old: Flags, chances: float = 1
+) -> Iterator[str]:
     """Those that are more common than the baseline's by more than chance, and too many to pass."""
     grid = whole.grid
     baseline, candidate = map(grid.arms.index, arms)
@@ -85,9 +123,9 @@ def _bad_endings(whole: AnalysisContext, arms: ArmPair, new: Flags, old: Flags) 
         f"{arms[1]} has an empty reply": grid.said_nothing,
     }
     for words, flags in endings.items():
-        usual = flags[baseline, before].sum() / max(before.sum(), 1)
+        usual = min(chances * flags[baseline, before].sum() / max(before.sum(), 1), 1)
         count = int(flags[candidate, now].sum())
         by_chance = normal_critical() * math.sqrt(sessions * usual * (1 - usual))
         excess = count - sessions * usual - by_chance
-        if excess > max(1, whole.policy.max_excluded * (sessions + before.sum())):
+        if excess > max(1, whole.policy.max_excluded * (now | before).sum()):
             yield f"there {words} in {count_of(count, sessions)} sessions"

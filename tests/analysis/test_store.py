@@ -120,6 +120,18 @@ def test_common_compares_the_identical_cases_at_the_smaller_depth(run):
     }  # fmt: skip
 
 
+@pytest.mark.parametrize(("later", "exit_code"), [("same", 0), ("worse", 3), ("crash", 3)])
+def test_common_passes_no_candidate_whose_deeper_turns_could_hide_a_loss(run, later, exit_code):
+    old, deeper = run("old", np.full((100, 2), 3.0)), np.full((100, 4), 3.0)
+    deeper[:10, 2:] = {"same": 3, "worse": 3, "crash": np.nan}[later]
+    deeper[:, 3] -= later == "worse"
+    crashes = np.where(np.isnan(deeper[:, 2]), "arm_error", "")
+    new = run("new", deeper, {"gate": GATE}, end_reasons={"bot": crashes})
+    report = harness.compare(old, new, common=True)
+    assert report.exit_code == exit_code
+    assert report.headline.endswith("This leaves out the turns after turn 1.")
+
+
 def test_nightlies_are_gated_against_the_pin_and_not_last_night(run, tmp_path):
     first = run("0", scores(shape=(100, 3)), {"gate": GATE})
     assert "harness pin" in harness.load_report(first).headline
