@@ -124,6 +124,8 @@ def analyse(
     said = _MIXED_DEPTHS if manifest.mixed_depths and report.valid else headline(report)
     if manifest.origin.kind == "partial":
         said = f"Only a part of the config was played, which decides no gate. {said}"
+    if manifest.sample and not gate:
+        said = f"Only a sample of the run was rescored, which decides no gate. {said}"
     return report.model_copy(update={"headline": said, "notes": all_notes})
 
 

@@ -52,7 +52,10 @@ def _check_own_failures(context: AnalysisContext, sessions: SessionContrast) -> 
         outcome = "fail"
     elif excess >= 2 and excess / new.n > context.policy.max_excluded:
         paired = own_failures(context.grid, (sessions.baseline, sessions.candidate))
-        units = paired.estimate.units_needed(excess / new.n, alpha=2 * ALPHA)
+        by_unit = paired.estimate.mean  # which is the smaller where one large group fails
+        units = paired.estimate.units_needed(
+            by_unit if by_unit > 0 else excess / new.n, alpha=2 * ALPHA
+        )
         cases = paired.cases_for(units)
         outcome = "cannot_tell"
         doubt = f" That is too many to pass, and may be chance: about {cases:,} cases would tell."

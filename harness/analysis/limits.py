@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from harness.analysis.context import AnalysisContext
-from harness.analysis.grid import Rows
+from harness.analysis.grid import COMPLETION, Rows
 from harness.analysis.own_means import metric_of, session_means, unchecked_condition
 from harness.analysis.result import GateCheck, Outcome
 from harness.analysis.scales import ExpenseMetric, Scale
@@ -92,7 +92,11 @@ class _Check:
         if seen is None or filled is None:
             return "cannot_tell", "has too few cases to be tested"
         (mean, bounds, *_), scale = seen, Scale.of(self.metric)
+        grid = self.context.grid
+        failures = int(grid.failed[grid.arms.index(self.arm), self.chosen].sum())
         size = f"is {scale.value(mean, bounds)}"
+        if failures and self.metric != COMPLETION:  # which the arm's own mean does not count
+            size += f" with {plural(failures, 'failed session')} at the worst"
         # A failure allows for all the limits that are looked at.
         reach = (max(map(self.room, bounds)) - self.room(mean)) / normal_critical()
         if exceeds(0, self.room(mean) + reach * normal_critical(ALPHA / families)):
@@ -113,8 +117,6 @@ class _Check:
             if exceeds(0, self.room(plain)):
                 return "cannot_tell", f"{maybe}: by {item} it is {scale.value(plain)}"
         # Nothing that an arm has spent need be beyond the limit, so no value stands for a failure.
-        grid = self.context.grid
-        failures = int(grid.failed[grid.arms.index(self.arm), self.chosen].sum())
         allowed = max(self.context.policy.max_excluded * self.chosen.sum(), 1)
         if isinstance(self.metric, ExpenseMetric) and failures > allowed:
             return "cannot_tell", f"{maybe}: it failed in {plural(failures, 'session')}"

@@ -274,3 +274,19 @@ def test_a_turn_that_few_pairs_reached_shows_their_own_delta():
     *_, corrected, few = found.per_turn
     assert (few.pairs, few.delta) == (6, pytest.approx(-0.5))
     assert (corrected.pairs, corrected.delta < -16 / 22 - 0.01) == (22, True)
+
+
+def test_a_limit_says_why_its_mean_is_not_the_arms_own():
+    crashes = {"a": np.where(np.arange(40) < 20, "arm_error", "")}
+    results = make_results({"a": sessions((20, [4]), (20, [4, 4]))}, end_reasons=crashes)
+    report = analyse(results, gate=GateSpec(guardrails=[{"metric": "quality", "at_least": 3}]))
+    assert "is 2.00 [1.35, 2.65] with 20 failed sessions at the worst" in report.headline
+
+
+def test_the_cases_that_would_show_a_groups_failures_are_counted_by_group():
+    crashes = {"b": np.where(np.arange(120) < 30, "arm_error", "")}
+    groups = np.where(np.arange(120) < 30, np.arange(120) // 10, np.arange(120))
+    results = run_of(*[sessions((120, [3]))] * 2, end_reasons=crashes, groups=groups)
+    checks = analyse(results, gate=gate_on("quality", 0.5)).gate.checks
+    (check,) = (each for each in checks if each.kind == "own_failures")
+    assert (check.outcome, check.cases_needed > 180) == ("cannot_tell", True)

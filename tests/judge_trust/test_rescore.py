@@ -146,6 +146,7 @@ def test_after_a_kill_only_the_call_in_flight_is_made_again(project, server, out
 def test_a_sample_takes_whole_cases_at_random(project, server, out):
     project.configure(cases=simple_cases(20), depth=0).run()
     report = harness.rescore(project.out, config_with(project), out, sample=5)
+    assert report.headline.startswith("Only a sample of the run was rescored")
     assert report.suite.cases == 5 and len(server.calls()) == 10
     assert set(table(out, "cases")["case_id"]) != {f"c{n}" for n in range(5)}
     assert harness.judge_bridge(project.out, out).metrics[0].offset.n == 5
