@@ -179,17 +179,22 @@ def by_turn(report: Report, metric: Metric) -> Listing:
         summaries = [arm.get(turn) for arm in arms]
         active = " / ".join(f"{s.n_active if s else 0:,}" for s in summaries)
         row: list[Cell] = [turn, "" if metric.kind == "rate" else active]  # a rate has its own n
-        row += [scale.mean(s.metrics.get(metric.name) if s else None) for s in summaries]
+        means = [s.metrics.get(metric.name) if s else None for s in summaries]
+        row += map(scale.mean, means)
         difference: Cell = MISSING
+        pairs: Cell = ""
         if delta := paired.get(turn):
             difference = scale.delta(delta)
+            # The arms' own means also count the sessions that have no pair.
+            if any(mean and mean.n > delta.n for mean in means):
+                pairs = delta.pairs
             if delta.verdict != "cannot_tell":
                 difference = Toned(f"{difference} *", verdict(delta.verdict).tone)
-        rows.append([*row, difference])
+        rows.append([*row, pairs, difference])
     # The arms' own means leave failed turns out, so they may be level beside a large delta.
     has_failures = any(arm.accounting.failed for arm in report.arms.values())
     delta_header = "Delta, with failed turns [95%]" if has_failures else _DELTA
-    headers = ["Turn", "Sessions", *report.arms, delta_header]
+    headers = ["Turn", "Sessions", *report.arms, "Pairs", delta_header]
     title = f"{metric.name} by turn"
     if any(delta.verdict != "cannot_tell" for delta in paired.values()):
         title += " (* significant, allowing for the number of turns)"

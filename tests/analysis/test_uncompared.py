@@ -11,6 +11,7 @@ import harness
 from harness.analysis.analyse import analyse
 from harness.analysis.weighting import doubt_at_a_turn, doubt_overall
 from harness.core.config.policy import AnalysisSpec, GateSpec
+from harness.report.comparisons import by_turn
 from harness.report.markdown import render_markdown
 from tests.analysis.worlds import leaving_at_random, random_worlds, talk
 from tests.support.runs import make_results, with_constraints, with_score_errors
@@ -290,3 +291,9 @@ def test_the_cases_that_would_show_a_groups_failures_are_counted_by_group():
     checks = analyse(results, gate=gate_on("quality", 0.5)).gate.checks
     (check,) = (each for each in checks if each.kind == "own_failures")
     assert (check.outcome, check.cases_needed > 180) == ("cannot_tell", True)
+
+
+def test_the_table_of_turns_counts_the_pairs_where_an_arm_has_more_sessions():
+    report = analyse(run_of(sessions((6, [3, 3]), (4, [3])), sessions((7, [2, 2]), (3, [2]))))
+    headers, rows, _ = by_turn(report, report.metrics[0])
+    assert [row[headers.index("Pairs")] for row in rows] == ["", 6]
