@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from harness.analysis.accounting import GAVE_UP, ended_with
 from harness.analysis.context import AnalysisContext
 from harness.analysis.grid import COMPLETION, Rows
 from harness.analysis.own_means import metric_of, session_means, unchecked_condition
@@ -120,7 +121,14 @@ class _Check:
         allowed = max(self.context.policy.max_excluded * self.chosen.sum(), 1)
         if isinstance(self.metric, ExpenseMetric) and failures > allowed:
             return "cannot_tell", f"{maybe}: it failed in {plural(failures, 'session')}"
-        return "pass", f"{size}, which is {self.in_words}"
+        return "pass", f"{size}, which is {self.in_words}{self._users_who_gave_up}"
+
+    @property
+    def _users_who_gave_up(self) -> str:
+        """Only a baseline could show them to be too many, as a good arm may refuse a pushy user."""
+        grid = self.context.grid
+        count = int(ended_with(grid, GAVE_UP)[grid.arms.index(self.arm), self.chosen].sum())
+        return f", though the user gave up in {plural(count, 'session')}" if count else ""
 
     def _is_ruled_out(self, found: _Mean) -> bool:
         (mean, bounds, units, _), (worst, best) = found, self.ends

@@ -57,8 +57,9 @@ def _explain(missed: Missed, found: set[Target]) -> str:
     if kind == "call":
         return (
             f"names the tool `{name}`, and in no session did {missed.instead} show a call to it, "
-            "so such calls may be hidden. Mark the function with `@harness.tool`, or have the "
-            f"agent take the harness's `tools` if it is one of them. {HOW_TO_PROMISE}"
+            "so such calls may be hidden. If it is one of the config's `tools`, give the agent a "
+            "`tools` parameter. If the agent runs it itself, mark the function with "
+            f"`@harness.tool`. {HOW_TO_PROMISE}"
         )
     if kind in ("own call", "any call"):
         need = "reads `tool_uses`" if kind == "any call" else "rests on the agents' own calls"

@@ -284,6 +284,13 @@ def test_a_limit_says_why_its_mean_is_not_the_arms_own():
     assert "is 2.00 [1.35, 2.65] with 20 failed sessions at the worst" in report.headline
 
 
+def test_a_limit_that_passes_tells_of_users_who_gave_up():
+    endings = {"a": np.where(np.arange(40) < 20, "user_gave_up", "")}
+    results = make_results({"a": sessions((20, [4]), (20, [4, 4]))}, end_reasons=endings)
+    report = analyse(results, gate=GateSpec(guardrails=[{"metric": "quality", "at_least": 3}]))
+    assert "though the user gave up in 20 sessions" in report.headline
+
+
 def test_the_cases_that_would_show_a_groups_failures_are_counted_by_group():
     crashes = {"b": np.where(np.arange(120) < 30, "arm_error", "")}
     groups = np.where(np.arange(120) < 30, np.arange(120) // 10, np.arange(120))
