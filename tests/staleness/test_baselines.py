@@ -90,11 +90,15 @@ def test_a_second_arm_does_not_hide_the_first_ones_regression(
 def test_a_weaker_assistants_pin_does_not_hide_anothers_regression(
     nightly, server, weights, score, exit_code
 ):
+    weights[:] = [4]
+    harness.pin(nightly.run("earlier").run)  # which the arm's own next pin replaces for good
+    weights[:] = [2]
     harness.pin(nightly.run("pinned").run)
     weights[:] = [0]
     harness.pin(nightly.configure(arms={"small": server.role("arm")}).run("small").run)
+    harness.pin(nightly.configure(arms={"a": server.role("arm")}, limit=10).run("smoke").run)
     weights[:] = [score]
-    night = nightly.configure(arms={"a": server.role("arm")}).run("night")
+    night = nightly.configure(limit=None, arms={"a": server.role("arm")}).run("night")
 
     assert (night.exit_code, "is of another assistant" in night.headline) == (exit_code, score == 0)
     harness.pin(night.run)
