@@ -73,3 +73,8 @@ def test_a_slice_is_held_to_its_own_share_of_bad_endings():
 def test_new_cases_are_no_later_turns():
     candidate = sessions((100, [3, 3, 3]), (20, [0, 0, 0]))
     assert not doubts(candidate, ending(20, cases=120)[::-1])
+
+
+def test_all_may_end_badly_where_most_of_the_baselines_did():
+    endings = ending(100, "user_gave_up"), ending(60, "user_gave_up")
+    assert not doubts(sessions((100, [3] * 4)), *endings)
