@@ -121,7 +121,7 @@ class Simulator:
             if reply.finish_reason == DECLINED:
                 flaw = EndReason.USER_BLOCKED
                 continue
-            said = read_utterance(reply.text)
+            said = read_utterance(reply.text.replace(AFTER_A_REPLY, ""))  # a model may repeat it
             if said.ending and not said.text:
                 raise SessionEnded(said.ending)
             if (found := flaw_in(said.text, seen[-1]["content"])) is not None:

@@ -33,6 +33,13 @@ def test_text_with_the_marker_gets_one_last_scored_turn(project, server):
     assert project.table("scores")["turn"].to_list() == [0, 1]
 
 
+def test_a_repeat_of_the_simulators_instruction_never_reaches_the_arm(project, server):
+    user_says(server, "Which colour?\n\n(Write your next message to the assistant.)")
+    project.run()
+
+    assert server.calls("arm")[1]["messages"][-1]["content"] == "Which colour?"
+
+
 @pytest.mark.parametrize("bare", ["[END]", ' "[end]". '])
 def test_a_bare_marker_ends_the_session(project, server, bare):
     user_says(server, bare)
