@@ -13,6 +13,7 @@ from harness.files.config import ConfigSource, load_config
 from harness.files.documents import validate
 from harness.files.opening import StrPath
 from harness.runner.estimate import RunEstimate, estimate
+from harness.runner.loop import collecting_seldom
 from harness.runner.partial import partial_plan, showing_turns
 from harness.runner.plan import Plan, make_plan
 from harness.runner.pool import refuse_objects_on_ray
@@ -21,6 +22,7 @@ from harness.runner.sealing import mention_accepting_exclusions, new_run_id
 from harness.runner.stopping import stopping_early
 
 
+@collecting_seldom()
 def run(
     config: ConfigSource,
     out: StrPath | None = None,

@@ -4,6 +4,7 @@ Tools change a private copy in place. After each call, the parts of the copy tha
 are compared with the last snapshot. The differences are all that is journalled and stored.
 """
 
+import gc
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -193,7 +194,13 @@ def _references(state: State) -> _References:
     count, held_twice = 0, False
     level: list[Any] = [state]
     while level:
-        level = [item for each in level for item in _items(each) if isinstance(item, _NESTED)]
+        # The collector tracks whatever holds a dict or list, and so not most rows of a table.
+        level = [
+            item
+            for each in filter(gc.is_tracked, level)
+            for item in _items(each)
+            if isinstance(item, _NESTED)
+        ]
         count += len(level)
         seen.update(map(id, level))
         held_twice |= max(map(sys.getrefcount, level), default=0) > _REFERENCES_IF_HELD_ONCE

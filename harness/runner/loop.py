@@ -23,8 +23,8 @@ T = TypeVar("T")
 
 
 @contextmanager
-def _collecting_seldom() -> Iterator[None]:
-    """At Python's threshold of 700, the collector keeps scanning the calls that are in flight."""
+def collecting_seldom() -> Iterator[None]:
+    """At Python's threshold of 700, the collector keeps scanning cases and calls in flight."""
     before = gc.get_threshold()
     gc.set_threshold(max(before[0], 50_000))
     try:
@@ -45,7 +45,7 @@ def run_async(work: Coroutine[Any, Any, T]) -> T:
 
     def run() -> T:
         try:
-            with _collecting_seldom(), asyncio.Runner(loop_factory=lambda: loop) as runner:
+            with collecting_seldom(), asyncio.Runner(loop_factory=lambda: loop) as runner:
                 return runner.get_loop().run_until_complete(task)
         except SystemExit as leaving:  # from users' code that is no call, such as a validator
             raise MeasurementError(f"stopped by {describe(leaving)}") from None
