@@ -48,6 +48,8 @@ def main() -> None:
     gc.set_threshold(50_000)
     # NumPy and SciPy each start a thread for every core, which would idle busily for 0.1 s.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")  # 2 to this power, in CPU cycles
+    # Torch's threads wait for each other likewise, which on a busy machine doubles a model's time.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     if isinstance(sys.stdout, io.TextIOWrapper):  # the locale may lack a transcript's letters
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
     atexit.register(_skip_the_last_collection)
