@@ -72,8 +72,7 @@ async def refuse_changed_arms(plan: Plan, folder: RunFolder) -> list[str]:
     for name, arm in _out_of_sight(plan.config).items():
         if arm.revision:
             continue
-        keys = (key for key in plan.sessions() if key.arm == name)
-        is_done = all(map(folder.journal.is_finished, keys))
+        is_done = all(folder.journal.is_finished(key) for _, key in plan.sessions_of(name))
         drawn = list(islice(_journalled(plan, name, folder.journal), MOST_STORED))
         # An arm that has played all its sessions needs no server any more.
         with suppress(MeasurementError) if is_done else nullcontext():
@@ -185,8 +184,7 @@ async def _still_answers(
 
 def _journalled(plan: Plan, arm: str, journal: Journal) -> Iterator[_FirstReply]:
     """Give an unfinished run's first replies, in the order of a hash."""
-    own = ((at, key) for at, keys in plan.sessions_by_case() for key in keys if key.arm == arm)
-    for position, key in sorted(own, key=lambda each: derive_seed(*each[1])):
+    for position, key in sorted(plan.sessions_of(arm), key=lambda each: derive_seed(*each[1])):
         result = journal.result(key)
         if result and (session := result["session"])["turns"]:
             yield _first_of(position, key, session["messages"], session["history_length"])

@@ -24,7 +24,6 @@ from harness.runner.plan import Plan, arm_identity, role_of
 from harness.store.pins import Pin
 from harness.store.results import CaseHashes
 from harness.store.sealed import read_manifest
-from harness.store.suite import Suite
 
 
 class NewCases(NamedTuple):
@@ -46,17 +45,16 @@ def plan_new_cases(plan: Plan, pin: Pin, cases: CaseHashes) -> NewCases:
     }
     config = plan.config.model_copy(update=changes)
     positions = [i for i, entry in enumerate(plan.suite.entries) if entry.case_id in cases]
-    suite = Suite(plan.suite.name, (plan.suite[position] for position in positions))
+    part = plan.on_cases(positions)
     inputs = plan.inputs | {
-        "suite": suite.part.hash,
+        "suite": part.suite.part.hash,
         "seed": config.seed,
         "repeats": config.repeats,
         "baseline": pin.arm,
         "arms": {pin.arm: arm_identity(config.arms[pin.arm], config)},
     }
-    needed = [plan.requirements.depths[position] for position in positions]
-    requirements = replace(plan.requirements, depths=needed)
-    own = Plan(config, suite, requirements, [config.depth] * len(suite), inputs, kind="baseline")
+    depths = [config.depth] * len(positions)
+    own = replace(part, config=config, depths=depths, inputs=inputs, kind="baseline")
     return NewCases(own, folder_for_new_cases(pin, cases), pin)
 
 

@@ -1,7 +1,7 @@
 """A plan says which sessions a run is to play. Making one checks all that needs no model."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -89,6 +89,21 @@ class Plan:
 
     def sessions(self) -> Iterator[SessionKey]:
         return (key for _, keys in self.sessions_by_case() for key in keys)
+
+    def sessions_of(self, arm: str) -> Iterator[tuple[int, SessionKey]]:
+        """Give one arm's sessions, each with its case's position."""
+        return ((at, key) for at, keys in self.sessions_by_case() for key in keys if key.arm == arm)
+
+    def on_cases(self, positions: Sequence[int]) -> "Plan":
+        """Give a new run's plan for only the cases at these positions, with no early stopping."""
+        needed = [self.requirements.depths[position] for position in positions]
+        return Plan(
+            self.config,
+            Suite(self.suite.name, (self.suite[position] for position in positions)),
+            replace(self.requirements, depths=needed),
+            [self.depths[position] for position in positions],
+            self.inputs,
+        )
 
     def most_turns(self) -> Iterator[int]:
         """Give each case's turns, if its session does not end early."""

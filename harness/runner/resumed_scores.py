@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 from statistics import fmean
 
 import numpy as np
@@ -18,7 +19,6 @@ from harness.runner.plan import Plan, role_of
 from harness.stats.rates import sign_flip_p
 from harness.store.journal import Journal
 from harness.store.run_folder import RunFolder
-from harness.store.suite import Suite
 
 _MOST_CASES, _FEWEST_CASES = 24, 10
 _FALSE_ALARMS = 0.005
@@ -30,8 +30,8 @@ async def refuse_other_scores(
     plan: Plan, folder: RunFolder, arm: str, play: Callable[[Plan, RunFolder], Awaitable[None]]
 ) -> None:
     """Raise an error if the arm now scores higher or lower on the cases that it played first."""
-    own = ((at, key) for at, keys in plan.sessions_by_case() for key in keys if key.arm == arm)
-    first = dict(islice(((at, key) for at, key in own if not key.repeat), _MOST_CASES))
+    own = ((at, key) for at, key in plan.sessions_of(arm) if not key.repeat)
+    first = dict(islice(own, _MOST_CASES))
     finished = {at: key for at, key in first.items() if folder.journal.is_finished(key)}
     ended = sum(map(folder.journal.has_result, first.values()))
     if len(finished) < _FEWEST_CASES or ended < _SHARE_FINISHED * len(first):
@@ -39,7 +39,8 @@ async def refuse_other_scores(
     say(f"The replies of {arm} vary, so {len(finished)} cases are played again as a check.")
     moves = defaultdict(list)
     with RunFolder.temporary() as scratch:
-        await play(_sample(plan, arm, list(finished), scratch), scratch)
+        scratch.begin({})
+        await play(_sample(plan, arm, list(finished), scratch.path / "store"), scratch)
         for key in filter(scratch.journal.is_finished, finished.values()):
             old, new = _means(folder.journal, key), _means(scratch.journal, key)
             for name in old.keys() & new.keys():
@@ -54,22 +55,16 @@ async def refuse_other_scores(
             )
 
 
-def _sample(plan: Plan, arm: str, positions: list[int], scratch: RunFolder) -> Plan:
+def _sample(plan: Plan, arm: str, positions: list[int], store: Path) -> Plan:
     """Plan the arm's run on these cases, with a store of its own so that nothing is reused."""
     changes = {
         "arms": {arm: plan.config.arms[arm]},
         "repeats": 1,
-        "store": scratch.path / "store",
+        "store": store,
         "analysis": plan.config.analysis.model_copy(update={"baseline": "first_arm"}),
     }
-    needed = [plan.requirements.depths[position] for position in positions]
-    scratch.begin({})
-    return Plan(
-        plan.config.model_copy(update=changes),
-        Suite(plan.suite.name, (plan.suite[position] for position in positions)),
-        replace(plan.requirements, depths=needed),
-        [plan.depths[position] for position in positions],
-        inputs={},
+    return replace(
+        plan.on_cases(positions), config=plan.config.model_copy(update=changes), inputs={}
     )
 
 
