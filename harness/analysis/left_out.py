@@ -47,15 +47,11 @@ def _check_later_turns(context: AnalysisContext, spec: GateSpec, last: int) -> I
                 ):
                     doubts.append(f"on {name} {doubt}")
             if doubts:
-                yield GateCheck(
-                    name=f"later turns hide no loss{where}",
-                    kind="slice" if where else "guardrail",
-                    baseline=arms[0],
-                    candidate=arms[1],
-                    outcome="cannot_tell",
-                    reason=f"{arms[0]} lacks the turns after turn {last}{where}, and {doubts[0]}. "
-                    "Play the baseline as deep as the candidate.",
+                reason = (
+                    f"{arms[0]} lacks the turns after turn {last}{where}, and {doubts[0]}. "
+                    "Play the baseline as deep as the candidate."
                 )
+                yield _left_open("later turns", arms, where, reason)
 
 
 def _check_new_cases(context: AnalysisContext, spec: GateSpec) -> Iterator[GateCheck]:
@@ -72,15 +68,23 @@ def _check_new_cases(context: AnalysisContext, spec: GateSpec) -> Iterator[GateC
                 doubts += _beyond_margin(whole, arms, name, margin, new, cases)
             if doubts:
                 which = plural(int(new.sum()), "new or changed case")
-                yield GateCheck(
-                    name=f"new or changed cases hide no loss{where}",
-                    kind="slice" if where else "guardrail",
-                    baseline=arms[0],
-                    candidate=arms[1],
-                    outcome="cannot_tell",
-                    reason=f"{arms[0]} lacks {which}{where}, and {doubts[0]}. "
-                    "Play the baseline on today's suite, and pin that run.",
+                reason = (
+                    f"{arms[0]} lacks {which}{where}, and {doubts[0]}. "
+                    "Play the baseline on today's suite, and pin that run."
                 )
+                yield _left_open("new or changed cases", arms, where, reason)
+
+
+def _left_open(left_out: str, arms: ArmPair, where: str, reason: str) -> GateCheck:
+    """Make the check that cannot tell whether what was left out hides a loss."""
+    return GateCheck(
+        name=f"{left_out} hide no loss{where}",
+        kind="slice" if where else "guardrail",
+        baseline=arms[0],
+        candidate=arms[1],
+        outcome="cannot_tell",
+        reason=reason,
+    )
 
 
 def _beyond_margin(
