@@ -5,11 +5,8 @@ their results are only compared where the new run has made the very calls that t
 """
 
 import asyncio
-import calendar
-import re
-import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import product
@@ -17,25 +14,22 @@ from math import isclose
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from harness.core.case import Case
 from harness.core.config.root import Config
 from harness.core.drift import ROUNDING, leans_either_way
 from harness.core.errors import HarnessError
 from harness.core.hashing import derive_seed
 from harness.core.manifest import Manifest
-from harness.core.redaction import excerpt
 from harness.core.rule_targets import RuleTargets
 from harness.core.rules import Constraint
 from harness.core.session import ScoredSession, Session
 from harness.files.states import state_of
 from harness.runner.baseline import how_to_carry_over, how_to_replace
 from harness.runner.loop import run_async
+from harness.runner.tool_answers import SameCall, changed_answers, signs_of
 from harness.scoring.rule_answers import stored_answers
 from harness.scoring.rules import RuleEvaluator, UndecidedError
 from harness.scoring.turn_view import ToolUse, TurnView, tool_uses_in, views_of_turns
-from harness.stats.rates import sign_flip_p
 from harness.store.pins import Pin
 from harness.store.results import same_cases, stored_cases
 from harness.store.sealed import verify
@@ -44,20 +38,7 @@ from harness.store.tables import read_cases, read_sessions
 _MOST_CASES, _MOST_AT_ONCE = 300, 32
 _FEWEST_STEADY = 3
 """How many cases must move, all one way, in a function that repeats the new run's scores."""
-_FALSE_ALARMS, _FEWEST_TESTABLE = 0.01, 8
-"""A word that comes or goes in fewer cases cannot be significant, and so costs no correction."""
 _LONGEST_RESULT = 10_000
-_OF_THE_CLOCK = {
-    *(*calendar.day_name, *calendar.day_abbr, *calendar.month_name, *calendar.month_abbr),
-    *("AM", "PM", "am", "pm", *time.tzname),
-}
-_MONTH = "|".join(filter(None, (*calendar.month_name, *calendar.month_abbr)))
-_DATE = re.compile(rf"(?:\b\d\d? )?\b(?:{_MONTH})\b[\d ,]*|[\d.]+ ?(?:ms|s|seconds|[AP]M)\b")
-_NUMBER = re.compile(r"-?(?:\d{1,8}|\d{1,3}(?:,\d{3}){1,2})(?:\.\d+)?")
-"""A longer one is an id, or seconds since 1970."""
-_NOT_AN_AMOUNT = re.compile(
-    r"(?i:date|time|took|elapsed|latency|duration|seconds|(?:^|_)(?:id|ms|day|hour|minute)$)|Id$|Ms$"
-)
 
 
 def with_pin_checked(manifest: Manifest, folder: Path, pin: Pin, config: Config) -> Manifest:
@@ -127,7 +108,7 @@ async def _moves(
                         moves[function][view.case.id] += 1 if new > old else -1
 
     await asyncio.gather(*(work() for _ in range(min(config.concurrency, _MOST_AT_ONCE))))
-    return {function: _signs(by_case) for function, by_case in moves.items()}
+    return {function: signs_of(by_case) for function, by_case in moves.items()}
 
 
 def _scores(
@@ -148,36 +129,11 @@ def _scores(
 
 
 def _changed_tool(pin: Pin, folder: Path, cases: list[str], manifest: Manifest) -> str | None:
-    """Look for a word that has come or gone, or a number that has moved, in too many cases."""
-    moves: defaultdict[tuple[str, str, bool], Counter[str]] = defaultdict(Counter)
-    numbers: defaultdict[tuple[str, str], dict[str, tuple[float, float]]] = defaultdict(dict)
-    for case, old, new in _same_calls(pin, folder, cases, manifest):
-        for word in _words(old) ^ (now := _words(new)):
-            moves[new.name, word, False][case] += 1 if word in now else -1
-        before, after = _numbers(old), _numbers(new)
-        for label in before.keys() & after.keys():
-            numbers[new.name, label].setdefault(case, (before[label], after[label]))
-    for (tool, label), by_case in numbers.items():
-        if not _is_a_counter(*zip(*by_case.values(), strict=True)):
-            for case, (was, is_now) in by_case.items():
-                if not isclose(was, is_now):
-                    moves[tool, label, True][case] = 1 if is_now > was else -1
-    testable = {key: _signs(each) for key, each in moves.items() if len(each) >= _FEWEST_TESTABLE}
-    for (tool, word, is_a_number), signs in sorted(testable.items()):
-        if sign_flip_p(np.array(signs)) * len(testable) < _FALSE_ALARMS:
-            if is_a_number:
-                change = f"with a {'higher' if sum(signs) > 0 else 'lower'} number"
-                change += f" after {excerpt(word)}" if word else ""
-            else:
-                change = f"{'with' if sum(signs) > 0 else 'without'} {excerpt(word)}"
-            found = f"the tool {tool} now answers the same calls {change}"
-            return f"{found}, so something behind it has changed. {how_to_replace(pin)}"
-    return None
+    found = changed_answers(_same_calls(pin, folder, cases, manifest))
+    return found and f"{found}, so something behind it has changed. {how_to_replace(pin)}"
 
 
-def _same_calls(
-    pin: Pin, folder: Path, cases: list[str], manifest: Manifest
-) -> Iterator[tuple[str, ToolUse, ToolUse]]:
+def _same_calls(pin: Pin, folder: Path, cases: list[str], manifest: Manifest) -> Iterator[SameCall]:
     """Give each case's calls that both runs made, up to the first that differs, if results do."""
     declared: Any = manifest.config.get("agent_tools") or ()
     before = {s.session.case_id: _uses(s.session) for s in _sessions(pin.run, cases, pin.arm)}
@@ -196,30 +152,3 @@ def _same_calls(
 def _uses(session: Session) -> list[ToolUse]:
     uses = tool_uses_in(session.messages, session.turns, session.history_length)
     return [use._replace(result=use.result[:_LONGEST_RESULT]) for use in uses]
-
-
-def _words(use: ToolUse) -> set[str]:
-    """Leave out numbers, and what may be new each night with nothing changed: ids and times."""
-    words = re.findall(r"[\w/-]+", use.result)
-    return {word for word in words if not re.search(r"[\d/]", word)} - _OF_THE_CLOCK
-
-
-def _numbers(use: ToolUse) -> dict[str, float]:
-    """Sum the numbers by the word before them, without dates, times, durations and ids."""
-    found: defaultdict[str, float] = defaultdict(float)
-    label = ""
-    for word in re.findall(r"-?\w(?:[\w/-]|(?<=\d)[.,:](?=\d))*", _DATE.sub(" date ", use.result)):
-        if not _NUMBER.fullmatch(word):
-            label = word
-        elif not (_NOT_AN_AMOUNT.search(label) or re.search(r"\d", label)):
-            found[label] += float(word.replace(",", ""))
-    return found
-
-
-def _is_a_counter(before: Sequence[float], after: Sequence[float]) -> bool:
-    """Whether no number comes twice, and the new ones go on from the old, as tickets' do."""
-    return len({*before, *after}) == 2 * len(before) and min(after) > max(before)
-
-
-def _signs(by_case: Counter[str]) -> list[int]:
-    return [1 if move > 0 else -1 for move in by_case.values() if move]
