@@ -28,10 +28,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 import transformers
-from benchmarking import free_port, serving
+from benchmarking import cpu_seconds_of, free_port, serving
 
 from harness.core.config.engagement import EngagementSpec
 from harness.core.messages import message
@@ -108,10 +107,7 @@ def vllm_classifier(executable: str, folder: str, dtype: torch.dtype) -> Iterato
     command += ["--gpu-memory-utilization", "0.5"] if CUDA else ["--enforce-eager"]
 
     def clock() -> float:
-        if CUDA:
-            return time.perf_counter()
-        parent = psutil.Process(server.pid)
-        return sum(sum(each.cpu_times()[:2]) for each in (parent, *parent.children(True)))
+        return time.perf_counter() if CUDA else cpu_seconds_of(server.pid)
 
     def classify(texts: list[str]) -> tuple[float, list[float]]:
         # A new salt keeps an earlier call's tokens from being found in the cache.

@@ -7,19 +7,16 @@ the server's own counters, so give it no other client. The same FOLDER resumes.
 
 import argparse
 import json
-import re
 import time
-import urllib.request
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import polars as pl
-import psutil
 import yaml
 from bench_run import DRIVERS, installed
-from benchmarking import HARNESS, ask, measure, peer_environment
+from benchmarking import HARNESS, ask, cpu_seconds_of, measure, peer_environment, vllm_count
 
 from harness.agreement.measure import change_in_agreement
 from harness.core.instrument import Metric
@@ -77,17 +74,9 @@ def peer_scores(
 
 
 def spent(port: int, pid: int | None) -> dict[str, float]:
-    with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as answer:
-        page = answer.read().decode()
-    counts = {
-        name: sum(map(float, re.findall(rf"^vllm:{counter}_total{{.*}} (.+)", page, re.MULTILINE)))
-        for name, counter in COUNTERS.items()
-    }
-    if pid is None:
-        return counts | {"seconds": time.perf_counter()}
-    server = psutil.Process(pid)
-    processes = server, *server.children(recursive=True)
-    return counts | {"seconds": sum(sum(each.cpu_times()[:2]) for each in processes)}
+    server = f"http://127.0.0.1:{port}"
+    counts = {name: vllm_count(server, counter) for name, counter in COUNTERS.items()}
+    return counts | {"seconds": time.perf_counter() if pid is None else cpu_seconds_of(pid)}
 
 
 def metered(score: Callable[[Path], Scores], folder: Path, port: int, pid: int | None) -> Any:

@@ -6,20 +6,14 @@ and no other client. PYTHONPATH chooses the checkout that is measured.
 
 import argparse
 import json
-import re
 import secrets
 import tempfile
 import time
-import urllib.request
 from pathlib import Path
 
+from benchmarking import vllm_count
+
 import harness
-
-
-def count(server: str, name: str) -> float:
-    with urllib.request.urlopen(f"{server}/metrics") as page:
-        values = re.findall(rf"^vllm:{name}_total\S* (\S+)$", page.read().decode(), re.MULTILINE)
-    return sum(map(float, values))
 
 
 def main() -> None:
@@ -35,10 +29,12 @@ def main() -> None:
         config.write_text(json.dumps({"judge": judge | {"mode": "logprobs", "timeout": 3600}}))
         harness.import_logs(options.logs, archive)
         names = "prefix_cache_queries", "prefix_cache_hits"
-        before, start = [count(options.server, name) for name in names], time.perf_counter()
+        before, start = [vllm_count(options.server, name) for name in names], time.perf_counter()
         harness.rescore(archive, config, Path(scratch, "new"))
         seconds = time.perf_counter() - start
-    asked, hits = (count(options.server, n) - old for n, old in zip(names, before, strict=True))
+    asked, hits = (
+        vllm_count(options.server, n) - old for n, old in zip(names, before, strict=True)
+    )
     print(f"{asked - hits:,.0f} of {asked:,.0f} prompt tokens prefilled, in {seconds:.0f} s")
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import socket
 import subprocess
 import sys
@@ -80,6 +81,21 @@ def serving(command: Command, port: int) -> Iterator[subprocess.Popen[bytes]]:
 def ask(port: int, path: str) -> Any:
     with urllib.request.urlopen(f"http://127.0.0.1:{port}{path}") as answer:
         return json.load(answer)
+
+
+def vllm_count(server: str, counter: str) -> float:
+    """Reads one of the running totals of the vLLM server at this URL."""
+    with urllib.request.urlopen(f"{server}/metrics") as page:
+        values = re.findall(rf"^vllm:{counter}_total\S* (\S+)$", page.read().decode(), re.MULTILINE)
+    return sum(map(float, values))
+
+
+def cpu_seconds_of(pid: int) -> float:
+    """Gives the CPU time that a running process and its children have used."""
+    import psutil  # which a peer's environment may lack
+
+    parent = psutil.Process(pid)
+    return sum(sum(each.cpu_times()[:2]) for each in (parent, *parent.children(recursive=True)))
 
 
 def peer_environment(modules: Path, port: int) -> dict[str, str]:
