@@ -38,6 +38,11 @@ class Conversation:
     trial: int | None = None
     completed: bool | None = None
 
+    @property
+    def is_trial(self) -> bool:
+        """Whether it is an attempt at a task, and so may well be like another."""
+        return self.task is not None or self.trial is not None
+
 
 def user_turns(messages: Sequence[Message]) -> list[int]:
     """Where each user turn ends: `messages[:end]` is what the assistant had to answer.

@@ -122,8 +122,7 @@ class ImportedSessions:
             arms[arm].keep_shared(fields)
         else:
             opening = _opening(conversation)
-            is_task = conversation.task or conversation.trial is not None
-            asked = None if is_task else hash(" ".join(opening.split()))
+            asked = None if conversation.is_trial else hash(" ".join(opening.split()))
             offset = self._openings.add(opening)
             arms[arm] = _ImportedCase(name, offset, goal, fields, conversation.user_id, asked)
         return arms[arm]

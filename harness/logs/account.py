@@ -101,7 +101,7 @@ class Account:
                 self.notes[_SAID_AGAIN] += len(turns) - len(set(turns))
             (asked, answer), (last, _) = turns[-2:]
             self.notes[_SPELLED_OUT] += bool(answer) and answer in last and asked in last
-        if turns and conversation.task is None and conversation.trial is None:
+        if turns and not conversation.is_trial:
             pairs = list(map(hash, pairwise([None, *turns])))
             name = hash((conversation.id, conversation.arm))
             self.notes[_SAME_ID] += name in self._ids and pairs[-1] not in self._ends

@@ -98,8 +98,7 @@ def from_record(row: Row, column: str, mapping: Columns, account: Account) -> Re
     if example and conversation.task is None:
         conversation = replace(conversation, task=example)
 
-    is_trial = conversation.task is not None or conversation.trial is not None
-    is_partial = (is_request or response is not None) and not is_trial
+    is_partial = (is_request or response is not None) and not conversation.is_trial
     is_own_id = columns.get("id", "id") == "id" and "id" not in mapping.named
     may_be_request = is_partial or conversation.messages[-1]["role"] == "user"
     session = None if is_own_id and may_be_request else id_in(row, columns.get("id", ""))

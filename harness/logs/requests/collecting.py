@@ -71,7 +71,7 @@ class Requests:
     def _take_all_for_requests(self) -> None:
         chains, self._chains = self._chains, Chains(self._notes)
         for each in chains.records():
-            if each.is_partial or each.conversation.task or each.conversation.trial is not None:
+            if each.is_partial or each.conversation.is_trial:
                 self._add_to_chains(each)
             else:
                 self._notes[_REQUESTS] += 1
@@ -108,7 +108,7 @@ class Requests:
 
     def _add_to_chains(self, request: Request) -> None:
         owner = request.session, request.conversation.user_id, self._arm(request)
-        self._chains.add(request, owner)
+        self._chains.add(request, hash(owner))
 
     def _arm(self, request: Request) -> str | None:
         """The model may change within a conversation, but an arm starts another."""

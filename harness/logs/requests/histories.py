@@ -9,8 +9,8 @@ from dataclasses import replace
 from itertools import pairwise
 
 from harness.core.messages import Message
-from harness.logs.requests.chains import SHARE_CONTINUED
 from harness.logs.requests.request import (
+    SHARE_CONTINUED,
     TELLING_LENGTH,
     Entry,
     Request,

@@ -10,6 +10,9 @@ from harness.core.conversation import Conversation
 from harness.core.messages import Message
 
 TELLING_LENGTH = 20  # a shorter text may recur by chance
+SHARE_CONTINUED = 0.8
+"""Records that could be whole conversations are requests if this many continue another. In other
+logs one chat may by chance be the start of another."""
 _VOICE_LENGTH = 40  # later in a system prompt come the date and the user's details
 _DIGITS = re.compile(r"\d")
 _MARKUP = re.compile(r"\[\^?\d+\]|[*_`#]")
