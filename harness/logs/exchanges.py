@@ -5,6 +5,7 @@ from typing import Any
 from harness.files.tables import Row
 from harness.files.values import is_empty
 from harness.logs.columns import SPEECH, USUAL_NAMES, Columns
+from harness.logs.parts import first_name
 from harness.logs.payloads import decoded, request_messages
 
 HISTORIES = ("history", "chat_history", "conversation_history")
@@ -26,7 +27,7 @@ def refuse_doubtful_user(row: Row, columns: dict[str, str], mapping: Columns) ->
 
 def history_in(row: Row, question: Any) -> list[Any]:
     """The messages that a row lists as having come before its question."""
-    listed = decoded(next((row.cells[name] for name in HISTORIES if name in row.cells), None))
+    listed = decoded(row.cells.get(first_name(row.cells, HISTORIES) or ""))
     if not isinstance(listed, list):
         return []
     if not (messages := request_messages(listed)):
@@ -53,7 +54,7 @@ def as_request(row: Row, columns: dict[str, str], mapping: Columns) -> tuple[Row
     cells = row.cells
     if "role" in columns or cells.keys().isdisjoint((*HISTORIES, "instruction")):
         return None
-    history = next((name for name in HISTORIES if name in cells), None)
+    history = first_name(cells, HISTORIES)
     if columns.get("messages", history) != history or mapping.named.keys() & SPEECH:
         return None
     refuse_doubtful_user(row, columns, mapping)
@@ -62,7 +63,7 @@ def as_request(row: Row, columns: dict[str, str], mapping: Columns) -> tuple[Row
         asked = [name for name in ("instruction", "input", "context") if name in cells]
     elif columns.keys() >= {"id", "user", "assistant"} and "messages" not in columns:
         return None  # the other rows of its id are its history
-    answer = next((name for name in USUAL_NAMES["assistant"] if name in cells), None)
+    answer = first_name(cells, USUAL_NAMES["assistant"])
     texts = [cells[name] for name in asked if not is_empty(cells[name])]
     if not (texts and answer and all(isinstance(text, str) for text in texts)):
         return None

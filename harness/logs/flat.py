@@ -3,11 +3,8 @@
 The rows of a conversation may lie anywhere, so they wait in a temporary file until all are seen.
 """
 
-import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 
 from harness.core.conversation import Conversation
@@ -26,20 +23,17 @@ from harness.logs.messages import ParsedMessages, is_bare_message
 from harness.logs.payloads import decoded, response_messages, value_at
 from harness.logs.roles import TRUE_MEANS, role_of
 from harness.logs.row_groups import SEVERAL_USERS, RowGroup, SpooledRow, conversations_among
-from harness.logs.shapes import OWN_FIELDS, assemble, position_of, trial_of
+from harness.logs.row_order import RowOrder
+from harness.logs.shapes import OWN_FIELDS, assemble, trial_of
 from harness.logs.tagged_calls import with_tagged_calls
 from harness.logs.times import TIMES, date_beside, has_seconds, time_of
 from harness.store.spool import Spool
 
-_OWN_FIELDS = ("id", "user_id", "arm", "task", "trial", "completed", "end_time")
 _OF_A_MESSAGE = ("tool_calls", "tool_call_id")
 _MOST_USERS = 2
 """A user's id may change once within a conversation, when they sign in."""
 _SHARE_DOUBLED = 0.1
-_ROW_NUMBERS = ("id", "message_id", "row_id", "log_id")
 _DATABASE_NULLS = ("NULL", "\\N")
-_UNSORTED = "conversations stay in the file's order, as a row lacks its position, date or time"
-_ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:")
 _FIRST_PARTS = ("text", "input_text", "output_text", "image_url", "thinking", "tool_use")
 
 
@@ -54,8 +48,7 @@ class FlatRows:
         self._ids: dict[tuple[object, ...], list[SpooledRow]] = {}
         self._varying: set[str] = set()
         """The columns that differ inside some conversation, and so describe messages."""
-        self._steps: Counter[tuple[str, bool]] = Counter()
-        """How often each column of times or row numbers falls (true) or rises from row to row."""
+        self._order = RowOrder(self._has_question, account.notes)
         self._last: Row | None = None
         self._has_copies = False
         """Whether too many conversations repeat as a whole for their users to have done it."""
@@ -129,10 +122,7 @@ class FlatRows:
             names = (row.cells.keys() | first.keys()) - self._varying
             self._varying.update(name for name in names if row.cells.get(name) != first.get(name))
         if "order" not in self._columns.of(rows[0]):
-            for name in self._varying:
-                if _stamp(rows[0], name) is not None:
-                    steps = pairwise(filter(None, (_stamp(row, name) for row in rows)))
-                    self._steps.update((name, a > b) for a, b in steps if a != b)
+            self._order.learn(rows, self._varying)
 
     def _columns_of(self, row: Row) -> dict[str, str]:
         """The row's columns, with its own time in place of one that its conversation has."""
@@ -148,15 +138,17 @@ class FlatRows:
         transcript = ParsedMessages(self._columns.roles, self._account.notes)
         times = []
         own: dict[str, Any] = {}
-        rows = self._on_one_path(self._in_order(self._without_copies(rows)))
-        if _is_message(self._columns.of(rows[0])):
+        columns = self._columns_of(rows[0])
+        rows = self._without_copies(rows, columns)
+        rows = self._on_one_path(self._order.sort(rows, columns, are_messages=_is_message(columns)))
+        if _is_message(columns):
             rows = without_private_notes(rows, [row.cells for row in rows], self._account.notes)
         for row in rows:
             columns = self._columns_of(row)
             times.append(time_of(row, columns.get("time", "")))
-            pair = ("role", "content") if _is_message(columns) else ("user", "assistant")
+            pair = _speech_fields(columns)
             taken = {columns.get(field) for field in (*pair, "system", "order", "time")}
-            ours = {columns.get(field) for field in _OWN_FIELDS}
+            ours = {columns.get(field) for field in OWN_FIELDS}
             others = {}
             for name in (n for n, v in row.cells.items() if n not in taken and not is_empty(v)):
                 if name == columns.get("arm"):
@@ -169,7 +161,7 @@ class FlatRows:
             for field in set(pair) - self._columns.named.keys():
                 _refuse_data(row, field, columns[field])
             try:
-                _add_row(transcript, row, columns, pair, others)
+                _add_row(transcript, row, columns, others)
             except ValueError as error:
                 raise InputError(f"{row.place}: {error}") from None
         self._account.used(columns, (*pair, "order", "parent", *OWN_FIELDS))
@@ -205,20 +197,17 @@ class FlatRows:
         columns = self._columns.of(row)
         if not _is_message(columns):
             return True
+        speaker = columns["role"]
         try:
-            return (
-                role_of(row.cells[columns["role"]], columns["role"], self._columns.roles) == "user"
-            )
+            return role_of(row.cells[speaker], speaker, self._columns.roles) == "user"
         except ValueError as error:
             raise InputError(f"{row.place}: {error}") from None
 
-    def _without_copies(self, rows: list[Row]) -> list[Row]:
+    def _without_copies(self, rows: list[Row], columns: dict[str, str]) -> list[Row]:
         """Equal rows are copies if they have one place, or if several turns all come again."""
-        columns = self._columns_of(rows[0])
         places = [columns[field] for field in ("order", "message_id", "time") if field in columns]
         # A join with ratings repeats a row for each. A message's other cells may tell it apart.
-        said = ("role", "content") if _is_message(columns) else ("user", "assistant")
-        compared = [*places, *(columns[field] for field in said), *_OF_A_MESSAGE]
+        compared = [*places, *(columns[field] for field in _speech_fields(columns)), *_OF_A_MESSAGE]
         is_whole = _is_message(columns) and columns.get("message_id") in (None, columns.get("id"))
         texts = [str(r.cells if is_whole else [*map(r.cells.get, compared)]) for r in rows]
         firsts: dict[str, Row] = {}
@@ -256,80 +245,24 @@ class FlatRows:
         self._account.notes[OTHER_BRANCHES] += len(rows) - len(path)
         return [rows[index] for index in path]
 
-    def _in_order(self, rows: list[Row]) -> list[Row]:
-        """Sort by the order column, then by time, and then as they came."""
-        columns = self._columns_of(rows[0])
-        readers = {"order": position_of, "time": time_of}
-        found: list[list[Any]] = [
-            [read(row, columns[field]) for row in rows]
-            for field, read in readers.items()
-            if field in columns and len(rows) > 1
-        ]
-        for (name, falls), count in self._steps.items():
-            if falls and count > 2 and not self._steps[name, False]:  # the table is newest first
-                found.append([_stamp(row, name) for row in rows])
-        if not (complete := [values for values in found if None not in values]):
-            self._account.notes[_UNSORTED] += bool(found)
-            self._note_other_orders(rows)
-            return rows
-        keys: list[Any] = list(zip(*complete, strict=True))
-        self._account.notes[_UNSORTED] += len(rows) > 2 and len(set(keys)) == 1
-        pairs = list(zip(keys, rows, strict=True))
-        if keys[0] > keys[-1] and keys == sorted(keys, reverse=True):
-            # Newest first. Rows that tie are backwards too, unless the user's already leads.
-            tied = [row for each, row in pairs if each == keys[-1]]
-            if key(str(tied[0].cells.get(columns.get("role", "")))) not in ("user", "human"):
-                pairs.reverse()
-        ordered = [row for _, row in sorted(pairs, key=lambda pair: pair[0])]
-        is_one_time_a_pair = set(Counter(keys).values()) == {2}
-        if _is_message(columns) and "order" not in columns and is_one_time_a_pair:
-            return self._questions_first(ordered, is_as_logged=ordered == rows)
-        return ordered
-
-    def _note_other_orders(self, rows: list[Row]) -> None:
-        """A column of times may be those of the messages, or of something else, such as ratings."""
-        for name in dict.fromkeys(name for name, falls in self._steps if falls):
-            if (stamps := list(filter(None, (_stamp(row, name) for row in rows)))) != sorted(
-                stamps
-            ):
-                advice = f"--column {'order' if name in _ROW_NUMBERS else 'time'}={name} sorts them"
-                self._account.notes[f"conversations not in the order of {name} ({advice})"] += 1
-
-    def _questions_first(self, rows: list[Row], *, is_as_logged: bool) -> list[Row]:
-        """A question and its answer that were stored at one time may come either way round."""
-        asks = list(map(self._has_question, rows))
-        are_exchanges = all(a != b for a, b in zip(asks[::2], asks[1::2], strict=True))
-        assistant_leads = is_as_logged and not any(asks[::2])
-        if assistant_leads or not are_exchanges:
-            return rows
-        return [rows[n] for n in sorted(range(len(rows)), key=lambda n: (n // 2, not asks[n]))]
-
-
-def _stamp(row: Row, column: str) -> tuple[int, str] | None:
-    """What a row's number, or a time under any name, sorts by."""
-    text = str(row.cells.get(column))
-    if column in _ROW_NUMBERS and text.isdecimal():
-        return len(text), text
-    return (0, text) if _ISO_TIME.match(text) else None
-
 
 def _is_message(columns: dict[str, str]) -> bool:
     return "role" in columns and "content" in columns
 
 
+def _speech_fields(columns: dict[str, str]) -> tuple[str, str]:
+    return ("role", "content") if _is_message(columns) else ("user", "assistant")
+
+
 def _add_row(
-    transcript: ParsedMessages,
-    row: Row,
-    columns: dict[str, str],
-    pair: tuple[str, str],
-    others: dict[str, Any],
+    transcript: ParsedMessages, row: Row, columns: dict[str, str], others: dict[str, Any]
 ) -> None:
     system = row.cells.get(columns.get("system", ""))
     is_first = not transcript.messages
     if is_first and not is_empty(system):
         transcript.add({"role": "system", "content": system})
-    first, second = (row.cells[columns[field]] for field in pair)
-    if pair[0] == "role":
+    first, second = (row.cells[columns[field]] for field in _speech_fields(columns))
+    if _is_message(columns):
         # A row's own `id` is not that of a tool call.
         others.pop("id", None)
         speaker = columns["role"] if columns["role"] in TRUE_MEANS else "role"

@@ -10,7 +10,7 @@ from harness.logs.branches import OTHER_BRANCHES, Node, main_path
 from harness.logs.columns import SPEECH, USUAL_NAMES, Columns
 from harness.logs.items import from_pydantic_ai, is_pydantic_ai
 from harness.logs.messages import ROLE_KEYS, TEXT_KEYS, is_message
-from harness.logs.parts import first_of
+from harness.logs.parts import first_name, first_of
 from harness.logs.payloads import response_messages
 from harness.logs.streams import streamed
 from harness.logs.traces.span import name_of
@@ -45,22 +45,17 @@ def listed_messages(logged: Any, mapping: Columns, notes: Counter[str]) -> Any:
 
 def without_private_notes(items: list[T], fields: Sequence[Any], notes: Counter[str]) -> list[T]:
     """Leave out what a help desk's staff wrote to each other. A chat may be private as a whole."""
-    public = [
-        item
-        for item, its in zip(items, fields, strict=True)
-        if not isinstance(its, dict) or len(its) < 3 or not _is_private(its)
-    ]
+    public = [item for item, its in zip(items, fields, strict=True) if not _is_private(its)]
     if len(public) in (0, len(items)):
         return items
     notes["private notes, which the user never saw, were ignored"] += len(items) - len(public)
     return public
 
 
-def _is_private(fields: dict[str, Any]) -> bool:
-    return any(
-        str(fields[name]).strip().lower() in _PRIVATE_WHEN[name]
-        for name in fields.keys() & _PRIVATE_WHEN.keys()
-    )
+def _is_private(fields: Any) -> bool:
+    if not isinstance(fields, dict) or fields.keys().isdisjoint(_PRIVATE_WHEN.keys()):
+        return False
+    return any(str(fields.get(name)).strip().lower() in on for name, on in _PRIVATE_WHEN.items())
 
 
 def reply_in(value: Any, others: dict[str, Any]) -> list[Any]:
@@ -93,7 +88,7 @@ def _messages_in(item: Any, mapping: Columns) -> list[Any]:
 def _pop_speech(fields: dict[str, Any], field: str, mapping: Columns) -> Any:
     value = mapping.pick(field, fields)
     names = [mapping.named[field]] if field in mapping.named else USUAL_NAMES[field]
-    popped = fields.pop(next((name for name in names if name in fields), ""), None)
+    popped = fields.pop(first_name(fields, names) or "", None)
     return popped if value is None else value
 
 

@@ -18,6 +18,10 @@ ROLE_KEYS = ("role", "from", "speaker", "sender", "author", *TRUE_MEANS)
 TEXT_KEYS = ("content", "value", "text", "message", "utterance", "body", "parts")
 
 _OWN_KEYS = {*ROLE_KEYS, *TEXT_KEYS, "name", "type", "tool_calls", "tool_call_id", "timestamp"}
+_PLAIN_ROLES = ("user", "assistant", "system")
+_BESIDE_TEXT = {*TEXT_KEYS, "tool_calls", "function_call", "tool_invocations", "audio", "channel"}
+_BESIDE_TEXT |= {"additional_kwargs"}
+"""The fields that make a message more than its role and its text."""
 
 
 def is_message(value: Any) -> bool:
@@ -67,11 +71,9 @@ class ParsedMessages:
             logged = {"speaker": logged[0], "text": logged[1]}
         if not isinstance(logged, dict):
             raise ValueError("expected an object with a role and content")
-        role, text = logged.get("role"), _sole_text(logged.get("content", logged.get("parts")))
-        plain = len(logged) == 2 and role in ("user", "assistant", "system") and not self._roles
-        if plain and isinstance(text, str) and "\0" not in text and not self._last_is_item:
-            self.messages.append({"role": role, "content": text})  # type: ignore[typeddict-item]
-        elif (fields := with_role(keyed(logged))) is None:
+        if self._add_if_plain(keyed(logged)):
+            return
+        if (fields := with_role(keyed(logged))) is None:
             self.notes[f"items of the type {logged['type']} were ignored"] += 1
         elif fields.get("role") == "assistant" and (step := _unspoken_channel(fields)):
             self._add_any(fields | {"content": [step], "channel": None, "recipient": None}, True)
@@ -88,6 +90,24 @@ class ParsedMessages:
             self.notes["conversations have `system` as the speaker who answers: the assistant"] += 1
             for each in self.messages[start:]:
                 each["role"] = "assistant" if each["role"] == "system" else each["role"]
+
+    def _add_if_plain(self, fields: Fields) -> bool:
+        """Add the commonest message as `_add_any` would, in a fraction of the time."""
+        role = fields.pop("role", None)
+        text = _sole_text(fields.pop("content" if "content" in fields else "parts", None))
+        is_plain = role in _PLAIN_ROLES and isinstance(text, str) and "\0" not in text
+        if not is_plain or self._roles or self._last_is_item or not _BESIDE_TEXT.isdisjoint(fields):
+            return False
+        self.messages.append({"role": role, "content": text})
+        if fields:
+            self._keep(fields)
+        return True
+
+    def _keep(self, fields: Fields) -> None:
+        """Keep the other fields of the latest message."""
+        if others := {name: value for name, value in fields.items() if not is_empty(value)}:
+            check_depth(others)
+            self.fields.setdefault(len(self.messages) - 1, {}).update(others)
 
     def _add_any(self, logged: Fields, is_step: bool) -> None:
         field, speaker = _pop_speaker(logged)
@@ -107,13 +127,11 @@ class ParsedMessages:
         for part in parts:
             if part.kind == "unknown":
                 self.notes[f"parts of the unknown type {part.text} became a mark"] += 1
-        others = {name: value for name, value in logged.items() if not is_empty(value)}
         if thoughts := "".join(part.text for part in parts if part.kind == "thought"):
             first = self.fields.setdefault(min(known, len(self.messages) - 1), {})
-            first["reasoning"] = as_text(others.pop("reasoning", first.get("reasoning"))) + thoughts
-        if others:
-            check_depth(others)
-            self.fields.setdefault(len(self.messages) - 1, {}).update(others)
+            before = logged.pop("reasoning", None)
+            first["reasoning"] = as_text(before or first.get("reasoning")) + thoughts
+        self._keep(logged)
 
     def _add_parts(self, role: Role, parts: list[Part], is_step: bool) -> None:
         """Add a message, split at each tool result that lies among its parts."""
@@ -173,7 +191,7 @@ def plain_messages(logged: list[Any]) -> list[Message] | None:
         for each in logged
         if type(each) is dict
         and len(each) == 2
-        and (role := each.get("role")) in ("user", "assistant", "system")
+        and (role := each.get("role")) in _PLAIN_ROLES
         and type(text := each.get("content")) is str
         and "\0" not in text
     ]

@@ -1,6 +1,6 @@
 """The parts of a message's content, as each provider and framework spells them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
@@ -57,6 +57,11 @@ def first_of(fields: Fields, names: tuple[str, ...]) -> Any:
         if name in fields and fields[name] is not None:
             return fields[name]
     return None
+
+
+def first_name(fields: Fields, names: Iterable[str]) -> str | None:
+    """The first of these names that is a field, even an empty one."""
+    return next(filter(fields.__contains__, names), None)
 
 
 def parts_of(content: Any) -> list[Part]:

@@ -17,6 +17,7 @@ from harness.logs.columns import Columns
 from harness.logs.identifiers import arm_in, id_in, is_user, user_in
 from harness.logs.lists import listed_messages
 from harness.logs.messages import ParsedMessages, plain_messages
+from harness.logs.parts import first_name
 from harness.logs.payloads import (
     REQUEST_SPEECH,
     decoded,
@@ -236,7 +237,7 @@ def _message_times(row: Row, transcript: ParsedMessages) -> list[datetime | None
     return [
         time_of(Row(row.place, fields), name)
         for fields in transcript.fields.values()
-        if (name := next((name for name in TIMES if name in fields), None))
+        if (name := first_name(fields, TIMES))
     ]
 
 

@@ -156,3 +156,9 @@ def test_a_preview_is_printed_where_the_locale_lacks_its_letters(tmp_path):
     command = [sys.executable, "-m", "harness", "import", log, "--dry-run"]
     environment = os.environ | {"PYTHONIOENCODING": "ascii"}
     assert "Où?" in subprocess.check_output(command, env=environment, encoding="utf-8")
+
+
+@pytest.mark.parametrize("asking", ["user", "customer"])
+def test_newest_first_exchanges_whose_question_leads_keep_it_first(read, asking):
+    rows = [f"c,{n},{role},{role[0]}{n}" for n in (2, 1) for role in (asking, "agent")]
+    assert texts(read("id,turn,role,text", *rows)) == [f"{asking[0]}1 a1 {asking[0]}2 a2"]

@@ -8,8 +8,8 @@ from functools import cached_property
 from harness.core.conversation import user_turns
 from harness.core.messages import Message
 from harness.logs.requests.exact_links import exact_links
-from harness.logs.requests.loose_links import TELLING_END, LooseLinks
-from harness.logs.requests.request import SHARE_CONTINUED, TELLING_LENGTH, Request
+from harness.logs.requests.loose_links import DISTINCT_END, LooseLinks
+from harness.logs.requests.request import DISTINCT_LENGTH, SHARE_CONTINUED, Request
 from harness.store.spool import Spool
 
 _MESSAGES_IN_A_BATCH = 300
@@ -122,10 +122,10 @@ class _LastAnswers:
         ]
         before, last = ("", "", *answers)[-2:]
         self.with_history += bool(before)
-        own = {hash(last[:TELLING_END]), hash(last[-TELLING_END:])}
+        own = {hash(last[:DISTINCT_END]), hash(last[-DISTINCT_END:])}
         self._last.extend(own)
-        if len(before) >= TELLING_LENGTH:
-            for end in {hash(before[:TELLING_END]), hash(before[-TELLING_END:])} - own:
+        if len(before) >= DISTINCT_LENGTH:
+            for end in {hash(before[:DISTINCT_END]), hash(before[-DISTINCT_END:])} - own:
                 self._before.append(end)
                 self._indexes.append(index)
 

@@ -10,8 +10,8 @@ from itertools import pairwise
 
 from harness.core.messages import Message
 from harness.logs.requests.request import (
+    DISTINCT_LENGTH,
     SHARE_CONTINUED,
-    TELLING_LENGTH,
     Entry,
     Request,
     bare_words,
@@ -139,7 +139,7 @@ class Histories:
 
 def _alone_and_with(session: str, asked: str, answer: str) -> tuple[int, int]:
     words = bare_words(answer)
-    text = words if len(words) >= TELLING_LENGTH else (asked, words)
+    text = words if len(words) >= DISTINCT_LENGTH else (asked, words)
     return hash(text), hash((session, text))
 
 

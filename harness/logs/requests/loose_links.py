@@ -7,7 +7,7 @@ from itertools import product, takewhile
 from harness.core.messages import Message
 from harness.logs.requests.request import SHARE_CONTINUED, Request, bare_words, final_words
 
-TELLING_END = 30
+DISTINCT_END = 30
 """So many characters from the start or the end of an answer identify it."""
 _END_LENGTH = 10
 _AMBIGUOUS = "requests may continue another but were not joined, so their history may count twice"
@@ -84,8 +84,8 @@ def _marks(messages: list[Message], seed: int) -> list[tuple[int, ...]]:
         elif marks and (answer := final_words([each])):
             words = bare_words(answer) or answer
             known_by = [words, *((asked, end) for end in _ends(answer, _END_LENGTH))]
-            if len(words) >= TELLING_END:
-                known_by += product(_ends(asked, _END_LENGTH), _ends(words, TELLING_END))
+            if len(words) >= DISTINCT_END:
+                known_by += product(_ends(asked, _END_LENGTH), _ends(words, DISTINCT_END))
             marks[-1] = tuple(hash((seed, each)) for each in known_by)
     return marks
 

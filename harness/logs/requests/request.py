@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from harness.core.conversation import Conversation
 from harness.core.messages import Message
 
-TELLING_LENGTH = 20  # a shorter text may recur by chance
+DISTINCT_LENGTH = 20  # a shorter text may recur by chance
 SHARE_CONTINUED = 0.8
 """Records that could be whole conversations are requests if this many continue another. In other
 logs one chat may by chance be the start of another."""

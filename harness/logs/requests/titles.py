@@ -20,7 +20,7 @@ _ASKS_FOR_A_TITLE = re.compile(
 _THE_CHAT = re.compile(r"(?i)\b(?:this|the|our|above) (?:chat|conversation|thread)\b")
 _BREAK = re.compile(r"""[\n.:?!"<>`]|\\n""")  # a prompt may quote a message as JSON
 _LONGEST_TITLE = 120
-_TELLING_WORDS = 3  # fewer may recur by chance, unless at the same time
+_DISTINCT_WORDS = 3  # fewer may recur by chance, unless at the same time
 _COMPARED_WORDS = 12  # a prompt may quote only the start of a question
 _OPENING_LENGTH = 200
 
@@ -49,7 +49,7 @@ class Openings:
             return
         if self._voices.setdefault(hash(phrase), hash(request.voice)) != hash(request.voice):
             self._voices[hash(phrase)] = None
-        if len(phrase) < _TELLING_WORDS and (minute := _minute_of(request)):
+        if len(phrase) < _DISTINCT_WORDS and (minute := _minute_of(request)):
             self._recent.add(hash((phrase, minute)))
 
     def is_a_title_call(self, request: Request) -> bool:
@@ -67,10 +67,10 @@ class Openings:
         opening = request.question[:_OPENING_LENGTH]
         is_own = phrase == max(_phrases(opening), key=len, default=())
         if is_own and not _asks_for_a_title(request.system_prompt, opening):
-            return len(phrase) >= _TELLING_WORDS and self._voices[hash(phrase)] is None
+            return len(phrase) >= _DISTINCT_WORDS and self._voices[hash(phrase)] is None
         minute = _minute_of(request)
         is_recent = any(hash((phrase, each)) in self._recent for each in (minute - 1, minute))
-        return is_recent or len(phrase) >= _TELLING_WORDS
+        return is_recent or len(phrase) >= _DISTINCT_WORDS
 
 
 def _asks_for_a_title(*texts: str) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from harness.core.conversation import LATENCY, MODEL_CALLS
 from harness.logs.payloads import looks_structured
-from harness.logs.requests.request import TELLING_LENGTH, Request
+from harness.logs.requests.request import DISTINCT_LENGTH, Request
 from harness.logs.requests.titles import asks_for_the_chats_title
 
 BEHIND_THE_SCENES = "model calls behind the scenes are not turns"
@@ -114,7 +114,7 @@ class _Signs:
 
     def is_instruction(self, request: Request) -> bool:
         """Whether the same long text comes after several turns, and the chat never goes on."""
-        if len(request.question) < TELLING_LENGTH or self.is_continued(request):
+        if len(request.question) < DISTINCT_LENGTH or self.is_continued(request):
             return False
         alike = self._by_question[request.question]
         before = [each.turns[-2] for each in alike if len(each.turns) > 1]
@@ -166,7 +166,7 @@ def _quotes(text: str, quoted: str) -> bool:
     if not quoted or quoted not in text:
         return False
     as_words = rf"(?<![A-Za-z]){re.escape(quoted)}(?![A-Za-z])"
-    return len(quoted) >= TELLING_LENGTH or bool(re.search(as_words, text))
+    return len(quoted) >= DISTINCT_LENGTH or bool(re.search(as_words, text))
 
 
 def _is_about(request: Request, main: Request) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from harness.core.messages import Message, message
 from harness.files.values import key
 from harness.logs.payloads import decoded, looks_structured, unquoted
-from harness.logs.requests.request import TELLING_LENGTH, final_words, split_at_user
+from harness.logs.requests.request import DISTINCT_LENGTH, final_words, split_at_user
 from harness.logs.traces.calls import Call, index_of
 from harness.logs.traces.span import Span
 from harness.logs.traces.speech import SpeechReader
@@ -85,4 +85,4 @@ def _texts_in(value: Any, path: str, depth: int = 0) -> Iterator[tuple[str, str]
 
 def _is_prose(text: str) -> bool:
     """A model also writes routes and grades, which are one word or JSON."""
-    return (" " in text or len(text) >= TELLING_LENGTH) and not looks_structured(text)
+    return (" " in text or len(text) >= DISTINCT_LENGTH) and not looks_structured(text)

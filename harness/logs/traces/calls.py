@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from harness.core.messages import Message
-from harness.logs.requests.request import TELLING_LENGTH, final_words, split_at_user
+from harness.logs.requests.request import DISTINCT_LENGTH, final_words, split_at_user
 from harness.logs.requests.responses import response_ids
 from harness.logs.traces.span import Span, object_in
 from harness.logs.traces.speech import SpeechReader
@@ -69,7 +69,7 @@ def without_own_prompting(calls: list[Call]) -> list[Call]:
         request, _ = split_at_user(call.request[: next(own, None)])
         steps = tool_steps(call.request[len(request) :]) + call.reply
         mended.append(Call(call.span, request, steps) if request else call)
-        if len(text := final_words(call.reply)) >= TELLING_LENGTH:
+        if len(text := final_words(call.reply)) >= DISTINCT_LENGTH:
             written.append(text)
     return mended
 
