@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from harness.core.case import Brief, Case
@@ -10,9 +10,9 @@ from harness.core.conversation import Conversation
 from harness.core.display import say
 from harness.core.hashing import content_hash
 from harness.core.messages import message
-from harness.core.session import ScoredSession, Session, Usage
+from harness.core.session import ScoredSession
 from harness.core.wording import plural
-from harness.importing.sessions import session_of, usage_of
+from harness.importing.sessions import session_of
 from harness.logs.fields import SliceFields
 from harness.store.spool import Spool
 
@@ -26,8 +26,8 @@ class _ImportedCase:
     """A case, and where its sessions wait."""
 
     id: str
-    opening: int
-    """An offset in the spool."""
+    first: int
+    """The offset of the conversation that gives its opening."""
     goal: str
     fields: dict[str, str]
     """Those on which all its sessions agree."""
@@ -45,8 +45,7 @@ class ImportedSessions:
     """Sorts conversations into cases and arms, with their text in a temporary file."""
 
     def __init__(self, conversations: Iterable[Conversation], arm: str | None = None) -> None:
-        self._openings: Spool[str] = Spool()
-        self._sessions: Spool[tuple[Session, list[Usage]]] = Spool()
+        self._spool: Spool[Conversation] = Spool()
         self._by_name: dict[tuple[str, str, int], dict[str, _ImportedCase]] = {}
         """Each arm's case under a name, a goal and the number of the copy."""
         self._fields = SliceFields()
@@ -82,7 +81,7 @@ class ImportedSessions:
             first = firsts.setdefault(case.group, case.id) if case.group else case.id
             yield Case(
                 id=case.id,
-                messages=[message("user", self._openings[case.opening])],
+                messages=[message("user", _opening(self._spool[case.first]))],
                 user=Brief(goal=case.goal),
                 tags=self._fields.tags(case.fields),
                 group=first if first != case.id else None,
@@ -97,19 +96,16 @@ class ImportedSessions:
                 if len(set(repeats)) < len(repeats):  # the same trial from several files
                     repeats = list(range(len(stored)))
                 for repeat, (_, offset) in zip(repeats, stored, strict=True):
-                    session, usage = self._sessions[offset]
-                    yield ScoredSession(
-                        replace(session, case_id=case.id, repeat=repeat), usage=usage
-                    )
+                    yield session_of(self._spool[offset], arm, case.id, repeat)
 
     def _add(self, conversation: Conversation, arm: str) -> None:
-        trial = conversation.trial or 0
-        offset = self._sessions.add((session_of(conversation, arm), usage_of(conversation)))
-        self._case_for(conversation, arm).sessions.setdefault(arm, []).append((trial, offset))
+        trial, offset = conversation.trial or 0, self._spool.add(conversation)
+        case = self._case_for(conversation, arm, offset)
+        case.sessions.setdefault(arm, []).append((trial, offset))
         content = conversation.messages, conversation.completed, trial
         self.arms[arm] = content_hash((self.arms.get(arm), content))
 
-    def _case_for(self, conversation: Conversation, arm: str) -> _ImportedCase:
+    def _case_for(self, conversation: Conversation, arm: str, offset: int) -> _ImportedCase:
         name, goal, copy = conversation.task or conversation.id, "", 0
         if conversation.task:  # tau-bench numbers the tasks of each domain from 0
             goal = str(conversation.metadata.get("instruction", ""))
@@ -121,9 +117,7 @@ class ImportedSessions:
         if arm in arms:
             arms[arm].keep_shared(fields)
         else:
-            opening = _opening(conversation)
-            asked = None if conversation.is_trial else hash(" ".join(opening.split()))
-            offset = self._openings.add(opening)
+            asked = None if conversation.is_trial else hash(tuple(_opening(conversation).split()))
             arms[arm] = _ImportedCase(name, offset, goal, fields, conversation.user_id, asked)
         return arms[arm]
 

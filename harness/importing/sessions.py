@@ -1,36 +1,36 @@
 """A logged conversation as a session."""
 
 import json
-from dataclasses import replace
 from typing import Any
 
 from harness.core import jsonio
 from harness.core.conversation import MODEL_CALLS, Conversation, ModelCall, replies, user_turns
 from harness.core.messages import Message, arguments_of, tool_calls_in
-from harness.core.session import EndReason, Session, Turn, Usage
+from harness.core.session import EndReason, ScoredSession, Session, Turn, Usage
 from harness.logs.fields import plain_fields
 from harness.models.reasoning import split_reasoning
 
 _REASONING = ("reasoning", "reasoning_content")
 
 
-def session_of(conversation: Conversation, arm: str) -> Session:
-    """Its case and its repeat are known only once the whole log is read."""
+def session_of(conversation: Conversation, arm: str, case_id: str, repeat: int) -> ScoredSession:
+    """The session with no scores yet, and with the model calls that the log records."""
     messages, reasoning = reasoning_apart(conversation)
-    starts = user_turns(messages)
-    turns = [_turn(conversation, reasoning, span) for span in replies(messages)]
-    if turns:
-        fields = jsonio.loads(turns[-1].metadata or "{}")
-        if overall := plain_fields(conversation.metadata):
-            fields["conversation"] = overall
-        turns[-1] = replace(turns[-1], completed=conversation.completed, metadata=_json(fields))
+    starts, spans = user_turns(messages), list(replies(messages))
+    turns = [_turn(conversation, reasoning, span, is_last=span is spans[-1]) for span in spans]
+    usage = [
+        Usage(turn, "arm", "", call.prompt_tokens, call.completion_tokens, call.cached_tokens)
+        for turn, span in enumerate(spans if conversation.message_metadata else ())
+        for index in span
+        for call in _calls_in(conversation.message_metadata.get(index, {}))
+    ]
     # Without a reply there is nothing to score, but a failure must stay in the denominator.
     unanswered = EndReason.ARM_ERROR if conversation.completed is False else EndReason.SKIPPED
     error = conversation.metadata.get("error")
-    return Session(
+    session = Session(
         arm=arm,
-        case_id="",
-        repeat=0,
+        case_id=case_id,
+        repeat=repeat,
         messages=messages,
         history_length=starts[0] if starts else len(messages),
         turns=turns,
@@ -39,6 +39,7 @@ def session_of(conversation: Conversation, arm: str) -> Session:
         completed=conversation.completed,
         error=str(error) if error else None,
     )
+    return ScoredSession(session, usage=usage)
 
 
 def reasoning_apart(conversation: Conversation) -> tuple[list[Message], dict[int, str]]:
@@ -54,24 +55,14 @@ def reasoning_apart(conversation: Conversation) -> tuple[list[Message], dict[int
     return messages, reasoning
 
 
-def usage_of(conversation: Conversation) -> list[Usage]:
-    """The model calls that the log records for each turn."""
-    return [
-        Usage(turn, "arm", "", call.prompt_tokens, call.completion_tokens, call.cached_tokens)
-        for turn, span in enumerate(replies(conversation.messages))
-        for index in span
-        for call in _calls_in(conversation.message_metadata.get(index, {}))
-    ]
-
-
 def _calls_in(fields: dict[str, Any]) -> list[ModelCall]:
     listed = fields.get(MODEL_CALLS)
-    return (
-        [each for each in listed if isinstance(each, ModelCall)] if isinstance(listed, list) else []
-    )
+    return [c for c in listed if isinstance(c, ModelCall)] if isinstance(listed, list) else []
 
 
-def _turn(conversation: Conversation, reasoning: dict[int, str], span: range) -> Turn:
+def _turn(
+    conversation: Conversation, reasoning: dict[int, str], span: range, *, is_last: bool
+) -> Turn:
     messages = conversation.messages
     fields: dict[str, Any] = {
         name: value
@@ -85,11 +76,13 @@ def _turn(conversation: Conversation, reasoning: dict[int, str], span: range) ->
         fields |= after if MODEL_CALLS in after else {}
     if fields.get(MODEL_CALLS) == _calls_in(fields):
         del fields[MODEL_CALLS]  # they have a table of their own
+    if is_last and (overall := plain_fields(conversation.metadata)):
+        fields["conversation"] = overall
     calls = tool_calls_in(messages[span.start : span.stop])
     return Turn(
         start=span.start,
         end=span.stop,
-        completed=None if conversation.completed is None else False,
+        completed=conversation.completed and is_last,
         bad_tool_calls=sum(arguments_of(call) is None for call in calls),
         reasoning="\n".join(reasoning[index] for index in span if index in reasoning) or None,
         metadata=_json(fields),
