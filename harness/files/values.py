@@ -38,14 +38,13 @@ class ColumnConventions:
     @classmethod
     def of(cls, column: Iterable[Any]) -> Self:
         marks: set[str] = set()
-        orders: set[bool] = set()
+        orders: set[bool | None] = set()
         for text in (_plain(value) for value in column if isinstance(value, str)):
             if len(readings := _readings(text)) == 1:
                 marks.update(readings)
-            if (found := _DAY_AND_MONTH.match(text)) and (
-                order := _is_day_first(found)
-            ) is not None:
-                orders.add(order)
+            if found := _DAY_AND_MONTH.match(text):
+                orders.add(_is_day_first(found))
+        orders.discard(None)
         return cls(
             marks.pop() if len(marks) == 1 else None, orders.pop() if len(orders) == 1 else None
         )

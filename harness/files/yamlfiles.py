@@ -46,8 +46,8 @@ for _tag, _pattern, _first in (
     )
 
 
-class _WrittenFloat(float):
-    """A number such as 12.50 or 1.10, which keeps its spelling where text is expected."""
+class _Written:
+    """A number such as 12.50 or +4930123, which keeps its spelling where text is expected."""
 
     written: str
 
@@ -55,13 +55,10 @@ class _WrittenFloat(float):
         return self.written
 
 
-class _WrittenInt(int):
-    """A number such as +4930123, which keeps its spelling where text is expected."""
+class _WrittenFloat(_Written, float): ...
 
-    written: str
 
-    def __str__(self) -> str:
-        return self.written
+class _WrittenInt(_Written, int): ...
 
 
 def _number(loader: _Loader, node: yaml.ScalarNode) -> float:

@@ -11,9 +11,8 @@ from harness.logs.columns import SPEECH, USUAL_NAMES, Columns
 from harness.logs.items import from_pydantic_ai, is_pydantic_ai
 from harness.logs.messages import ROLE_KEYS, TEXT_KEYS, is_message
 from harness.logs.parts import first_name, first_of
-from harness.logs.payloads import response_messages
+from harness.logs.payloads import name_of, response_messages
 from harness.logs.streams import streamed
-from harness.logs.traces.span import name_of
 
 T = TypeVar("T")
 

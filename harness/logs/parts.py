@@ -123,10 +123,8 @@ def _read_part(logged: Any) -> Iterator[Part]:
         return
     kind, part = _kind_of(keyed(logged) if isinstance(logged, dict) else {})
     if "reasoning" in kind or kind in _THOUGHTS or (kind in _TEXTS and part.get("thought") is True):
-        yield Part(
-            "thought",
-            _words(first_of(part, (kind, "text", "content", "summary", "reasoning_text"))),
-        )
+        thought = first_of(part, (kind, "text", "content", "summary", "reasoning_text"))
+        yield Part("thought", _words(thought))
     elif kind in _TEXTS:
         yield Part("text", _words(first_of(part, ("text", "content", "refusal", "value"))))
     elif kind in _CALLS:

@@ -7,6 +7,7 @@ from typing import Any
 
 from harness.core import jsonio
 from harness.files.tables import keyed
+from harness.files.values import is_empty, label
 from harness.logs.messages import is_message
 from harness.logs.parts import first_of
 
@@ -48,6 +49,16 @@ def decoded(value: Any) -> Any:
         return jsonio.scrub(ast.literal_eval(value.strip()))
     except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
         return value
+
+
+def object_in(value: Any) -> dict[str, Any]:
+    """An object that may be missing, or held as JSON in a text."""
+    return found if isinstance(found := decoded(value), dict) else {}
+
+
+def name_of(value: Any) -> str | None:
+    """An id or a name, or None for an empty value."""
+    return None if is_empty(value) or isinstance(value, list | dict) else label(value)
 
 
 def unquoted(value: Any) -> Any:

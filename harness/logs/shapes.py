@@ -85,10 +85,10 @@ def from_record(row: Row, column: str, mapping: Columns, account: Account) -> Re
         awaits_reply and not row.cells.keys().isdisjoint(_RESPONSES)
     )
     example = _example_of(row) if column == "prompt" and columns.get("id", "id") == "id" else None
-    ids = response_ids(row.cells, None)
-    if response := _add_response(transcript, row, mapping):
+    response = _add_response(transcript, row, mapping)
+    own, previous = response_ids(row.cells, row.cells.get(response or ""))
+    if response:
         account.used({"assistant": response}, ["assistant"])
-        ids = response_ids(row.cells, row.cells[response])
         row = replace(row, cells={k: v for k, v in row.cells.items() if k != response})
     transcript.read_system_as_assistant(start)
     account.used(columns, _READ)
@@ -105,7 +105,7 @@ def from_record(row: Row, column: str, mapping: Columns, account: Account) -> Re
     session = None if is_own_id and may_be_request else id_in(row, columns.get("id", ""))
     position = position_of(row, columns.get("order", "")) if is_partial else None
     return Request(
-        conversation, session, is_partial, position, response_id=ids[0], previous_id=ids[1]
+        conversation, session, is_partial, position, response_id=own, previous_id=previous
     )
 
 

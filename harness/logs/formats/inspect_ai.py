@@ -10,8 +10,7 @@ from harness.core.errors import InputError
 from harness.files.jsonfiles import OnUnreadable
 from harness.files.opening import MAX_RECORD
 from harness.logs.formats.base import Converted, LogFormat, Placed, Record, numbered
-from harness.logs.payloads import value_at
-from harness.logs.traces.span import name_of
+from harness.logs.payloads import name_of, value_at
 
 ARCHIVE = ".eval"
 INDEX_FILES = ("logs.json", "listing.json", "eval-set.json")

@@ -11,16 +11,8 @@ from harness.files.values import is_empty, number
 from harness.logs.formats.attributes import Attributes, Meaning
 from harness.logs.formats.base import LogFormat, Placed, Record
 from harness.logs.parts import first_of
-from harness.logs.payloads import decoded, unquoted
-from harness.logs.traces.span import (
-    Span,
-    kind_named,
-    model_call_in,
-    name_of,
-    object_in,
-    seconds,
-    teams_own,
-)
+from harness.logs.payloads import decoded, name_of, object_in, unquoted
+from harness.logs.traces.span import Span, custom_fields, kind_named, model_call_in, seconds
 
 _OTHER_TYPES = ("span", "event", "chain", "retriever", "embedding")
 _TYPES = {"generation", "tool", "agent", "guardrail", "evaluator", *_OTHER_TYPES}
@@ -48,7 +40,7 @@ def langfuse_meaning(attributes: Attributes) -> Meaning:
         "user": name_of(first("user.id")),
         "model": name_of(first("observation.model.name")),
         "usage": model_call_in(first("observation.usage_details")),
-        "metadata": teams_own(object_in(first("trace.metadata")) | metadata),
+        "metadata": custom_fields(object_in(first("trace.metadata")) | metadata),
     }
 
 
@@ -99,7 +91,7 @@ def _from_trace(trace: Record) -> Span:
         output=trace.get("output"),
         session=name_of(trace.get("session_id")),
         user=name_of(trace.get("user_id")),
-        metadata=teams_own(own),
+        metadata=custom_fields(own),
     )
 
 

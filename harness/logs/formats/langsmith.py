@@ -4,17 +4,15 @@ from collections.abc import Iterator
 
 from harness.core.conversation import ModelCall
 from harness.logs.formats.base import LogFormat, Placed, Record
-from harness.logs.payloads import value_at
+from harness.logs.payloads import name_of, object_in, value_at
 from harness.logs.traces.span import (
     Span,
+    custom_fields,
     kind_named,
     model_call,
     model_call_in,
-    name_of,
-    object_in,
     seconds,
     session_in,
-    teams_own,
 )
 
 
@@ -82,7 +80,7 @@ def _span_of(run: Record, parent: Span | None) -> Span:
             name: value_at(stats, "avg")
             for name, stats in object_in(run.get("feedback_stats")).items()
         },
-        metadata=teams_own(metadata),
+        metadata=custom_fields(metadata),
     )
 
 

@@ -5,16 +5,14 @@ from collections.abc import Iterator
 from harness.logs.formats.attributes import Attributes, Meaning
 from harness.logs.formats.base import LogFormat, Placed, Record
 from harness.logs.parts import first_of
-from harness.logs.payloads import decoded, unquoted, value_at
+from harness.logs.payloads import decoded, name_of, object_in, unquoted, value_at
 from harness.logs.traces.span import (
     Span,
+    custom_fields,
     kind_named,
     model_call_in,
-    name_of,
-    object_in,
     seconds,
     session_in,
-    teams_own,
 )
 
 
@@ -50,7 +48,7 @@ class MlflowTrace(LogFormat):
             span = _span_of(logged, trace)
             span.session = name_of(metadata.get("mlflow.trace.session")) or span.session
             span.user = name_of(metadata.get("mlflow.trace.user"))
-            span.metadata = teams_own(metadata | object_in(info.get("tags")))
+            span.metadata = custom_fields(metadata | object_in(info.get("tags")))
             yield place, span
         for each in decoded(info.get("assessments")) or ():
             if each.get("valid", True) and "feedback" in each:  # others are expectations

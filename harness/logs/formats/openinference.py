@@ -4,15 +4,9 @@ from typing import Any
 
 from harness.logs.formats.attributes import Attributes, Meaning, flattened, nested
 from harness.logs.parts import first_of
+from harness.logs.payloads import name_of, object_in
 from harness.logs.requests.responses import response_ids
-from harness.logs.traces.span import (
-    kind_named,
-    model_call,
-    name_of,
-    object_in,
-    session_in,
-    teams_own,
-)
+from harness.logs.traces.span import custom_fields, kind_named, model_call, session_in
 
 _NAMESPACES = ("llm", "input", "output", "openinference", "session", "user", "tool")
 
@@ -41,7 +35,7 @@ def openinference_meaning(attributes: Attributes) -> Meaning:
         ),
         "response_id": own,
         "previous_id": previous,
-        "metadata": teams_own(metadata),
+        "metadata": custom_fields(metadata),
     }
 
 

@@ -11,8 +11,8 @@ from harness.logs.formats.mlflow import mlflow_meaning
 from harness.logs.formats.openinference import as_sent, openinference_meaning
 from harness.logs.formats.otel_genai import event_of, genai_meaning
 from harness.logs.parts import first_of
-from harness.logs.payloads import value_at
-from harness.logs.traces.span import Span, name_of, object_in, seconds, teams_own
+from harness.logs.payloads import name_of, object_in, value_at
+from harness.logs.traces.span import Span, custom_fields, seconds
 
 _CONVENTIONS = (genai_meaning, mlflow_meaning, openinference_meaning, langfuse_meaning)
 """Where a span follows several, the later wins."""
@@ -104,7 +104,7 @@ def described(
         for field, value in convention(attributes).items():
             if value:
                 setattr(span, field, value)
-    span.metadata = teams_own(attributes) | span.metadata
+    span.metadata = custom_fields(attributes) | span.metadata
     yield span
     for name, fields in events:
         if event := event_of(span.trace, span.id, str(name), fields):
@@ -117,9 +117,8 @@ def _from_log(logged: Record) -> Span | None:
     if not logged.get("traceId"):
         return None
     if event := event_of(logged["traceId"], logged.get("spanId", ""), name, fields):
-        event.start = (
-            int(logged.get("timeUnixNano") or logged.get("observedTimeUnixNano") or 0) / 1e9
-        )
+        time = logged.get("timeUnixNano") or logged.get("observedTimeUnixNano")
+        event.start = int(time or 0) / 1e9
     return event
 
 

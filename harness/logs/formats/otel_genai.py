@@ -4,8 +4,8 @@ from typing import Any
 
 from harness.logs.formats.attributes import Attributes, Meaning, nested
 from harness.logs.parts import first_of
-from harness.logs.payloads import decoded
-from harness.logs.traces.span import Kind, Span, kind_named, model_call, name_of
+from harness.logs.payloads import decoded, name_of
+from harness.logs.traces.span import Kind, Span, kind_named, model_call
 
 # The convention's name comes first, and then those of OpenLLMetry, Google ADK and the AI SDK.
 _INPUTS = (

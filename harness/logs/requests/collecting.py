@@ -25,6 +25,8 @@ _NO_RESPONSE = (
 
 
 class Requests:
+    """Takes every record that has a list of messages, and in the end gives the conversations."""
+
     def __init__(self, notes: Counter[str], named: Container[str]) -> None:
         """`named` has the fields whose columns the user gave."""
         self._notes = notes

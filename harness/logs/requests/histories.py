@@ -47,7 +47,7 @@ class Histories:
         self._next_question: dict[int, int | None] = {}
         """For each start of a history, the question that follows it, or None if that varies."""
         self._with_start: Counter[int] = Counter()
-        self._with_voice: Counter[int] = Counter()
+        self._with_prompt: Counter[int] = Counter()
         """How many requests have each start of a history, and each system prompt."""
         self._answered: set[int] = set()
         self._continued: dict[int, int] = {}
@@ -69,7 +69,7 @@ class Histories:
             self._continued.update(_alone_and_with(session, *each[2:]) for each in exchanges[-1:])
         if request.has_stated_history:
             return
-        self._with_voice[hash(request.voice)] += 1
+        self._with_prompt[hash(request.prompt_start)] += 1
         for end, start, _, _ in exchanges:
             self._with_start[start] += 1
             following = hash(asking[end]["content"])
@@ -124,7 +124,7 @@ class Histories:
 
     def _end_of_examples(self, messages: list[Message], request: Request) -> int:
         """Examples are exchanges that no request has, and that come before many questions."""
-        fewest = _SHARE_WITH_EXAMPLES * self._with_voice[hash(request.voice)]
+        fewest = _SHARE_WITH_EXAMPLES * self._with_prompt[hash(request.prompt_start)]
         found = 0
         for end, start, asked, answer in _exchanges(messages):
             if self._is_logged(asked, answer, request.session):

@@ -56,10 +56,11 @@ def with_whole_turns(requests: list[Request]) -> Iterator[Request]:
     by_reply: dict[int, Request] = {}
     by_ends: dict[tuple[int, int | None], list[Request]] = defaultdict(list)
     for each in requests:
+        previous = each.previous_hash
         if each.turns:
-            earlier = by_ends.get((hash_of(each.turns[0].entries[0].message), each.follows), [])
+            earlier = by_ends.get((hash_of(each.turns[0].entries[0].message), previous), [])
         else:
-            earlier = [by_reply[each.follows]] if each.follows in by_reply else []
+            earlier = [by_reply[previous]] if previous in by_reply else []
         if earlier:
             own = _said(each)
             end = max(n for n, (m, _) in enumerate(own[:-1]) if m["role"] == "assistant") + 1
@@ -69,8 +70,8 @@ def with_whole_turns(requests: list[Request]) -> Iterator[Request]:
                 whole = with_entries(each.conversation, start + history + own[end:])
                 each = replace(each, conversation=whole)
         if each.turns:
-            by_reply[each.reply] = each
-            by_ends[hash_of(each.turns[0].entries[0].message), each.reply].append(each)
+            by_reply[each.reply_hash] = each
+            by_ends[hash_of(each.turns[0].entries[0].message), each.reply_hash].append(each)
         yield each
 
 

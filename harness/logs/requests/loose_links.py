@@ -27,10 +27,10 @@ class LooseLinks:
 
     def add(self, index: int, request: Request, owner: int) -> None:
         *history, own = _marks(request.conversation.messages, owner) or [()]
-        for mark in {*own, hash((owner, request.reply))}.difference(*history):
+        for mark in {*own, hash((owner, request.reply_hash))}.difference(*history):
             self._by_mark[mark] = None if mark in self._by_mark else index
         self._with_history += bool(history)
-        if (follows := request.follows) is not None:
+        if (follows := request.previous_hash) is not None:
             self._owners[index], self.follows[index] = owner, hash((owner, follows))
 
     def is_newest_first(self) -> bool:

@@ -1,4 +1,4 @@
-"""A record that may be one part of a conversation, and its turns."""
+"""A record that is one request of a conversation, or may turn out to be, and its turns."""
 
 import re
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ DISTINCT_LENGTH = 20  # a shorter text may recur by chance
 SHARE_CONTINUED = 0.8
 """Records that could be whole conversations are requests if this many continue another. In other
 logs one chat may by chance be the start of another."""
-_VOICE_LENGTH = 40  # later in a system prompt come the date and the user's details
+_PROMPT_START = 40  # later in a system prompt come the date and the user's details
 _DIGITS = re.compile(r"\d")
 _MARKUP = re.compile(r"\[\^?\d+\]|[*_`#]")
 
@@ -40,7 +40,7 @@ class LoggedTurn:
         return final_words([self.entries[-1].message])
 
 
-@dataclass
+@dataclass(eq=False)
 class Request:
     conversation: Conversation
     session: str | None
@@ -94,18 +94,18 @@ class Request:
         return first["content"] if first["role"] == "system" else ""
 
     @property
-    def voice(self) -> str:
+    def prompt_start(self) -> str:
         """The start of its system prompt, which all the calls for one purpose share."""
-        return _DIGITS.sub("0", self.system_prompt[:_VOICE_LENGTH])  # it may tell the time
+        return _DIGITS.sub("0", self.system_prompt[:_PROMPT_START])  # it may tell the time
 
     @property
-    def reply(self) -> int:
+    def reply_hash(self) -> int:
         """A hash of the message that it ends with."""
         return hash_of(self.conversation.messages[-1])
 
     @property
-    def follows(self) -> int | None:
-        """The `reply` of the request before it: that of the last one in its history."""
+    def previous_hash(self) -> int | None:
+        """The `reply_hash` of the request before it: that of the last reply in its history."""
         before = reversed(self.conversation.messages[:-1])
         return next((hash_of(each) for each in before if each["role"] == "assistant"), None)
 
@@ -165,4 +165,9 @@ def in_order(requests: list[Request]) -> list[Request]:
         return sorted(requests, key=place)
     by_length = sorted(requests, key=lambda each: len(each.turns))
     orders = (sorted(each, key=place) for each in (by_length, requests, requests[::-1]))
-    return max(orders, key=lambda order: sum(a.reply == b.follows for a, b in pairwise(order)))
+    return max(orders, key=_going_on)
+
+
+def _going_on(order: list[Request]) -> int:
+    """How many of the requests go on from the one before."""
+    return sum(before.reply_hash == after.previous_hash for before, after in pairwise(order))

@@ -35,13 +35,13 @@ def in_linked_order(requests: list[Request], notes: Counter[str]) -> list[Reques
         while step and step.previous_id and step.previous_id not in following:
             following[step.previous_id] = step
             step = logged.get(step.previous_id)
-    ordered: dict[int, Request] = {}
+    ordered: dict[Request, None] = {}
     for first in (each for each in requests if each.previous_id not in logged):
         step = first
-        while step and id(step) not in ordered:
-            ordered[id(step)] = step
+        while step and step not in ordered:
+            ordered[step] = None
             step = following.get(step.response_id or "")
     if not ordered:  # the ids run in a circle
         return requests
-    notes[REPLACED] += sum(bool(each.turns) for each in requests if id(each) not in ordered)
-    return list(ordered.values())
+    notes[REPLACED] += sum(bool(each.turns) for each in requests if each not in ordered)
+    return list(ordered)

@@ -13,19 +13,19 @@ def holds_several_chats(requests: list[Request], notes: Counter[str]) -> bool:
 
     That the history starts again proves nothing, as a long reply may push all of it out.
     """
-    for starts in _starts_by_voice(requests):
+    for starts in _starts_by_prompt(requests):
         if len(starts) < 2:
             continue
         open_alike = len({requests[index].question for index in starts}) < len(starts)
-        before = {each.reply for each in requests[: starts[-1]]}
-        before -= {each.reply for each in requests[starts[-1] :]}
-        take_turns = any(each.follows in before for each in requests[starts[-1] :])
+        before = {each.reply_hash for each in requests[: starts[-1]]}
+        before -= {each.reply_hash for each in requests[starts[-1] :]}
+        take_turns = any(each.previous_hash in before for each in requests[starts[-1] :])
         notes[_SPLIT if open_alike or take_turns else _KEPT] += 1
         return open_alike or take_turns
     return False
 
 
-def _starts_by_voice(requests: list[Request]) -> list[list[int]]:
+def _starts_by_prompt(requests: list[Request]) -> list[list[int]]:
     """The indexes of the answered requests that have no history, and that others go on from."""
     histories = [each.turns[:-1] for each in requests]
     firsts = {turns[0].answer for turns in histories if len(turns) == 1}
@@ -36,7 +36,7 @@ def _starts_by_voice(requests: list[Request]) -> list[list[int]]:
     for index, each in enumerate(requests):
         if len(each.turns) != 1 or len(each.opening) > len(greeting):
             just_given.clear()
-        elif each.turns[0].answer in firsts and each.reply not in just_given:
-            starts[each.voice].append(index)
-            just_given.add(each.reply)
+        elif each.turns[0].answer in firsts and each.reply_hash not in just_given:
+            starts[each.prompt_start].append(index)
+            just_given.add(each.reply_hash)
     return list(starts.values())

@@ -36,8 +36,8 @@ class Openings:
 
     def __init__(self, notes: Counter[str]) -> None:
         self._notes = notes
-        self._voices: dict[int, int | None] = {}
-        """By a hash of a question's longest phrase, one of its voice, or None for several."""
+        self._prompts: dict[int, int | None] = {}
+        """By a hash of a question's longest phrase, one of its prompt, or None for several."""
         self._recent: set[int] = set()
         """Hashes of the short phrases, each with the minute in which it was asked."""
 
@@ -47,8 +47,9 @@ class Openings:
         phrase = max(_phrases(opening), key=len, default=())
         if not phrase or _asks_for_a_title(request.system_prompt, opening):
             return
-        if self._voices.setdefault(hash(phrase), hash(request.voice)) != hash(request.voice):
-            self._voices[hash(phrase)] = None
+        prompt = hash(request.prompt_start)
+        if self._prompts.setdefault(hash(phrase), prompt) != prompt:
+            self._prompts[hash(phrase)] = None
         if len(phrase) < _DISTINCT_WORDS and (minute := _minute_of(request)):
             self._recent.add(hash((phrase, minute)))
 
@@ -62,12 +63,12 @@ class Openings:
         return asks and quotes
 
     def _is_anothers(self, phrase: tuple[str, ...], request: Request) -> bool:
-        if hash(phrase) not in self._voices:
+        if hash(phrase) not in self._prompts:
             return False
         opening = request.question[:_OPENING_LENGTH]
         is_own = phrase == max(_phrases(opening), key=len, default=())
         if is_own and not _asks_for_a_title(request.system_prompt, opening):
-            return len(phrase) >= _DISTINCT_WORDS and self._voices[hash(phrase)] is None
+            return len(phrase) >= _DISTINCT_WORDS and self._prompts[hash(phrase)] is None
         minute = _minute_of(request)
         is_recent = any(hash((phrase, each)) in self._recent for each in (minute - 1, minute))
         return is_recent or len(phrase) >= _DISTINCT_WORDS

@@ -29,54 +29,54 @@ def seen_by_the_user(requests: list[Request], notes: Counter[str]) -> list[Reque
     """The requests, in their order, without those made behind the scenes."""
     if len(requests) == 1:
         return requests
-    signs = _Signs(requests)
-    hidden = _follow_ups(signs, notes)
+    evidence = _Evidence(requests)
+    hidden = _follow_ups(evidence, notes)
     """For each hidden request, a visible one that bears its cost."""
     by_trace: dict[object, list[Request]] = defaultdict(list)
-    for each in signs.asking:
-        if id(each) not in hidden:
-            by_trace[each.trace or id(each)].append(each)
+    for each in evidence.asking:
+        if each not in hidden:
+            by_trace[each.trace or each].append(each)
     for together in by_trace.values():
-        best = max(reversed(together), key=signs.likelihood)
-        others = [each for each in together if not signs.belongs_beside(each, best)]
-        hidden |= {id(each): best for each in others}
-        notes[_UNSURE] += bool(others) and not any(signs.likelihood(best)[:2])
-        seen = [each for each in together if id(each) not in hidden]
+        best = max(reversed(together), key=evidence.likelihood)
+        others = [each for each in together if not evidence.belongs_beside(each, best)]
+        hidden |= dict.fromkeys(others, best)
+        notes[_UNSURE] += bool(others) and not any(evidence.likelihood(best)[:2])
+        seen = [each for each in together if each not in hidden]
         notes[_SEVERAL_TURNS] += len(seen) > 1 and not all(each.is_stated for each in seen)
-    left = [each for each in signs.asking if id(each) not in hidden]
+    left = [each for each in evidence.asking if each not in hidden]
     for index, each in enumerate(left):
         nearby = left[:1] + left[max(index - _NEIGHBOURS, 0) : index + _NEIGHBOURS + 1]
-        if main := next((n for n in nearby if id(n) not in hidden and signs.serves(each, n)), None):
-            hidden[id(each)] = main
-        elif not signs.is_repeated(each):
+        if main := next((n for n in nearby if n not in hidden and evidence.serves(each, n)), None):
+            hidden[each] = main
+        elif not evidence.is_repeated(each):
             notes[_QUOTES] += any(_is_about(each, other) for other in nearby)
-    for each in (each for each in requests if id(each) in hidden):
+    for each in (each for each in requests if each in hidden):
         _move_cost(each, hidden)
     notes[BEHIND_THE_SCENES] += len(hidden)
-    return [each for each in requests if id(each) not in hidden]
+    return [each for each in requests if each not in hidden]
 
 
-def _follow_ups(signs: "_Signs", notes: Counter[str]) -> dict[int, Request]:
+def _follow_ups(evidence: "_Evidence", notes: Counter[str]) -> dict[Request, Request]:
     """The calls that add an instruction to a finished turn, such as to suggest next questions."""
-    found: dict[int, Request] = {}
+    found: dict[Request, Request] = {}
     by_answer: dict[str, Request] = {}
-    scripted: set[int] = set()
+    scripted: set[Request] = set()
     """Turns that came with no pause and that the chat went on from: a script plays this user."""
-    for each in signs.asking:
+    for each in evidence.asking:
         before = by_answer.get(each.turns[-2].answer) if len(each.turns) > 1 else None
         if before and not each.is_stated:
             is_at_once = _follows_at_once(each, before)
-            if signs.is_continued(each) or id(before) in scripted:
+            if evidence.is_continued(each) or before in scripted:
                 if is_at_once:
-                    scripted.add(id(each))
-            elif signs.is_instruction(each) or asks_for_the_chats_title(each):
-                found[id(each)] = before
-            elif is_at_once and (each.trace == before.trace or signs.is_passed_over(each)):
-                found[id(each)] = before
+                    scripted.add(each)
+            elif evidence.is_instruction(each) or asks_for_the_chats_title(each):
+                found[each] = before
+            elif is_at_once and (each.trace == before.trace or evidence.is_passed_over(each)):
+                found[each] = before
                 notes[_NO_PAUSE] += 1
             elif is_at_once:
                 notes[_NO_PAUSE_KEPT] += 1
-        if id(each) not in found and each.turns[-1].answer:
+        if each not in found and each.turns[-1].answer:
             by_answer[each.turns[-1].answer] = each
     return found
 
@@ -87,11 +87,13 @@ def _follows_at_once(request: Request, before: Request) -> bool:
     return bool(request.trace and start and end and (start - end).total_seconds() < _PAUSE)
 
 
-class _Signs:
+class _Evidence:
+    """What the requests of one session, taken together, show about each of them."""
+
     def __init__(self, requests: list[Request]) -> None:
         self.asking = [each for each in requests if each.turns]
         self._repeated = {turn.answer for each in self.asking for turn in each.turns[:-1]} - {""}
-        self._main_prompts = {each.voice for each in self.asking if self.is_repeated(each)}
+        self._main_prompts = {each.prompt_start for each in self.asking if self.is_repeated(each)}
         histories = [each.turns[:-1] for each in self.asking]
         self._has_histories = any(histories)
         self._in_histories = {turn.questions[-1] for turns in histories for turn in turns}
@@ -126,7 +128,7 @@ class _Signs:
         turn = request.turns[-1]
         return (
             self.is_repeated(request),
-            request.voice in self._main_prompts,
+            request.prompt_start in self._main_prompts,
             not looks_structured(turn.answer),
             any(each.get("tool_calls") for each, _ in turn.entries),
             len(turn.answer),
@@ -139,18 +141,19 @@ class _Signs:
         if _is_same_turn(request, best):
             return False
         has_history = len(request.turns) > 1 or len(best.turns) > 1
-        is_same_voice = request.voice == best.voice and (has_history or bool(best.voice))
-        return is_same_voice or self.is_repeated(request)
+        if request.prompt_start == best.prompt_start and (has_history or best.prompt_start):
+            return True
+        return self.is_repeated(request)
 
     def serves(self, request: Request, main: Request) -> bool:
         """Whether it is a call about another's turn: with its own prompt, it quotes the user."""
         if request is main or self.is_repeated(request):
             return False
-        if request.voice in self._main_prompts - {""}:
+        if request.prompt_start in self._main_prompts - {""}:
             return False
-        if request.voice == main.voice:
+        if request.prompt_start == main.prompt_start:
             # Where no request has a history, this may be a turn whose prompt spells it out.
-            return not main.voice and self._has_histories and _is_about(request, main)
+            return not main.prompt_start and self._has_histories and _is_about(request, main)
         if request.is_stated:
             return _is_about(request, main)
         if _is_same_turn(request, main):
@@ -181,13 +184,13 @@ def _is_about(request: Request, main: Request) -> bool:
 def _is_same_turn(one: Request, other: Request) -> bool:
     if one.question != other.question:
         return False
-    return len(one.turns) == len(other.turns) or one.voice != other.voice
+    return len(one.turns) == len(other.turns) or one.prompt_start != other.prompt_start
 
 
-def _move_cost(request: Request, hidden: dict[int, Request]) -> None:
+def _move_cost(request: Request, hidden: dict[Request, Request]) -> None:
     main = request
-    while id(main) in hidden:
-        main = hidden[id(main)]
+    while main in hidden:
+        main = hidden[main]
     own, theirs = request.turns[-1].entries[-1].fields, main.turns[-1].entries[-1].fields
     calls = [*theirs.get(MODEL_CALLS, ()), *own.get(MODEL_CALLS, ())]
     if request.trace and request.trace == main.trace:  # the trace's feedback goes with its answer

@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from harness.core.messages import Message
+from harness.logs.payloads import object_in
 from harness.logs.requests.request import DISTINCT_LENGTH, final_words, split_at_user
 from harness.logs.requests.responses import response_ids
-from harness.logs.traces.span import Span, object_in
+from harness.logs.traces.span import Span
 from harness.logs.traces.speech import SpeechReader
 from harness.logs.traces.tree import SpanTree
 

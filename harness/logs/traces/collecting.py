@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from harness.core.conversation import LATENCY, MODEL_CALLS, ModelCall
 from harness.core.errors import InputError
-from harness.core.messages import Message, message
+from harness.core.messages import message
 from harness.files.jsonfiles import OnUnreadable
 from harness.files.tables import Row
 from harness.files.values import key
@@ -50,14 +50,8 @@ class Traces:
                 self._account.notes[NO_SPEECH] += not turns
                 yield from requests
 
-    def _request(
-        self,
-        place: str,
-        turn: TracedTurn,
-        messages: list[Message],
-        of_reply: Fields,
-        fields: Fields,
-    ) -> Request:
+    def _request(self, place: str, turn: TracedTurn, of_reply: Fields, fields: Fields) -> Request:
+        messages = [*turn.request, *turn.reply]
         row = Row(place, self._columns.cells(fields))
         columns = self._columns.of(row)
         self._account.used(columns, ("id", "user_id", "arm", "task", "trial", "completed"))
@@ -79,8 +73,8 @@ class Traces:
 
 def _with_fields(
     tree: SpanTree, turns: list[TracedTurn]
-) -> Iterator[tuple[TracedTurn, list[Message], Fields, Fields]]:
-    """Each turn with its messages, the fields of its reply, and those of its conversation."""
+) -> Iterator[tuple[TracedTurn, Fields, Fields]]:
+    """Each turn with the fields of its reply, and those of its conversation."""
     spans = list(tree.walk(tree.roots))
     in_a_turn = {span.id for turn in turns for span in turn.spans}
     around = [span for span in spans if span.id not in in_a_turn]
@@ -97,10 +91,9 @@ def _with_fields(
             extras[MODEL_CALLS] = _model_calls(tree, own)
         if start and end:
             extras[LATENCY] = round(end - start, 3)
-        messages = [*turn.request, *turn.reply]
         error = next((span.error for span in own if span.error and span.kind != "tool"), None)
-        if error and messages[-1]["role"] != "assistant":  # the user got nothing: an empty turn
-            messages.append(message("assistant", ""))
+        if error and (turn.reply or turn.request)[-1]["role"] != "assistant":
+            turn.reply = [*turn.reply, message("assistant", "")]  # the user got nothing
             extras["error"] = error
         described = [span for span in around + own if span.kind != "tool"]
         fields = {
@@ -112,12 +105,7 @@ def _with_fields(
             "ended_at": end and datetime.fromtimestamp(end, UTC),
             "metadata": {k: v for span in reversed(described) for k, v in span.metadata.items()},
         }
-        yield (
-            turn,
-            messages,
-            extras,
-            {name: value for name, value in fields.items() if value is not None},
-        )
+        yield turn, extras, {name: value for name, value in fields.items() if value is not None}
 
 
 def _model_calls(tree: SpanTree, spans: list[Span]) -> list[ModelCall]:

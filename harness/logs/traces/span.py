@@ -7,7 +7,7 @@ from typing import Any, Literal
 from harness.core.conversation import ModelCall
 from harness.files import values
 from harness.logs.parts import first_of
-from harness.logs.payloads import decoded, value_at
+from harness.logs.payloads import name_of, object_in, value_at
 
 Kind = Literal["model", "tool", "agent", "check", "other", "event"]
 """A `check` is a guardrail or an evaluator. An `event` adds to the span that is its parent."""
@@ -33,7 +33,7 @@ _CACHED_TOKENS = (
     ("cached_tokens",),
 )
 # What SDKs record about themselves, which describes no conversation.
-_MACHINERY = re.compile(
+_OF_THE_SDK = re.compile(
     r"""(?x) (?: ls | lc | langgraph | checkpoint | langfuse | is_langchain | model | final ) _
     | (?: gen_ai | llm | input | output | tool | openinference | langfuse | mlflow | ai | gcp
         | traceloop | logfire | pydantic_ai | telemetry | otel | http | url | net | network | server
@@ -77,30 +77,20 @@ def kind_named(name: Any) -> Kind | None:
     return _KINDS.get(values.key(str(name)))
 
 
-def name_of(value: Any) -> str | None:
-    """An id or a name, or None for an empty value."""
-    return None if values.is_empty(value) or isinstance(value, list | dict) else values.label(value)
-
-
 def seconds(time: Any) -> float | None:
     return None if values.is_blank(time) else values.moment(time).timestamp()
-
-
-def object_in(value: Any) -> dict[str, Any]:
-    """An object that may be missing, or held as JSON in a text."""
-    return found if isinstance(found := decoded(value), dict) else {}
 
 
 def session_in(metadata: dict[str, Any]) -> str | None:
     return name_of(first_of(metadata, _SESSIONS))
 
 
-def teams_own(metadata: dict[str, Any]) -> dict[str, Any]:
+def custom_fields(metadata: dict[str, Any]) -> dict[str, Any]:
     """The short values that a team put on a span, such as the variant of an experiment."""
     return {
         name: value
         for name, value in metadata.items()
-        if not _MACHINERY.match(name)
+        if not _OF_THE_SDK.match(name)
         and name not in _SESSIONS
         and (isinstance(value, int | float) or (isinstance(value, str) and len(value) < 200))
     }

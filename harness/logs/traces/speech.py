@@ -12,12 +12,13 @@ from harness.logs.parts import parts_of, shown
 from harness.logs.payloads import (
     decoded,
     looks_structured,
+    object_in,
     request_messages,
     response_messages,
     unquoted,
     value_at,
 )
-from harness.logs.traces.span import Span, object_in
+from harness.logs.traces.span import Span
 
 _QUESTIONS = "user_message user_input user_query question query input prompt message text task"
 _ANSWERS = (

@@ -26,11 +26,11 @@ class SpanTree:
     def children(self, span: Span) -> list[Span]:
         return self._children.get(span.id, [])
 
-    def ancestors_of(self, kind: str, stop_at: tuple[str, ...]) -> set[str]:
-        """The ids of the spans above one of this kind, with no kind in `stop_at` on the way."""
+    def above_model_calls(self, stop_at: tuple[str, ...]) -> set[str]:
+        """The ids of the spans above a model's, with no kind in `stop_at` on the way."""
         found: set[str] = set()
         for span in reversed(list(self.walk(self.roots, stop_at))):
-            if span.parent and (span.kind == kind or span.id in found):
+            if span.parent and (span.kind == "model" or span.id in found):
                 found.add(span.parent)
         return found
 

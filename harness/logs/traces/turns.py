@@ -59,7 +59,7 @@ class TurnFinder:
 
     def turns(self) -> list[TracedTurn]:
         tree = self._tree
-        above_calls = tree.ancestors_of("model", stop_at=UNSEEN)
+        above_calls = tree.above_model_calls(stop_at=UNSEEN)
         # A table of traces records no model call, and only what went in and came out.
         candidates = above_calls or {root.id for root in tree.roots if root.kind != "model"}
         turns: list[TracedTurn] = []
