@@ -2,8 +2,9 @@
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import groupby
 
 from harness.core.conversation import user_turns
 from harness.core.messages import Message
@@ -12,7 +13,7 @@ from harness.logs.requests.loose_links import DISTINCT_END, LooseLinks
 from harness.logs.requests.request import DISTINCT_LENGTH, SHARE_CONTINUED, Request
 from harness.store.spool import Spool
 
-_MESSAGES_IN_A_BATCH = 300
+_BATCH = 32
 _NOT_JOINED = "records have an answer like the one that another ends with, and were kept apart"
 
 
@@ -25,23 +26,23 @@ class Chains:
 
     def __init__(self, notes: Counter[str]) -> None:
         self._notes = notes
-        self._records = _Records()
+        self.records = _Records()
         self._by_response: dict[int, int] = {}
         self._continues: dict[int, int] = {}
         """Records by the hash of their response's id, and the hash of the one that each names."""
         self._openings = array("q")
         """For each record, a hash of its owner and its first question, or 0 if not compared."""
-        self._has_history: dict[int, bool] = {}
-        """Of the records that may as well be whole conversations."""
+        self._has_history: list[bool | None] = []
+        """For each record that may as well be a whole conversation, and None for the others."""
         self._loose = LooseLinks(notes)
         self._last_answers = _LastAnswers()
 
     def add(self, request: Request, owner: int) -> None:
         index, messages = len(self._openings), request.conversation.messages
-        self._records.add(request)
+        self.records.add(request)
         self._openings.append(0)
-        if not request.is_partial and request.session is None:
-            self._has_history[index] = len(user_turns(messages)) > 1
+        may_be_whole = not request.is_partial and request.session is None
+        self._has_history.append(len(user_turns(messages)) > 1 if may_be_whole else None)
         if request.conversation.is_trial:
             return
         if request.response_id:
@@ -63,23 +64,20 @@ class Chains:
         count = len(self._last_answers.continuing)
         return count > 2 and count >= SHARE_CONTINUED * self._last_answers.with_history
 
-    def records(self) -> Iterator[Request]:
-        return (each for _, each in self._records.among(range(len(self._openings))))
-
     def __iter__(self) -> Iterator[list[Request]]:
         is_newest_first = self._loose.is_newest_first()
         earlier = self._exact_links(is_newest_first)
         for index, response in self._continues.items():
             if response in self._by_response:
                 earlier[index] = self._by_response[response]
-        loose = self._loose.links(self._records.among(self._loose.follows.keys() - earlier.keys()))
+        loose = self._loose.links(self.records.among(self._loose.follows.keys() - earlier.keys()))
         earlier |= loose
         later: dict[int, list[int]] = defaultdict(list)
         for index, before in sorted(earlier.items(), reverse=is_newest_first):
             later[before].append(index)
         spool: Spool[Request] = Spool()
-        offsets = {index: spool.add(each) for index, each in self._records.among(earlier)}
-        for first, request in enumerate(self.records()):
+        offsets = {index: spool.add(each) for index, each in self.records.among(earlier)}
+        for first, request in enumerate(self.records):
             if first in later and first not in earlier:
                 chain = [first]
                 for index in chain:  # which grows
@@ -97,12 +95,12 @@ class Chains:
         counts = Counter(self._openings)
         alike = {n for n, opening in enumerate(self._openings) if opening and counts[opening] > 1}
         links = exact_links(
-            self._records.among(alike), self._openings, is_newest_first=is_newest_first
+            self.records.among(alike), self._openings, is_newest_first=is_newest_first
         )
         seeming = links.keys() | self._last_answers.continuing
-        continued = sum(self._has_history.get(index, False) for index in links)
-        if not continued or continued < SHARE_CONTINUED * sum(self._has_history.values()):
-            links = {n: before for n, before in links.items() if n not in self._has_history}
+        continued = sum(bool(self._has_history[index]) for index in links)
+        if not continued or continued < SHARE_CONTINUED * self._has_history.count(True):
+            links = {n: before for n, before in links.items() if self._has_history[n] is None}
         self._notes[_NOT_JOINED] += len(seeming - links.keys())
         return links
 
@@ -140,26 +138,23 @@ class _Records:
 
     def __init__(self) -> None:
         self._spool: Spool[list[Request]] = Spool()
-        self._stored: list[tuple[range, int]] = []
-        """For each batch, the indexes of its records and its offset."""
-        self._batch: list[Request] = []
-        self._messages = 0
+        self._offsets: list[int] = []
+        self._latest: list[Request] = []
 
     def add(self, request: Request) -> None:
-        self._batch.append(request)
-        self._messages += len(request.conversation.messages)
-        if self._messages >= _MESSAGES_IN_A_BATCH:
-            self._stored.append((self._unstored, self._spool.add(self._batch)))
-            self._batch, self._messages = [], 0
+        self._latest.append(request)
+        if len(self._latest) == _BATCH:
+            self._offsets.append(self._spool.add(self._latest))
+            self._latest = []
 
-    def among(self, wanted: Container[int]) -> Iterator[tuple[int, Request]]:
+    def __iter__(self) -> Iterator[Request]:
+        for offset in self._offsets:
+            yield from self._spool[offset]
+        yield from self._latest
+
+    def among(self, wanted: Iterable[int]) -> Iterator[tuple[int, Request]]:
         """The records with these indexes, in order."""
-        for indexes, offset in [*self._stored, (self._unstored, None)]:
-            if any(index in wanted for index in indexes):
-                batch = self._batch if offset is None else self._spool[offset]
-                yield from (pair for pair in zip(indexes, batch, strict=True) if pair[0] in wanted)
-
-    @property
-    def _unstored(self) -> range:
-        start = self._stored[-1][0].stop if self._stored else 0
-        return range(start, start + len(self._batch))
+        for number, indexes in groupby(sorted(wanted), lambda index: index // _BATCH):
+            is_stored = number < len(self._offsets)
+            batch = self._spool[self._offsets[number]] if is_stored else self._latest
+            yield from ((index, batch[index % _BATCH]) for index in indexes)

@@ -72,7 +72,7 @@ class Requests:
 
     def _take_all_for_requests(self) -> None:
         chains, self._chains = self._chains, Chains(self._notes)
-        for each in chains.records():
+        for each in chains.records:
             if each.is_partial or each.conversation.is_trial:
                 self._add_to_chains(each)
             else:
