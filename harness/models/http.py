@@ -105,9 +105,10 @@ class HttpModel:
 
     async def check(self) -> ModelInfo:
         """Try each replica. One that is down may return, but one that refuses is set up badly."""
-        greeting = self._protocol.request_body(Request([GREETING], self._tools), 0, ())
-        loop = asyncio.get_running_loop()  # the check has a lock, which serves one loop
-        key = loop, self._destination(self._replicas), greeting
+        # Sampling has no bearing on what a server cuts, and a drift check has its own.
+        request = Request([GREETING], self._tools, max_tokens=1)
+        greeting = self._protocol.request_body(request, 0, ["temperature"])
+        key = TruncationCheck, self._destination(self._replicas), greeting
         self._truncation = first_in_command(key, self._truncation)
         outcomes = await asyncio.gather(*map(self._check, self._replicas), return_exceptions=True)
         for outcome in outcomes:
@@ -119,6 +120,7 @@ class HttpModel:
         if not infos:
             raise MeasurementError(str(outcomes[0]))
         context = min((info.context for info in infos if info.context), default=None)
+        self._truncation.context = context
         return ModelInfo(context, dropped=tuple(sorted(self._dropped)))
 
     async def chat(self, request: Request, seed: int, affinity: str = "") -> Reply:
@@ -138,8 +140,8 @@ class HttpModel:
         ask_briefly = partial(self._briefly, usual)
         if not self._is_managed and await self._truncation.was_cut(request, reply, ask_briefly):
             raise ContextOverflowError(
-                f"{replicas[0].name} cut the prompt to {reply.prompt_tokens:,} tokens for "
-                f"{self._spec.model} (on Ollama, raise OLLAMA_CONTEXT_LENGTH)"
+                f"{replicas[0].name} passed only a part of the prompt on to {self._spec.model} "
+                "(on Ollama, raise OLLAMA_CONTEXT_LENGTH)"
             )
         if reply.finish_reason == PAUSED:
             reply = await _continued(request, reply, ask)
@@ -186,8 +188,8 @@ class HttpModel:
         self._truncation.greeting_tokens = reply.prompt_tokens
 
     async def _briefly(self, asking: _Asking, request: Request) -> Reply:
-        short = replace(request, max_tokens=self._protocol.short_limit())
-        return await self._adapting(asking, short)
+        limit = max(request.max_tokens or 0, self._protocol.short_limit() or 0) or None
+        return await self._adapting(asking, replace(request, max_tokens=limit))
 
     async def _adapting(self, asking: _Asking, request: Request) -> Reply:
         """Ask, and ask again for as long as a refusal shows the protocol another way to."""

@@ -1,24 +1,36 @@
 """Notices a server or a proxy that silently cuts a prompt to fit, as Ollama does.
 
-The only sign is a count of prompt tokens that is too low, and the true count of a real prompt is
-not known. So the server is sent a made-up conversation of a known number of words, twice as large
-as the real ones so far. If that comes back short, real prompts are put to the test: one is sent
-again with words added to each message, and a whole prompt's count grows by them.
+A server is tried with made-up conversations that are larger than the real ones so far:
+
+- One that refuses what is too long for its model cuts nothing. That costs no model work, so it is
+  tried first where the server says how long that is.
+- One that counts too few tokens has cut some. From then on, a real prompt is sent again with words
+  added to each message, and a whole prompt's count grows by them.
+- One that gives no count, or the original one, is found out by a code word that its model repeats
+  from a short conversation and not from the long one. A weak model forgets too, so the server must
+  also accept more text in that place than a model can read. From then on, a real prompt is taken
+  as cut if a code word is lost from a made-up one of its size.
 """
 
 import asyncio
 import math
 import secrets
 import string
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
+from enum import Enum, auto
 
 from harness.core.errors import CallError, ContextOverflowError, RequestRefusedError
-from harness.core.messages import message
-from harness.models.chat import GREETING, Reply, Request, Send
+from harness.models.chat import Reply, Request, Send
+from harness.models.made_up import CODE_WORDS, PLACES, filler, made_up, names, telling
 
-_WORD = " and"  # at least one token, for any tokenizer
 _MANY_WORDS = 64
 _FEW_WORDS = 4
+_TOO_MANY_WORDS = 2**18
+"""More than the context of any model that is weak enough to forget a code word."""
+_ROOM_TO_ANSWER = 512  # tokens, since the model may think first
 _SAMPLE = 1000  # characters; reading all of a prompt takes longer than serialising it
 _ONE_TOKEN_EACH = (string.digits + string.punctuation + "\n").encode()
 # A template's own tokens could hide a small loss, so a made-up conversation whose count is at least
@@ -26,64 +38,171 @@ _ONE_TOKEN_EACH = (string.digits + string.punctuation + "\n").encode()
 _LEAST_COUNTED, _VOUCHED_FOR = 0.9, 0.75
 
 
+class _Sign(Enum):
+    """What gives a cut away, on a server that has made one."""
+
+    LOW_COUNT = auto()
+    LOST_CODE_WORD = auto()
+
+
 class TruncationCheck:
+    """`ask` sends a request, with a short limit on the reply unless the request has its own."""
+
     def __init__(self) -> None:
         self.greeting_tokens = 0
         """What the server counted at start-up. One that always says the same counts nothing."""
-        self._may_cut = False
+        self.context: int | None = None
+        """The most tokens that the server says it takes."""
+        self._sign: _Sign | None = None
+        self._repeats_code_words: bool | None = None
         # The largest prompts that are known to arrive whole. No limit is below these.
         self._whole_messages: float = 2
         self._whole_tokens: float = 250
-        self._one_at_a_time = asyncio.Lock()
+        self._cut_sizes: list[tuple[int, int]] = []
+        # A command may run several event loops, and a lock serves only one.
+        self._locks = defaultdict[asyncio.AbstractEventLoop, asyncio.Lock](asyncio.Lock)
 
     async def was_cut(self, request: Request, reply: Reply, ask: Send) -> bool:
-        if reply.prompt_tokens in (0, self.greeting_tokens):
-            return False
         messages = len(request.messages)
         tokens = max(reply.prompt_tokens, _estimated_tokens(request))
-        while messages > self._whole_messages or tokens > self._whole_tokens:
-            if self._may_cut:
-                if await _lost_some(request, reply, ask):
+        while not self._is_whole(messages, tokens):
+            if self._sign is _Sign.LOW_COUNT:
+                if self._has_a_count(reply) and await _count_fails_to_grow(request, reply, ask):
                     return True
                 self._note_whole(messages, tokens)
-            else:
-                async with self._one_at_a_time:
-                    await self._try_larger(request, tokens, ask)
+                continue
+            async with self._locks[asyncio.get_running_loop()]:
+                if self._is_whole(messages, tokens):
+                    break  # another call has found out in the meantime
+                if self._sign is None:
+                    await self._try_larger(request, reply, tokens, ask)
+                elif self._sign is _Sign.LOST_CODE_WORD:
+                    if await self._loses_a_code_word(request, tokens, ask):
+                        return True
+                    self._note_whole(messages, tokens)
         return False
 
-    async def _try_larger(self, request: Request, tokens: int, ask: Send) -> None:
-        needs_length = tokens > self._whole_tokens
-        if self._may_cut or not (needs_length or len(request.messages) > self._whole_messages):
-            return  # another call has found out in the meantime
-        messages = max(2 * len(request.messages), 8)
-        words = max(2 * tokens // messages if needs_length else 0, _MANY_WORDS)
-        least, template = _LEAST_COUNTED * messages * words, self.greeting_tokens
+    async def _try_larger(self, request: Request, real: Reply, tokens: int, ask: Send) -> None:
+        messages = max(2 * len(request.messages), 8) + 1
+        if self.context:
+            if await _refuses(made_up(request, messages, self.context + 1, {}), ask):
+                self._note_whole(_VOUCHED_FOR * messages, math.inf)
+                return
+            self.context = None
+        if not self._has_a_count(real) and not await self._can_repeat(request, ask):
+            self._note_whole(math.inf, math.inf)  # nothing could show a cut
+            return
+        words = max(2 * tokens if tokens > self._whole_tokens else 0, _MANY_WORDS * messages)
         try:
-            counted = (await ask(_made_up(request, messages, words))).prompt_tokens
-            if counted - template < least:  # with thinking off, the template may add less
-                template = (await ask(_made_up(request, 0, 0))).prompt_tokens
+            self._sign = await self._sign_of_a_cut(request, messages, words, ask)
         except ContextOverflowError:  # a server that refuses what is too long cuts nothing
-            self._note_whole(math.inf if words == _MANY_WORDS else 0, math.inf)
-            return
+            self._note_whole(_VOUCHED_FOR * messages, math.inf)
         except CallError:
-            self._may_cut = True
-            return
-        if counted - template < least:
-            self._may_cut = True
+            self._sign = _Sign.LOW_COUNT  # real prompts may be answered all the same
         else:
-            self._note_whole(_VOUCHED_FOR * messages, _VOUCHED_FOR * messages * words)
+            if self._sign is None:
+                self._note_whole(_VOUCHED_FOR * messages, _VOUCHED_FOR * words)
+
+    async def _sign_of_a_cut(
+        self, request: Request, messages: int, words: int, ask: Send
+    ) -> _Sign | None:
+        code_words = dict(zip(PLACES, CODE_WORDS, strict=True))
+        told = {place: telling(word) for place, word in code_words.items()}
+        reply = await ask(_uncached(made_up(request, messages, words, told)))
+        if await self._counts_too_few(request, reply, words, ask):
+            return _Sign.LOW_COUNT
+        unnamed = [place for place, word in code_words.items() if not names(reply, word)]
+        if not unnamed or not await self._can_repeat(request, ask):
+            return None
+        place = await _first_lost(request, messages, words, unnamed, ask)
+        if place is None:
+            return None
+        try:
+            reply = await ask(made_up(request, messages, words, {place: filler(_TOO_MANY_WORDS)}))
+        except CallError as error:  # servers refuse this much in many ways
+            raise ContextOverflowError(str(error)) from None
+        is_told = await self._counts_too_few(request, reply, _TOO_MANY_WORDS, ask)
+        return _Sign.LOW_COUNT if is_told else _Sign.LOST_CODE_WORD
+
+    async def _loses_a_code_word(self, request: Request, tokens: int, ask: Send) -> bool:
+        """Try a made-up conversation that is as large as the request."""
+        messages = len(request.messages)
+        least = sum(len(each["content"].split()) for each in request.messages)
+        words = max(tokens - self.greeting_tokens, least, 1)
+        if any(messages >= m and words >= w for m, w in self._cut_sizes):
+            return True
+        with suppress(ContextOverflowError, RequestRefusedError):
+            if await _first_lost(request, messages, words, PLACES, ask) is not None:
+                self._cut_sizes.append((messages, words))
+                return True
+        return False
+
+    async def _counts_too_few(self, request: Request, reply: Reply, words: int, ask: Send) -> bool:
+        most_for_the_template = reply.prompt_tokens - _LEAST_COUNTED * words
+        if not self._has_a_count(reply) or self.greeting_tokens <= most_for_the_template:
+            return False
+        # With thinking off, the template may add less than it did to the greeting.
+        empty = await ask(_uncached(made_up(request, 1, 1, {})))
+        return empty.prompt_tokens > most_for_the_template
+
+    async def _can_repeat(self, request: Request, ask: Send) -> bool:
+        if self._repeats_code_words is None:
+            self._repeats_code_words = await _passes_the_control(request, ask)
+        return self._repeats_code_words
+
+    def _has_a_count(self, reply: Reply) -> bool:
+        return reply.prompt_tokens not in (0, self.greeting_tokens)
+
+    def _is_whole(self, messages: int, tokens: int) -> bool:
+        return messages <= self._whole_messages and tokens <= self._whole_tokens
 
     def _note_whole(self, messages: float, tokens: float) -> None:
         self._whole_messages = max(self._whole_messages, messages)
         self._whole_tokens = max(self._whole_tokens, tokens)
 
 
-def _made_up(request: Request, messages: int, words: int) -> Request:
-    exchange = [message("user", _WORD * words), message("assistant", _WORD * words)]
-    return _uncached(replace(request, messages=[*exchange * (messages // 2), GREETING]))
+async def _refuses(request: Request, ask: Send) -> bool:
+    try:
+        await ask(request)
+    except CallError as error:
+        return isinstance(error, ContextOverflowError)
+    return False
 
 
-async def _lost_some(request: Request, reply: Reply, ask: Send) -> bool:
+async def _passes_the_control(request: Request, ask: Send) -> bool:
+    """Whether the model repeats the code words from short conversations, with one miss at most."""
+    misses = 0
+    for word in CODE_WORDS:
+        try:
+            misses += not await _repeats(request, 3, 1, 0, word, ask)
+        except CallError:
+            return False
+        if misses > 1:
+            return False
+    return True
+
+
+async def _first_lost(
+    request: Request, messages: int, words: int, places: Iterable[float], ask: Send
+) -> float | None:
+    """The first place from which the model repeats no code word, given one at a time."""
+    for place in places:
+        for word in CODE_WORDS:
+            if await _repeats(request, messages, words, place, word, ask):
+                break
+        else:
+            return place
+    return None
+
+
+async def _repeats(
+    request: Request, messages: int, words: int, place: float, code_word: str, ask: Send
+) -> bool:
+    asking = made_up(request, messages, words, {place: telling(code_word)})
+    return names(await ask(replace(asking, max_tokens=_ROOM_TO_ANSWER)), code_word)
+
+
+async def _count_fails_to_grow(request: Request, reply: Reply, ask: Send) -> bool:
     messages = len(request.messages)
     try:
         longer = await ask(_uncached(_with_words(request, _MANY_WORDS)))
@@ -113,8 +232,8 @@ def _with_words(request: Request, count: int) -> Request:
     """Add words to each message, at its end, where they leave its own tokens as they were."""
     messages = [each.copy() for each in request.messages]
     for each in messages:
-        each["content"] += _WORD * count
-    return replace(request, messages=messages)
+        each["content"] += " and" * count
+    return replace(request, messages=messages, max_tokens=None)
 
 
 def _uncached(request: Request) -> Request:

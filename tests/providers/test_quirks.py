@@ -394,7 +394,7 @@ def test_a_server_that_cuts_nothing_costs_a_few_requests_whatever_the_suite(proj
     one_arm(project, simple_cases(30), depth=8).run()
 
     assert set(project.table("sessions")["end_reason"]) == {"max_turns"}
-    assert 1 <= sum("and and" in str(body) for body in server.requests) <= 6
+    assert 1 <= sum("sky is blue" in str(body) for body in server.requests) <= 6
 
 
 def test_a_user_straight_after_a_result_is_fitted_for_mistral(with_tools, server, logged_calls):

@@ -220,11 +220,12 @@ def test_no_check_is_made_twice_in_a_night_on_which_the_pinned_arm_plays_new_cas
     harness.pin(project.out)
     nights.run()
     usual = len(server.requests)
-    assert usual <= 37
+    assert usual <= 41
     greetings = [
         json.dumps(b) for b in server.requests if b["messages"][-1]["content"] == "Say OK."
     ]
     assert len(greetings) == len(set(greetings))
+    usual += 2  # an arm that plays is also asked for code words, to see whether prompts are cut
     project.configure(simple_cases(5), arms=nights.arms("a", system_prompt="Be brief."))
     assert nights.run() == {"arm": 18, "user": 12, "judge": 18}
     assert len(server.requests) - len(server.calls()) == usual

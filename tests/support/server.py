@@ -23,7 +23,7 @@ def digest(body):
 def is_probe(body):
     """Whether the request is a start-up check."""
     text = body["messages"][-1]["content"]
-    return text == "Say OK." or "What is two and two?" in text
+    return text == "Say OK." or "What is two and two?" in text or "What is the code word?" in text
 
 
 def completion(message, finish_reason="stop", logprobs=None, prompt_tokens=10):
