@@ -33,6 +33,17 @@ def message(role: Role, content: str) -> Message:
     return {"role": role, "content": content}
 
 
+def copies_of(messages: Iterable[Message]) -> list[Message]:
+    """Copy messages for users' code, which may change them. `deepcopy` is far slower."""
+    copies = [each.copy() for each in messages]
+    for each in copies:
+        if "tool_calls" in each:
+            each["tool_calls"] = [
+                {**call, "function": call["function"].copy()} for call in each["tool_calls"]
+            ]
+    return copies
+
+
 def tool_calls_in(messages: Iterable[Message]) -> list[ToolCall]:
     return [call for each in messages for call in each.get("tool_calls", ())]
 

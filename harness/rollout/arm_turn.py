@@ -31,6 +31,9 @@ class ArmPlayer:
     """The object that the config's `environment` made, if there is one."""
     state: State = field(init=False)
     """The tools' state after the last finished turn."""
+    _prompt: list[Message] = field(default_factory=list, init=False)
+    _prompted: int = field(default=0, init=False)
+    """How many of the session's messages have been put in the prompt."""
 
     async def take_turn(self, messages: list[Message], number: int, correction: bool) -> Turn:
         """Add the arm's messages to `messages`, up to its reply, or raise `SessionEnded`."""
@@ -41,8 +44,7 @@ class ArmPlayer:
         overlaps: list[list[int]] = []
         latency: float | None = 0.0
         for index in range(self.arm.max_steps):
-            history = prompt(messages, self.arm.system_prompt)
-            step = await self._step(history, CallKey(number, "arm", index))
+            step = await self._step(messages, CallKey(number, "arm", index))
             overlaps += ([len(messages) + at for at in pair] for pair in step.overlaps)
             ran_with |= {f"{len(messages) + at}.{nth}": each for at, nth, each in step.ran_with}
             messages += step.messages
@@ -71,10 +73,14 @@ class ArmPlayer:
         problem = f"still calling tools after {self.arm.max_steps} steps"
         raise SessionEnded(EndReason.TOOL_LOOP, problem)
 
-    async def _step(self, history: list[Message], key: CallKey) -> AgentStep:
+    async def _step(self, messages: list[Message], key: CallKey) -> AgentStep:
+        # A history only grows, so a deep session prepares each message once.
+        system_prompt = None if self._prompted else self.arm.system_prompt
+        self._prompt += prompt(messages[self._prompted :], system_prompt)
+        self._prompted = len(messages)
         before = for_agents.set(self.environment)
         try:
-            return await self.agent.step(history, key)
+            return await self.agent.step(self._prompt, key)
         finally:
             for_agents.reset(before)
 

@@ -5,7 +5,6 @@ so it neither counts against the arm nor passes.
 """
 
 import asyncio
-import copy
 import inspect
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import Future
@@ -20,7 +19,7 @@ from pydantic_core import to_jsonable_python
 
 from harness.core.case import Case
 from harness.core.errors import CallError, HarnessError
-from harness.core.messages import Message
+from harness.core.messages import Message, copies_of
 from harness.core.state import State
 from harness.files import usercode
 from harness.files.running.call import CallThread, current_call
@@ -103,7 +102,8 @@ class Environment:
                 found = getattr(self.value, name)
                 if not callable(found):
                     return found
-                return found(**copy.deepcopy(_wanted_by(found, messages=list(messages))))
+                wanted = _wanted_by(found, messages=messages)
+                return found(**{name: copies_of(each) for name, each in wanted.items()})
 
             found = await self._call(f"giving its {name}", value)
             try:

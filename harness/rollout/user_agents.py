@@ -14,7 +14,7 @@ from typing import Any
 from harness.core.case import Case
 from harness.core.config.roles import AgentArm
 from harness.core.errors import CallError, InputError, Unavailable
-from harness.core.messages import Message, tool_calls_in
+from harness.core.messages import Message, copies_of, tool_calls_in
 from harness.core.session import EndReason, Usage
 from harness.files import usercode
 from harness.files.running.call import Call
@@ -190,7 +190,7 @@ class FunctionAgent:
             async with self.slots:  # the wait for a slot is on no arm's clock
                 if inspect.isclass(self.function):
                     self.function, _ = await self._call()
-                returned, latency = await self._call(copy.deepcopy(messages), **wanted)
+                returned, latency = await self._call(copies_of(messages), **wanted)
             await self._refuse_a_shared_worker()
             step = step_from(returned, messages)._replace(latency=latency)
             if self._recording.usage and isinstance(self.function, FrameworkSession):
