@@ -67,14 +67,19 @@ class AgentArm(Arm):
         return {"agent": self.agent, "timeout": timeout} | declared | self._setting()
 
 
-def _kind_of_arm(value: Any) -> str:
-    is_agent = "agent" in value if isinstance(value, dict) else isinstance(value, AgentArm)
-    return "<agent>" if is_agent else "<model>"
+def _code_or_model(key: str, code: type[Frozen], tag: str) -> Discriminator:
+    """Tell a role that users' code plays, which has this key, from one that a model plays."""
+
+    def kind_of(value: Any) -> str:
+        is_code = key in value if isinstance(value, dict) else isinstance(value, code)
+        return tag if is_code else "<model>"
+
+    return Discriminator(kind_of)
 
 
 ArmSpec = Annotated[
     Annotated[ModelArm, Tag("<model>")] | Annotated[AgentArm, Tag("<agent>")],
-    Discriminator(_kind_of_arm),
+    _code_or_model("agent", AgentArm, "<agent>"),
     BeforeValidator(lambda value: {"agent": value} if is_object(value) else value),
 ]
 
@@ -101,14 +106,9 @@ class FunctionUser(Frozen):
         return {"python": self.python, "declared_revision": self.revision}
 
 
-def _kind_of_user(value: Any) -> str:
-    is_function = "python" in value if isinstance(value, dict) else isinstance(value, FunctionUser)
-    return "<function>" if is_function else "<model>"
-
-
 AnyUser = Annotated[
     Annotated[UserSpec, Tag("<model>")] | Annotated[FunctionUser, Tag("<function>")],
-    Discriminator(_kind_of_user),
+    _code_or_model("python", FunctionUser, "<function>"),
     BeforeValidator(lambda value: {"python": value} if is_object(value) else value),
 ]
 
