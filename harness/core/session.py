@@ -6,7 +6,7 @@ a default, which is what runs that were stored before it have.
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from harness.core.errors import CallFailure
 from harness.core.messages import Message, reply_text
@@ -204,6 +204,17 @@ class ScoredSession:
     session: Session
     scores: list[Score] = field(default_factory=list)
     usage: list[Usage] = field(default_factory=list)
+
+    @classmethod
+    def from_json(cls, result: dict[str, Any]) -> Self:
+        """Read one as the journal gives it back."""
+        session = result["session"]
+        turns, reason = [Turn(**each) for each in session["turns"]], session["end_reason"]
+        return cls(
+            Session(**session | {"turns": turns, "end_reason": EndReason(reason)}),
+            [Score(**each) for each in result["scores"]],
+            [Usage(**each) for each in result["usage"]],
+        )
 
     @property
     def retryable(self) -> bool:

@@ -43,7 +43,7 @@ from harness.runner.scorers import open_scoring
 from harness.runner.sealing import new_run_id
 from harness.runner.spending import Spending, Tally
 from harness.runner.worker import WorkerContext
-from harness.scoring.rubric import RubricScorer, most_calls, read_rubric, rubric_part
+from harness.scoring.rubric import most_calls, read_rubric, rubric_part
 from harness.store.journal import Journal
 from harness.store.run_folder import RunFolder
 from harness.store.sealed import REPLIES, read_manifest
@@ -205,8 +205,7 @@ class _Attempt:
         arms = {name: {"system_prompt": text} for name, text in sessions.system_prompts.items()}
         as_one = sessions.compared.results.manifest.model_copy(update={"config": {"arms": arms}})
         scoring = await open_scoring(context, SuiteRequirements(), as_one, self.turns)
-        scorers = [each for each in scoring.scorers if isinstance(each, RubricScorer)]
-        return RescoreWorker(Setup(parts=scoring.parts), context, scorers)
+        return RescoreWorker(Setup(parts=scoring.parts), context, scoring.scorers)
 
     def _unfinished(self, journal: Journal) -> Iterator[RescoreItem]:
         """Give the labelled sessions, each from its own run and under its name in the labels."""

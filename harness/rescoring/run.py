@@ -11,7 +11,6 @@ from harness.analysis.grid import COMPLETION
 from harness.analysis.result import Report
 from harness.analysis.validity import check_policy
 from harness.core.calibration import JudgeCalibration, calibrated
-from harness.core.config.policy import AnalysisSpec, GateSpec
 from harness.core.config.root import Config
 from harness.core.display import Progress, say
 from harness.core.errors import InputError
@@ -34,7 +33,7 @@ from harness.runner.dependencies import (
 )
 from harness.runner.drift import may_drift, settle, with_settled
 from harness.runner.pool import Workload, open_pool, serving_plan
-from harness.runner.repeating import refuse_unless_current
+from harness.runner.repeating import repeated_report
 from harness.runner.requirements import SuiteRequirements
 from harness.runner.reuse import allow_reuse
 from harness.runner.scorers import scoring_inputs
@@ -47,7 +46,7 @@ from harness.runner.sealing import (
 from harness.scoring.calibration import other_criteria
 from harness.store.journal import Journal
 from harness.store.run_folder import RunFolder
-from harness.store.sealed import read_manifest, verify
+from harness.store.sealed import verify
 
 _OF_THE_NEW_CONFIG = ("judge", "calibration", "checks", "engagement", "analysis", "gate")
 
@@ -86,10 +85,7 @@ class Rescoring:
         with RunFolder.claim(out) as new:
             if new.is_sealed:
                 report = stored_report(out, inputs, None if alone else config)
-                if not new.was_interrupted:
-                    await refuse_unless_current(out, read_manifest(out), config, report)
-                say(f"Nothing is left to do in {out}.")
-                return report
+                return await repeated_report(new, config, report)
             new.begin({"command": "rescore"})
             new.check_inputs(inputs)
             check_resume(new, config)
@@ -150,8 +146,16 @@ class Rescoring:
         return setup
 
     def _check_names(self, source: Source, setup: Setup, config: Config) -> None:
+        kept = {metric.name for metric in _kept_metrics(source, setup)}
+        if taken := [metric.name for metric in setup.metrics if metric.name in kept]:
+            raise InputError(
+                f"{source.folder} has a metric {taken[0]!r} from another scorer: "
+                "rename the criterion or check"
+            )
+        names = [COMPLETION.name, *sorted(kept), *(metric.name for metric in setup.metrics)]
+        tags = (entry.tags for entry in source.suite.entries)
         try:
-            _check_names(source, setup, self.config.analysis, config.gate)
+            check_policy(self.config.analysis, config.gate, names, tags)
         except InputError as error:
             if self.config.gate or not str(error).startswith("gate"):
                 raise
@@ -222,17 +226,6 @@ def _goals_as_played(source: Source, setup: Setup, config: Config) -> Part | Non
 def _kept_metrics(source: Source, setup: Setup) -> list[Metric]:
     replaced = set(map(family_of, setup.metrics))
     return [each for each in source.manifest.metrics if family_of(each) not in replaced]
-
-
-def _check_names(source: Source, setup: Setup, policy: AnalysisSpec, gate: GateSpec | None) -> None:
-    kept = {metric.name for metric in _kept_metrics(source, setup)}
-    if taken := [metric.name for metric in setup.metrics if metric.name in kept]:
-        raise InputError(
-            f"{source.folder} has a metric {taken[0]!r} from another scorer: "
-            "rename the criterion or check"
-        )
-    names = [COMPLETION.name, *sorted(kept), *(metric.name for metric in setup.metrics)]
-    check_policy(policy, gate, names, (entry.tags for entry in source.suite.entries))
 
 
 def _merged(source: Source, setup: Setup, journal: Journal) -> Iterator[ScoredSession]:

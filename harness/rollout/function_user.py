@@ -1,6 +1,5 @@
 """A user's own function as the simulated user."""
 
-import copy
 import inspect
 from collections.abc import Sequence
 from functools import partial
@@ -51,17 +50,11 @@ class FunctionSimulator:
         key = CallKey(turn, "user", 0)
         restart_if_answered(key, calls)
         offer = {"brief": brief, "seed": calls.seed(key)}
-        ask = partial(self._ask, copy.deepcopy(spoken(messages)), offer)
+        ask = partial(self._ask, spoken(messages), offer)
         said = read_utterance((await calls.once(key, None, ask, lambda *_: []))["text"])
         if not said.text:
             raise SessionEnded(said.ending or EndReason.USER_BLANK)
         return said
-
-    async def gave_up(
-        self, brief: Brief, messages: Sequence[Message], turn: int, calls: Calls
-    ) -> bool:
-        """Unlike a model, a function means the marker that it wrote."""
-        return False
 
     async def _ask(self, messages: Sequence[Message], offer: dict[str, Any]) -> dict[str, str]:
         wanted = {name: value for name, value in offer.items() if name in self._wants}

@@ -240,5 +240,6 @@ class BriefedUser:
         return await self.simulator.speak(self.brief, messages, turn, self.calls)
 
     async def gave_up(self, messages: Sequence[Message], turn: int) -> bool:
-        assert self.simulator is not None, "a script writes no [END]"
+        if not isinstance(self.simulator, Simulator):  # a function means the marker that it wrote
+            return False
         return await self.simulator.gave_up(self.brief, messages, turn, self.calls)

@@ -4,9 +4,8 @@ A run is not resumed with an arm that has changed. Nor does a `revision` that so
 update bring back the old assistant's replies, or let the new one play as the pinned baseline.
 """
 
-import asyncio
-from collections.abc import Iterable, Iterator
-from contextlib import AsyncExitStack, aclosing, nullcontext, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, nullcontext, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -20,20 +19,20 @@ from harness.core.hashing import derive_seed
 from harness.core.instrument import Part
 from harness.core.manifest import ArmInfo, Setup
 from harness.core.messages import Message, tool_calls_in
-from harness.core.session import SessionKey
+from harness.core.session import ScoredSession, Session, SessionKey
 from harness.files.reads import current_watch
 from harness.files.running.call import for_agents
 from harness.files.unseen import may_call_a_service
 from harness.models.calls import Calls
 from harness.models.reuse import Grant, write_grants
 from harness.models.trials import tried_once
-from harness.rollout.agents import Agent, ModelAgent, SessionEnded, StateLost
+from harness.rollout.agents import SessionEnded, StateLost
 from harness.rollout.history import prompt
+from harness.rollout.session_tools import SessionTools
 from harness.rollout.tool_sources import own_environments
-from harness.rollout.user_agents import FunctionAgent, load_agent
+from harness.rollout.tools import load_tools
 from harness.runner.dependencies import reaches_of
 from harness.runner.drift import may_drift, new_weights, open_live_models
-from harness.runner.known_tools import offered_in
 from harness.runner.plan import Plan, role_of
 from harness.runner.rechecks import (
     FIRST_TEXTS,
@@ -44,6 +43,7 @@ from harness.runner.rechecks import (
     marked,
     texts_agree,
 )
+from harness.runner.rollout_worker import open_arm
 from harness.store.journal import CallKey, Journal
 from harness.store.results import same_cases, stored_cases
 from harness.store.run_folder import RunFolder
@@ -140,40 +140,10 @@ async def _still_answers(
     plan: Plan, name: str, drawn: list[_FirstReply], first_look: int = FIRST_TEXTS
 ) -> bool | None:
     """Whether the arm gives these replies again, or None if it gives others, which vary."""
-    config, arm = plan.config, plan.config.arms[name]
-    known = list(plan.requirements.tools.values())
-    one_at_a_time = asyncio.Lock()
-    async with open_live_models(config) as models:
-        if isinstance(arm, ModelArm):
-            model = (await models.open(role_of(name), marked(arm), known)).model
-        else:
-            function = load_agent(arm, config.folder)
-
-        async def ask(first: _FirstReply, calls: Calls) -> Answer:
-            case = plan.suite[first.position]
-            history = first.history or case.messages
-            async with one_at_a_time:  # it may make an environment
-                tools = await offered_in(case, config, plan.requirements)
-            async with AsyncExitStack() as stack:
-                agent: Agent
-                if isinstance(arm, ModelArm):
-                    agent = ModelAgent(model, tools, calls)
-                else:
-                    agent = FunctionAgent(function, arm, case, tools, models.slots, calls)
-                    if config.environment:
-                        await stack.enter_async_context(one_at_a_time)
-                        made = await stack.enter_async_context(aclosing(own_environments(config)))
-                        opening = made.open(case, calls.seed(CallKey(0, "environment")))
-                        for_agents.set((await stack.enter_async_context(opening)).value)
-                try:
-                    step = await agent.step(prompt(history, arm.system_prompt), _FIRST_CALL)
-                except (SessionEnded, StateLost):
-                    return Answer()
-            return _as_answer(step.messages[0])
-
+    async with _asking(plan, name) as ask:
+        seed = plan.config.seed
         stored = [
-            Recheck(each.key, partial(ask, each), each.key, config.seed, each.answer)
-            for each in drawn
+            Recheck(each.key, partial(ask, each), each.key, seed, each.answer) for each in drawn
         ]
         asker, first = Asker(role_of(name)), stored[:first_look]
         if not await texts_agree(asker, [], stored, first_look):
@@ -182,12 +152,48 @@ async def _still_answers(
         return all(now.text in (None, each.stored.text) for each, now in pairs) or None
 
 
+@asynccontextmanager
+async def _asking(
+    plan: Plan, name: str
+) -> AsyncIterator[Callable[[_FirstReply, Calls], Awaitable[Answer]]]:
+    """Open an arm, and give a function that has it take a session's first step, and run no tool."""
+    config, arm = plan.config, plan.config.arms[name]
+    functions = [tool.declaration for tool in load_tools(config.tools, config.folder).values()]
+    environments = own_environments(config) if config.environment else None
+
+    async def ask(first: _FirstReply, calls: Calls) -> Answer:
+        case, tools = plan.suite[first.position], [*functions, *plan.requirements.mcp_tools]
+        async with AsyncExitStack() as stack:
+            if environments:
+                opening = environments.open(case, calls.seed(CallKey(0, "environment")))
+                made = await stack.enter_async_context(opening)
+                await SessionTools(case, (), [made], None, calls.journal).repeat_logged_calls()
+                tools += (tool.declaration for tool in made.tools.values())
+                for_agents.set(made.value)
+            offered = [each for each in tools if case.offers(each["function"]["name"])]
+            history = prompt(first.history or case.messages, arm.system_prompt)
+            try:
+                step = await make_agent(calls, case, offered).step(history, _FIRST_CALL)
+            except (SessionEnded, StateLost):
+                return Answer()
+        return _as_answer(step.messages[0])
+
+    if isinstance(arm, ModelArm):
+        config = config.model_copy(update={"arms": {name: marked(arm)}})
+    async with (
+        open_live_models(config) as models,
+        aclosing(environments) if environments else nullcontext(),
+    ):
+        _, make_agent = await open_arm(config, models, name, plan.requirements)
+        yield ask
+
+
 def _journalled(plan: Plan, arm: str, journal: Journal) -> Iterator[_FirstReply]:
     """Give an unfinished run's first replies, in the order of a hash."""
     for position, key in sorted(plan.sessions_of(arm), key=lambda each: derive_seed(*each[1])):
         result = journal.result(key)
-        if result and (session := result["session"])["turns"]:
-            yield _first_of(position, key, session["messages"], session["history_length"])
+        if result and (session := ScoredSession.from_json(result).session).turns:
+            yield _first_of(position, session)
         elif not (plan.requirements.opening and plan.suite[position].needs_opening):
             reply = journal.of_session(key).earlier.get(_FIRST_CALL, {})
             if "text" in reply:
@@ -211,7 +217,7 @@ def _stored(
         cases = sorted(shared, key=derive_seed)[:MOST_STORED]
         positions = {entry.case_id: at for at, entry in enumerate(plan.suite.entries)}
         return [
-            _first_of(positions[each.case_id], each.key, each.messages, each.history_length)
+            _first_of(positions[each.case_id], each)
             for each in (scored.session for scored in read_sessions(run, cases))
             if each.arm == name_then and each.turns and not each.repeat
         ]
@@ -219,8 +225,9 @@ def _stored(
         return []
 
 
-def _first_of(position: int, key: SessionKey, messages: list[Message], start: int) -> _FirstReply:
-    return _FirstReply(position, key, _as_answer(messages[start]), messages[:start])
+def _first_of(position: int, session: Session) -> _FirstReply:
+    *history, reply = session.messages[: session.history_length + 1]
+    return _FirstReply(position, session.key, _as_answer(reply), history)
 
 
 def _as_answer(said: Message) -> Answer:

@@ -22,13 +22,11 @@ from ray.actor import ActorHandle
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from harness.core.config.model import ModelSpec
 from harness.core.config.root import Config
 from harness.core.errors import HarnessError, InputError, MeasurementError
 from harness.core.instrument import Part
 from harness.core.session import Score, Session
 from harness.models.serving.launch import Served
-from harness.runner.plan import role_of
 from harness.runner.worker import ItemT, SetupT, Worker, WorkerContext, WorkerFactory, open_context
 from harness.scoring.engagement.scorer import Batcher, EngagementScorer
 from harness.scoring.scorer import Scorer
@@ -38,8 +36,8 @@ _CPUS_FOR_A_WORKER = 8
 _MOST_WORKERS_ON_A_NODE = 4
 _GPU_FOR_A_WORKER = 0.625
 """Over half, so that Ray puts no two on one GPU. The rest is for a classifier."""
-# Only restarts are bounded: calls fail many times over before Ray learns that a node has died.
 _SECONDS_TO_CLOSE = 60
+# Only restarts are bounded: calls fail many times over before Ray learns that a node has died.
 _RESILIENT = {"max_restarts": 5, "max_task_retries": -1, "max_concurrency": 100_000}
 
 
@@ -248,13 +246,9 @@ def _places(config: Config, served: Mapping[str, Served]) -> list[dict[str, Any]
 
 
 def _embeds_a_model(config: Config, served: Mapping[str, Served]) -> bool:
-    if config.cassettes.models:
-        return False
-    arms = {role_of(name): arm for name, arm in config.arms.items()}
-    return any(
-        isinstance(spec, ModelSpec)
-        and not (spec.base_url or spec.engine == "vllm" or role in served)
-        for role, spec in {"user": config.user, "judge": config.judge, **arms}.items()
+    return not config.cassettes.models and any(
+        not (spec.base_url or spec.engine == "vllm" or role in served)
+        for role, spec in config.models.items()
     )
 
 
@@ -278,8 +272,7 @@ def _start(actor: type, argument: Any, **options: Any) -> Any:
 
 
 def _api_keys(config: Config) -> dict[str, str]:
-    specs = (config.user, config.judge, *config.arms.values())
-    names = {n for spec in specs if isinstance(spec, ModelSpec) for n in spec.secret_variables}
+    names = {name for spec in config.models.values() for name in spec.secret_variables}
     names.update(config.mcp.secret_variables if config.mcp else ())
     return {name: os.environ[name] for name in names if name in os.environ}
 

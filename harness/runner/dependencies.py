@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic
 
-from harness.core.config.model import ModelSpec
 from harness.core.config.roles import AgentArm, FunctionUser
 from harness.core.config.root import Config
 from harness.core.errors import InputError
@@ -113,10 +112,8 @@ def model_files(config: Config, owner: str) -> dict[str, str | None]:
         named = config.engagement and config.engagement.model
         model, base = named if named and config.path(named).is_dir() else None, None
     else:
-        arms = {f"arms.{name}": arm for name, arm in config.arms.items()}
-        spec = {"user": config.user, "judge": config.judge, **arms}.get(owner)
-        is_replayed = config.cassettes.models and not config.cassettes.record
-        if not isinstance(spec, ModelSpec) or spec.base_url or is_replayed:
+        spec = config.models.get(owner)
+        if spec is None or spec.base_url or config.cassettes.replays_models:
             return {}
         model, base = spec.model, spec.vllm.lora_base
     files = deciding_files(model, config.folder, base) if model else {}

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Literal
 
 from harness.core.calibration import JudgeCalibration
-from harness.core.config.model import ModelSpec
 from harness.core.config.root import Config
 from harness.core.display import say
 from harness.core.drift import TOO_NOISY
@@ -34,9 +33,8 @@ _EDITIONS_TRIED = 3
 
 def may_drift(config: Config, role: str) -> bool:
     """Whether a role's weights are out of sight. A replay has no model behind it to ask."""
-    spec = config.arms.get(role.removeprefix("arms.")) if "." in role else getattr(config, role)
-    is_replayed = config.cassettes.models and not config.cassettes.record
-    return isinstance(spec, ModelSpec) and bool(spec.base_url) and not is_replayed
+    spec = config.models.get(role)
+    return bool(spec and spec.base_url) and not config.cassettes.replays_models
 
 
 def open_live_models(config: Config) -> AbstractAsyncContextManager[Models]:

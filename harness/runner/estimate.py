@@ -1,8 +1,8 @@
 """A dry run: every check that starts no server, and how much work the run would be."""
 
+from collections import Counter
 from functools import partial
 
-from harness.core.config.roles import ModelArm
 from harness.core.config.root import Cassettes
 from harness.core.instrument import Part
 from harness.models.serving.plan import ServingPlan
@@ -11,8 +11,8 @@ from harness.runner.loop import run_async
 from harness.runner.plan import Plan, role_of
 from harness.runner.pool import open_pool, serving_plan
 from harness.runner.rollout_worker import open_rollout_worker
-from harness.runner.spending import Spending, calls_with_baseline, listed
-from harness.scoring.rubric import most_calls, read_rubric
+from harness.runner.spending import Spending, calls_of_session, calls_with_baseline, in_words
+from harness.scoring.rubric import read_rubric
 from harness.store.run_folder import RunFolder
 
 
@@ -37,7 +37,7 @@ class RunEstimate(Spending):
         return [
             f"The run can start. Suite {self.suite_hash}: {self.cases:,} cases, "
             f"{self.sessions:,} sessions, up to {self.turns:,} turns.",
-            f"Calls, if no session ends early and without tool steps: {listed(self.calls)}.",
+            f"Calls, if no session ends early and without tool steps: {in_words(self.calls)}.",
             *super().describe(),
             *([self.cut_by_depth] if self.cut_by_depth else []),
             *([f"The judge answers in `{self.judge_mode}` mode."] if self.judge_mode else []),
@@ -54,26 +54,17 @@ def estimate(plan: Plan) -> RunEstimate:
     parts = run_async(_check(plan, waiting))
     unknown = waiting | ({"rubric", "calibration"} if "judge" in waiting else set())
     copies = len(config.arms) * config.repeats
-    turns = list(plan.most_turns())
-    simulated = (
-        max(count - 1 - entry.script_lines, 0)
-        for count, entry in zip(turns, plan.suite.entries, strict=True)
-    )
     criteria = read_rubric(config).criteria if config.judge else ()
-    judged = (
-        most_calls(
-            criteria, count, count if plan.requirements.every_depth else 1, entry.checklist_items
-        )
-        for count, entry in zip(turns, plan.suite.entries, strict=True)
-    )
-    calls = {"arm": sum(turns), "user": sum(simulated), "judge": sum(judged)}
+    calls: Counter[str] = Counter()
+    for entry, turns in zip(plan.suite.entries, plan.most_turns(), strict=True):
+        calls.update(calls_of_session(plan, entry, turns, criteria))
     outlook = baseline_outlook(plan, plan.instrument(parts), unknown)
     return RunEstimate.of(
         *calls_with_baseline(plan, outlook.new_cases),
         suite_hash=plan.suite.part.hash,
         cases=len(plan.suite),
         sessions=len(plan.suite) * copies,
-        turns=sum(turns) * copies,
+        turns=calls["arm"] * copies,
         calls={role: count * copies for role, count in calls.items() if count},
         judge_mode=str(parts["judge"].details["mode"]) if "judge" in parts else None,
         baseline=outlook.said,
@@ -87,11 +78,7 @@ async def _check(plan: Plan, waiting: set[str]) -> dict[str, Part]:
     config = plan.config.model_copy(update=dict.fromkeys(waiting & {"user", "judge"}))
     if config.cassettes.record:
         config = config.model_copy(update={"cassettes": Cassettes()})
-    arms = [
-        name
-        for name, arm in config.arms.items()
-        if not (isinstance(arm, ModelArm) and role_of(name) in waiting)
-    ]
+    arms = [name for name in config.arms if role_of(name) not in waiting]
     factory = partial(open_rollout_worker, arms, plan.requirements)
     with RunFolder.temporary() as folder:
         async with open_pool(factory, config, folder.journal, {}) as pool:

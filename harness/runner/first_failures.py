@@ -11,10 +11,10 @@ otherwise final, is journalled as provisional. If the run stops, a resume plays 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from itertools import islice
-from typing import Any, Generic, NamedTuple
+from typing import Generic, NamedTuple
 
 from harness.core.errors import MeasurementError
-from harness.core.session import ARM_FAULTS, EXCLUSIONS, SIMULATOR_FAULTS, SessionKey
+from harness.core.session import ARM_FAULTS, EXCLUSIONS, SIMULATOR_FAULTS, ScoredSession, SessionKey
 from harness.runner.worker import ItemT
 from harness.store.journal import Journal
 
@@ -88,8 +88,8 @@ class FirstFailures(Generic[ItemT]):
         found = {
             failure: text
             for key in item.keys
-            if key.arm not in self._working_arms
-            for failure, text in _failures_in(key, self._journal.result(key)).items()
+            if key.arm not in self._working_arms and self._journal.has_result(key)
+            for failure, text in _failures_in(self._result(key)).items()
         }
         shared = found if self._shared is None else self._shared
         self._shared = {failure: text for failure, text in shared.items() if failure in found}
@@ -109,11 +109,11 @@ class FirstFailures(Generic[ItemT]):
             self._journal.of_session(key).restart()
 
     def _held(self) -> list[SessionKey]:
-        return [
-            key
-            for key in sorted(self._journal.provisional & self._dealt.keys())
-            if not _may_pass(self._journal.result(key))
-        ]
+        provisional = sorted(self._journal.provisional & self._dealt.keys())
+        return [key for key in provisional if not self._result(key).retryable]
+
+    def _result(self, key: SessionKey) -> ScoredSession:
+        return ScoredSession.from_json(self._journal.result(key))
 
 
 class AllFailedError(MeasurementError):
@@ -127,20 +127,15 @@ class AllFailedError(MeasurementError):
         )
 
 
-def _failures_in(key: SessionKey, result: dict[str, Any] | None) -> dict[Failure, str]:
-    """What made a journalled session useless, unless its arm did, each with its message."""
-    if result is None or result["session"]["end_reason"] in ARM_FAULTS:
+def _failures_in(result: ScoredSession) -> dict[Failure, str]:
+    """What made a session useless, unless its arm did, each with its message."""
+    session = result.session
+    if session.end_reason in ARM_FAULTS:
         return {}
-    session = result["session"]
-    if session["end_reason"] in EXCLUSIONS | SIMULATOR_FAULTS:
-        return {Failure(key.arm, session["end_reason"]): session["error"] or ""}
+    if session.end_reason in EXCLUSIONS | SIMULATOR_FAULTS:
+        return {Failure(session.arm, session.end_reason): session.error or ""}
     return {
-        Failure(key.arm, score["error"], score["metric"]): score["reason"] or ""
-        for score in result["scores"]
-        if score["error"] in EXCLUSIONS | {"invalid_verdict"}
+        Failure(session.arm, score.error, score.metric): score.reason or ""
+        for score in result.scores
+        if score.error and score.error in EXCLUSIONS | {"invalid_verdict"}
     }
-
-
-def _may_pass(result: dict[str, Any]) -> bool:
-    causes = [result["session"]["end_reason"], *(score["error"] for score in result["scores"])]
-    return not EXCLUSIONS.isdisjoint(causes)

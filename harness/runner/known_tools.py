@@ -79,17 +79,6 @@ def refusing_rules_that_cannot_fire(
         raise MeasurementError(failures[0])
 
 
-async def offered_in(
-    case: Case, config: Config, requirements: SuiteRequirements
-) -> list[Declaration]:
-    """The tools that an arm is offered in a session of this case."""
-    functions = load_tools(config.tools, config.folder).values()
-    found = [*(tool.declaration for tool in functions), *requirements.mcp_tools]
-    if config.environment:
-        found += (await _tools_on_trial(own_environments(config), case)).values()
-    return [each for each in found if case.offers(each["function"]["name"])]
-
-
 async def _tools_on_trial(environments: Environments, case: Case | None) -> dict[str, Declaration]:
     async with aclosing(environments), environments.open(case, seed=0) as environment:
         return {name: tool.declaration for name, tool in environment.tools.items()}

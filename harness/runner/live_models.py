@@ -21,7 +21,7 @@ from harness.core.instrument import CHECKLIST, Part
 from harness.core.manifest import Manifest
 from harness.core.messages import Message
 from harness.core.rubric import Rubric
-from harness.core.session import Score, ScoredSession, Session, SessionKey, Turn
+from harness.core.session import Score, ScoredSession, SessionKey
 from harness.models.calls import Calls
 from harness.models.chat import ChatModel
 from harness.models.pool import Models
@@ -142,15 +142,16 @@ class LiveJudge(LiveModel):
         ids = {key.case_id for key in keys}
         if source:
             cases, prompts = read_cases(source[0], ids), source[1].system_prompts
-            played = read_sessions(source[0], ids)
-            sessions = (each.session for each in played if each.session.key in rows)
+            scored = (
+                ScoredSession(each.session, [Score(**score) for score in row["scores"]])
+                for each in read_sessions(source[0], ids)
+                if (row := rows.get(each.session.key))
+            )
         else:
             assert suite is not None
             cases = (suite[n] for n, entry in enumerate(suite.entries) if entry.case_id in ids)
             prompts = {name: arm.system_prompt for name, arm in config.arms.items()}
-            stored = (row["session"] for row in rows.values())
-            sessions = (Session(**s | {"turns": [Turn(**t) for t in s["turns"]]}) for s in stored)
-        scored = (ScoredSession(s, [Score(**x) for x in rows[s.key]["scores"]]) for s in sessions)
+            scored = (ScoredSession.from_json(row) for row in rows.values())
         return self._drawn(scored, self._rubric, config.seed, cases, prompts, most, not source)
 
     def _stored(

@@ -35,19 +35,11 @@ class NewCases(NamedTuple):
 def plan_new_cases(plan: Plan, pin: Pin, cases: CaseHashes) -> NewCases:
     """Plan the pinned arm's run on the new cases, or raise an error that says why it cannot be."""
     pinned = read_manifest(pin.run)
-    changes = {
-        "arms": {pin.arm: _arm_today(pinned, pin.arm, plan.config)},
-        "seed": pinned.seed,
-        "repeats": pinned.repeats,
-        "analysis": plan.config.analysis.model_copy(update={"baseline": "first_arm"}),
-        "gate": None,
-        "map": None,
-    }
-    config = plan.config.model_copy(update=changes)
+    arms = {pin.arm: _arm_today(pinned, pin.arm, plan.config)}
+    config = plan.config.ungated(arms=arms, seed=pinned.seed, repeats=pinned.repeats)
     positions = [i for i, entry in enumerate(plan.suite.entries) if entry.case_id in cases]
     part = plan.on_cases(positions)
-    inputs = plan.inputs | {
-        "suite": part.suite.part.hash,
+    inputs = part.inputs | {
         "seed": config.seed,
         "repeats": config.repeats,
         "baseline": pin.arm,
@@ -67,7 +59,7 @@ async def refuse_a_stand_in(new: NewCases, tonight: Plan) -> None:
         raise MeasurementError("it no longer answers as it did, though it has the same `revision`")
     if not (isinstance(arm, ModelArm) and arm.base_url):
         return
-    roles = (each for each in _roles(config) if _source(each) == _source(arm))
+    roles = (each for each in config.models.values() if _source(each) == _source(arm))
     if any(each.revision == arm.revision for each in roles):
         return
     made_up = arm.model_copy(update={"model": "no-such-model", "retries": 0})
@@ -77,11 +69,6 @@ async def refuse_a_stand_in(new: NewCases, tonight: Plan) -> None:
         except HarnessError:
             return
     raise MeasurementError(f"its server answers to any name, so it may no longer have {arm.model}")
-
-
-def _roles(config: Config) -> list[ModelSpec]:
-    roles = (*config.arms.values(), config.user, config.judge)
-    return [role for role in roles if isinstance(role, ModelSpec)]
 
 
 def _arm_today(pinned: Manifest, name: str, config: Config) -> ArmSpec:
@@ -98,8 +85,8 @@ def _arm_today(pinned: Manifest, name: str, config: Config) -> ArmSpec:
     if isinstance(arm, AgentArm):  # today's config may hold the object, which the run only names
         agent = next((each for each in config.objects if each == arm.agent), arm.agent)
         arm = arm.model_copy(update={"agent": agent})
-    if isinstance(arm, AgentArm) and content_hash(arm_identity(arm, config)) != info.settings_hash:
-        raise MeasurementError("its code has changed")
+        if content_hash(arm_identity(arm, config)) != info.settings_hash:
+            raise MeasurementError("its code has changed")
     then = config.model_copy(update={"arms": {name: arm}})
     if changed := changed_files(then, role_of(name), info.files):
         raise MeasurementError(f"{changed[0]} has changed")
@@ -122,7 +109,7 @@ def _address_today(arm: ModelArm, config: Config) -> tuple[str, ...]:
 
     A path of its own can choose the model, as on Azure, so that is taken only from the same model.
     """
-    for role in _roles(config):
+    for role in config.models.values():
         if _hosts(role) == _hosts(arm):
             paths = {urlsplit(url).path.rstrip("/") for url in role.base_url}
             if paths == {"/v1"} or (role.model, role.revision) == (arm.model, arm.revision):

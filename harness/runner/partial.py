@@ -16,33 +16,17 @@ from harness.report.transcripts import messages_as_text, messages_data
 from harness.rollout.play import WATCHER
 from harness.runner.plan import Plan, make_plan
 from harness.scoring.rule_names import refuse_unknown
-from harness.store.suite import Suite
 
 
 def partial_plan(config: Config, cases: Sequence[str], arms: Sequence[str]) -> Plan:
     """Plan these cases with these arms. Where either is empty, all are taken."""
     refuse_unknown("the config", "arm", arms, config.arms)
-    changes = {
-        "arms": {name: arm for name, arm in config.arms.items() if name in arms or not arms},
-        "limit": None if cases else config.limit,
-        "analysis": config.analysis.model_copy(update={"baseline": "first_arm"}),
-        "map": None,
-        "gate": None,
-    }
-    whole = make_plan(config.model_copy(update=changes))
+    chosen = {name: arm for name, arm in config.arms.items() if name in arms or not arms}
+    whole = make_plan(config.ungated(arms=chosen, limit=None if cases else config.limit))
     ids = [entry.case_id for entry in whole.suite.entries]
     refuse_unknown("the suite", "case", cases, ids)
     places = [place for place, each in enumerate(ids) if each in cases or not cases]
-    suite = Suite(whole.suite.name, (whole.suite[place] for place in places))
-    needs = whole.requirements
-    return replace(
-        whole,
-        suite=suite,
-        requirements=replace(needs, depths=[needs.depths[place] for place in places]),
-        depths=[config.depth] * len(suite),
-        inputs=whole.inputs | {"suite": suite.part.hash},
-        kind="partial",
-    )
+    return replace(whole.on_cases(places), kind="partial")
 
 
 @contextmanager

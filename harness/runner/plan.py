@@ -97,12 +97,13 @@ class Plan:
     def on_cases(self, positions: Sequence[int]) -> "Plan":
         """Give a new run's plan for only the cases at these positions, with no early stopping."""
         needed = [self.requirements.depths[position] for position in positions]
+        suite = Suite(self.suite.name, (self.suite[position] for position in positions))
         return Plan(
             self.config,
-            Suite(self.suite.name, (self.suite[position] for position in positions)),
+            suite,
             replace(self.requirements, depths=needed),
             [self.depths[position] for position in positions],
-            self.inputs,
+            self.inputs | {"suite": suite.part.hash},
         )
 
     def most_turns(self) -> Iterator[int]:
@@ -112,7 +113,7 @@ class Plan:
 
     def instrument(self, parts: Mapping[str, Any]) -> Instrument:
         """Make the instrument, given the parts that the start-up checks found."""
-        suite, cassette = self.suite.part, tool_cassette_part(self.config)
+        suite, cassette = self.suite.part, _cassette_part(self.config)
         if cut := self.cut_by_depth:
             suite = suite.model_copy(update={"details": suite.details | {"cut_by_depth": cut}})
         return Instrument(suite=suite, depth=self.config.depth, tool_cassette=cassette, **parts)
@@ -126,8 +127,8 @@ class Plan:
 
     @property
     def model_arms(self) -> dict[str, ModelSpec]:
-        arms = self.config.arms.items()
-        return {role_of(name): arm for name, arm in arms if isinstance(arm, ModelArm)}
+        models = self.config.models.items()
+        return {role: spec for role, spec in models if isinstance(spec, ModelArm)}
 
 
 def role_of(arm: str) -> str:
@@ -173,7 +174,7 @@ def make_plan(config: Config) -> Plan:
         "--stop-early": None,
     }
     if not config.cassettes.record:  # one that is being recorded is meant to change
-        cassette = tool_cassette_part(config)
+        cassette = _cassette_part(config)
         inputs["cassettes.tools"] = cassette and cassette.hash
     return Plan(config, suite, requirements, [config.depth] * len(suite), inputs)
 
@@ -215,6 +216,6 @@ def tool_cassette(config: Config) -> Cassette | None:
     return Cassette(config.path(path), "tools", record=config.cassettes.record) if path else None
 
 
-def tool_cassette_part(config: Config) -> Part | None:
+def _cassette_part(config: Config) -> Part | None:
     cassette = tool_cassette(config)
     return cassette.part if cassette else None

@@ -228,7 +228,7 @@ def serving_plan(
     config: Config, standing: Mapping[str, ModelSpec], arms: Mapping[str, ModelSpec]
 ) -> ServingPlan:
     """Plan the servers to start: none, if the models' replies come from a cassette."""
-    if config.cassettes.models and not config.cassettes.record:
+    if config.cassettes.replays_models:
         return ServingPlan(waves=[Wave(arms=list(arms))])
     plan = plan_serving(standing, arms, folder=config.folder, classifier=config.engagement)
     if plan.advice:

@@ -6,6 +6,7 @@ from pathlib import Path
 from harness.analysis.result import Report
 from harness.core.config.roles import FunctionUser
 from harness.core.config.root import Config
+from harness.core.display import say
 from harness.core.errors import InputError
 from harness.core.manifest import Manifest
 from harness.core.wording import listed
@@ -13,10 +14,20 @@ from harness.runner.baseline import usable_pin
 from harness.runner.dependencies import OF_A_MODEL, changed_files, model_files
 from harness.runner.drift import ROLES, live_model, may_drift
 from harness.store.results import stored_cases
+from harness.store.run_folder import RunFolder
+from harness.store.sealed import read_manifest
 
 
 class OutdatedRunError(InputError):
     """A sealed run cannot stand for what its command would measure now."""
+
+
+async def repeated_report(folder: RunFolder, config: Config, report: Report) -> Report:
+    """Give a sealed run's report again, unless the command that made it would now give another."""
+    if not folder.was_interrupted:
+        await refuse_unless_current(folder.path, read_manifest(folder.path), config, report)
+    say(f"Nothing is left to do in {folder.path}.")
+    return report
 
 
 async def refuse_unless_current(
@@ -26,9 +37,7 @@ async def refuse_unless_current(
     doubt = next(_doubts(folder, manifest, config, report), None)
     for role in ROLES:
         took_part = role in manifest.instrument.hashes and _names(config, role)
-        if not doubt and took_part and may_drift(config, role):
-            if getattr(config, role).revision:
-                continue
+        if not doubt and took_part and may_drift(config, role) and not config.models[role].revision:
             async with live_model(config, role) as live:
                 if not await live.gave([(folder, manifest)]):
                     doubt = f"its {role} no longer answers as it did"

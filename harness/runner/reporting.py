@@ -32,8 +32,9 @@ def write_report(
     policy, store = config.analysis, config.path(config.store)
     no_baseline = NO_BASELINE if policy.baseline == "pinned" else None
     instrument, cases = manifest.instrument, results.case_hashes
+    wants_a_pin = policy.wants_a_pin(len(manifest.arms))
     try:
-        if not pin and policy.wants_a_pin(len(manifest.arms)):
+        if wants_a_pin and not pin:
             pin = choose_pin(store, instrument, cases)
         if pin:
             compared, folders = against_pin(pin, results), [pin.run, folder]
@@ -41,7 +42,6 @@ def write_report(
     except HarnessError as error:
         # The run's own numbers are sound, and must not be lost with the comparison.
         no_baseline = f"The pinned baseline cannot be used: {error}.{advice_on(pin, instrument)}"
-    wants_a_pin = policy.wants_a_pin(len(manifest.arms))
     unused = None if wants_a_pin else unused_pin(config, instrument, cases)
     notes = [say_unused(unused, next(iter(manifest.arms)))] if unused else []
     report = report_on(compared, policy, config.gate, store, folder, no_baseline, notes)

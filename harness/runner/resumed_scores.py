@@ -7,14 +7,13 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 
 from harness.core.display import say
 from harness.core.errors import InputError
-from harness.core.session import ARM_FAULTS, SessionKey
+from harness.core.session import ARM_FAULTS, ScoredSession, SessionKey
 from harness.runner.plan import Plan, role_of
 from harness.stats.rates import sign_flip_p
 from harness.store.journal import Journal
@@ -40,7 +39,10 @@ async def refuse_other_scores(
     moves = defaultdict(list)
     with RunFolder.temporary() as scratch:
         scratch.begin({})
-        await play(_sample(plan, arm, list(finished), scratch.path / "store"), scratch)
+        # With a store of its own, so that nothing is reused.
+        own_arm, store = {arm: plan.config.arms[arm]}, scratch.path / "store"
+        config = plan.config.ungated(arms=own_arm, repeats=1, store=store)
+        await play(replace(plan.on_cases(list(finished)), config=config), scratch)
         for key in filter(scratch.journal.is_finished, finished.values()):
             old, new = _means(folder.journal, key), _means(scratch.journal, key)
             for name in old.keys() & new.keys():
@@ -55,26 +57,12 @@ async def refuse_other_scores(
             )
 
 
-def _sample(plan: Plan, arm: str, positions: list[int], store: Path) -> Plan:
-    """Plan the arm's run on these cases, with a store of its own so that nothing is reused."""
-    changes = {
-        "arms": {arm: plan.config.arms[arm]},
-        "repeats": 1,
-        "store": store,
-        "analysis": plan.config.analysis.model_copy(update={"baseline": "first_arm"}),
-    }
-    return replace(
-        plan.on_cases(positions), config=plan.config.model_copy(update=changes), inputs={}
-    )
-
-
 def _means(journal: Journal, key: SessionKey) -> dict[str, float]:
     """Give a session's mean of each metric that it has."""
-    result, values = journal.result(key), defaultdict(list)
-    session = result["session"]
-    scores = [(score["metric"], score["value"]) for score in result["scores"]]
-    scores += [("completion", session["completed"])]
-    scores += [("share of failed sessions", session["end_reason"] in ARM_FAULTS)]
+    result, values = ScoredSession.from_json(journal.result(key)), defaultdict(list)
+    scores = [(score.metric, score.value) for score in result.scores]
+    scores += [("completion", result.session.completed)]
+    scores += [("share of failed sessions", result.session.end_reason in ARM_FAULTS)]
     for name, value in scores:
         if value is not None:
             values[name].append(value)

@@ -100,9 +100,8 @@ def is_known(config: Config, owner: str) -> bool:
     """Whether a new model at this place in the config would show, by a hash or a drift check."""
     if config.cassettes.models:  # a recording must see every call, and a replay makes none
         return False
-    if owner == "user" and not config.user_model:  # a function is always called
+    if (spec := _spec(config, owner)) is None:  # a function that plays the user is always called
         return False
-    spec = _spec(config, owner)
     if isinstance(spec, AgentArm) and config.environment:  # which it may change, unrecorded
         return False
     if spec.revision or model_files(config, owner).get(f"{OF_A_MODEL}weights"):
@@ -110,15 +109,14 @@ def is_known(config: Config, owner: str) -> bool:
     return owner in ROLES and may_drift(config, owner)
 
 
-def _spec(config: Config, owner: str) -> ModelSpec | AgentArm:
-    arms = {role_of(name): arm for name, arm in config.arms.items()}
-    spec = {"user": config.user_model, "judge": config.judge, **arms}[owner]
-    assert spec is not None
-    return spec
+def _spec(config: Config, owner: str) -> ModelSpec | AgentArm | None:
+    is_an_arm = owner not in ROLES
+    return config.arms[owner.removeprefix("arms.")] if is_an_arm else config.models.get(owner)
 
 
 def _scope(config: Config, owner: str) -> str:
     spec = _spec(config, owner)
+    assert spec is not None
     model = arm_identity(spec, config) if isinstance(spec, AgentArm | ModelArm) else spec.sampling()
     if isinstance(spec, ModelArm):  # no drift check would show that another server answers
         model |= {"destination": spec.destination()}

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from harness.core.case import Case
 from harness.core.config.roles import AgentArm
+from harness.core.config.root import Config
 from harness.core.errors import CallError
 from harness.core.hashing import content_hash, derive_seed
 from harness.core.manifest import ArmInfo, Setup
@@ -22,6 +23,7 @@ from harness.core.session import (
     SessionKey,
 )
 from harness.models.calls import Calls
+from harness.models.pool import Models
 from harness.rollout.agents import Agent, Declarations, ModelAgent, SessionEnded, StateLost
 from harness.rollout.arm_turn import ArmPlayer
 from harness.rollout.environments import Environments
@@ -43,6 +45,8 @@ from harness.scoring.target_search import with_rule_targets
 from harness.store.cassette import Cassette
 from harness.store.journal import CallKey
 
+MakeAgent = Callable[[Calls, Case, Declarations], Agent]
+
 
 class WorkItem(NamedTuple):
     """One repeat of a case, with a key for each arm that is to play it."""
@@ -61,7 +65,7 @@ class WorkItem(NamedTuple):
 class RolloutWorker:
     setup: Setup
     context: WorkerContext
-    agents: dict[str, Callable[[Calls, Case, Declarations], Agent]]
+    agents: dict[str, MakeAgent]
     simulator: AnySimulator | None
     functions: list[Tool]
     environments: list[Environments]
@@ -188,10 +192,9 @@ async def open_rollout_worker(
 ) -> RolloutWorker:
     """Open and check the arms, the simulated user, the tools and the scorers."""
     config = context.config
-    declarations = list(requirements.tools.values())
     infos, agents = {}, {}
     for name in arms:
-        infos[name], agents[name] = await _open_arm(context, name, declarations)
+        infos[name], agents[name] = await open_arm(config, context.models, name, requirements)
     simulator = None
     if config.user and requirements.simulates(config):
         simulator = await open_user(context.models, config.user, config.folder)
@@ -213,11 +216,10 @@ async def open_rollout_worker(
     )
 
 
-async def _open_arm(
-    context: WorkerContext, name: str, tools: Declarations
-) -> tuple[ArmInfo, Callable[[Calls, Case, Declarations], Agent]]:
+async def open_arm(
+    config: Config, models: Models, name: str, requirements: SuiteRequirements
+) -> tuple[ArmInfo, MakeAgent]:
     """Check an arm, and return what it is and a function that makes its agent for a session."""
-    config, models = context.config, context.models
     spec = config.arms[name]
     if isinstance(spec, AgentArm):
         function = load_agent(spec, config.folder)
@@ -227,7 +229,7 @@ async def _open_arm(
         return info, lambda calls, case, offered: FunctionAgent(
             function, spec, case, offered, models.slots, calls, ShownCalls(name, hashed, {*marked})
         )
-    checked = await models.open(role_of(name), spec, tools)
+    checked = await models.open(role_of(name), spec, list(requirements.tools.values()))
     hashed = content_hash(checked.identity)
     info = ArmInfo(hash=hashed, model=spec.model, tier=spec.tier, **checked.details)
     return info, lambda calls, _, offered: ModelAgent(checked.model, offered, calls)

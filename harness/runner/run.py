@@ -26,7 +26,7 @@ from harness.runner.loop import run_async
 from harness.runner.new_cases import NewCases, refuse_a_stand_in
 from harness.runner.plan import Plan, role_of
 from harness.runner.pool import WorkerPool, Workload, open_pool, serving_plan, too_many_failed
-from harness.runner.repeating import refuse_unless_current
+from harness.runner.repeating import repeated_report
 from harness.runner.resumed_scores import refuse_other_scores
 from harness.runner.reuse import allow_reuse
 from harness.runner.rollout_worker import WorkItem, open_rollout_worker
@@ -34,7 +34,7 @@ from harness.runner.sealing import manifest_of, report_and_seal, stored_report
 from harness.runner.stopping import as_stopped, blocks_before_the_last
 from harness.store.journal import Journal
 from harness.store.run_folder import RunFolder
-from harness.store.sealed import is_sealed, read_manifest
+from harness.store.sealed import is_sealed
 from harness.store.tables import Row
 
 
@@ -46,10 +46,7 @@ def execute_plan(
     with RunFolder.claim(out) as folder:
         if folder.is_sealed:
             report = stored_report(out, plan.inputs, plan.config)
-            if not folder.was_interrupted:
-                run_async(refuse_unless_current(out, read_manifest(out), plan.config, report))
-            say(f"Nothing is left to do in {out}.")
-            return report
+            return run_async(repeated_report(folder, plan.config, report))
         folder.begin({"command": "run", **plan.inputs})
         check_resume(folder, plan.config)
         say(f"Working in {out}")

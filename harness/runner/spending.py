@@ -27,6 +27,7 @@ from harness.runner.reuse import needs_latency, runs_with_replies
 from harness.scoring.rubric import most_calls, read_rubric, rubric_questions
 from harness.store.results import Results
 from harness.store.sealed import is_sealed, read_manifest
+from harness.store.suite import CaseEntry
 from harness.store.tables import table_path
 
 _DECIDE_A_SESSION = ("seed", "user", "tools", "cassettes.tools")
@@ -66,10 +67,10 @@ class Spending(Frozen):
 
     def describe(self) -> list[str]:
         cost = "" if self.cost is None else f", at a cost of about {self.cost:,.2f}"
-        return [f"New calls, at most: {listed(self.new)}{cost}. Reused: {listed(self.reused)}."]
+        return [f"New calls, at most: {in_words(self.new)}{cost}. Reused: {in_words(self.reused)}."]
 
 
-def listed(calls: Mapping[str, int]) -> str:
+def in_words(calls: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {role}" for role, count in calls.items()) or "none"
 
 
@@ -93,6 +94,20 @@ class _Stored(NamedTuple):
     """Those of the rubric's that it has the answers to. None if it had another judge."""
 
 
+def calls_of_session(
+    plan: Plan,
+    case: CaseEntry,
+    turns: int,
+    criteria: Sequence[Criterion] | None,
+    *,
+    ends: bool = True,
+) -> dict[str, int]:
+    """Count by role the calls of a session's first turns. `ends` says if they are all of them."""
+    endings = turns if plan.requirements.every_depth else ends
+    judge = 0 if criteria is None else most_calls(criteria, turns, endings, case.checklist_items)
+    return {"arm": turns, "user": max(turns - 1 - case.script_lines, 0), "judge": judge}
+
+
 def calls_of_run(plan: Plan) -> tuple[Tally, Counter[str]]:
     """Count a plan's new calls and its reused ones."""
     config = plan.config
@@ -106,19 +121,12 @@ def calls_of_run(plan: Plan) -> tuple[Tally, Counter[str]]:
                 had = stored.get((entry.hash, repeat), _Stored())
                 kept = min(had.turns, most)
                 turns = kept if had.is_over else most
-                said = [max(count - 1 - entry.script_lines, 0) for count in (turns, kept)]
-                endings = (turns, kept) if plan.requirements.every_depth else (1, kept == turns)
-                judged = most_calls(criteria, turns, endings[0], entry.checklist_items)
-                known = 0
-                if had.criteria is not None:
-                    known = most_calls(had.criteria, kept, endings[1], entry.checklist_items)
-                for role, (needed, free) in {
-                    "arm": (turns, 0 if needs_latency(config) else kept),
-                    "user": said,
-                    "judge": (judged, known),
-                }.items():
-                    new[role, arm] += needed - free
-                    reused[role] += free
+                free = calls_of_session(plan, entry, kept, had.criteria, ends=kept == turns)
+                if needs_latency(config):
+                    free["arm"] = 0
+                for role, needed in calls_of_session(plan, entry, turns, criteria).items():
+                    new[role, arm] += needed - free[role]
+                    reused[role] += free[role]
     return new, reused
 
 

@@ -158,6 +158,40 @@ def test_a_resume_is_refused_if_the_service_behind_an_agent_has_changed(
     assert project.run().valid
 
 
+def test_an_agent_is_asked_again_in_the_environment_that_the_history_left(project, server):
+    code = """
+        import urllib.request  # so it may call a service
+        import harness
+
+        class Till:
+            paid = 0
+
+            @harness.tool
+            def pay(self, amount: int) -> str:
+                self.paid += amount
+                return "paid"
+
+        def reply(messages):
+            return f"You have paid {harness.current_environment().paid}."
+    """
+    project.write("bot.py", code)
+    call = {"id": "a", "type": "function", "function": {"name": "pay", "arguments": '{"amount":5}'}}
+    history = [
+        {"role": "user", "content": "Pay it."},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "content": "paid", "tool_call_id": "a"},
+        {"role": "assistant", "content": "Done."},
+    ]
+    cases = [{"id": f"c{n}", "messages": history, "opening": f"Case {n}"} for n in range(6)]
+    arms = {"a": {"agent": "bot:reply"}}
+    project.configure(cases, arms=arms, depth=0, user=None, environment="bot:Till")
+    server.respond = lambda body: failure(400) if "Case 1" in str(body) else None
+    assert not project.run().valid
+
+    server.respond = lambda body: None
+    assert project.run().valid
+
+
 @pytest.mark.parametrize("share_good", [0.9, 0.05])
 def test_a_resume_is_refused_if_an_arm_whose_replies_vary_now_scores_otherwise(
     project, server, share_good

@@ -9,7 +9,7 @@ from pydantic import Field
 from harness.core.case import Goal
 from harness.core.config.curate import CurateSpec
 from harness.core.config.engagement import EngagementSpec
-from harness.core.config.model import Price
+from harness.core.config.model import ModelSpec, Price
 from harness.core.config.policy import AnalysisSpec, GateSpec
 from harness.core.config.roles import (
     AgentArm,
@@ -32,6 +32,10 @@ class Cassettes(Frozen):
     models: Path | None = None
     record: bool = False
     """Whether a call that is not on a cassette is made and added, and not a miss."""
+
+    @property
+    def replays_models(self) -> bool:
+        return self.models is not None and not self.record
 
 
 class Config(Frozen):
@@ -93,6 +97,13 @@ class Config(Frozen):
         return self.check_timeout or max(longest, 10)
 
     @property
+    def models(self) -> dict[str, ModelSpec]:
+        """The arms, user and judge that are models, by their place here, such as `arms.NAME`."""
+        arms = {f"arms.{name}": arm for name, arm in self.arms.items()}
+        roles = {**arms, "user": self.user, "judge": self.judge}
+        return {role: spec for role, spec in roles.items() if isinstance(spec, ModelSpec)}
+
+    @property
     def user_model(self) -> UserSpec | None:
         """The simulated user, unless a function plays it."""
         return self.user if isinstance(self.user, UserSpec) else None
@@ -125,6 +136,11 @@ class Config(Frozen):
 
     def path(self, relative: Path | str) -> Path:
         return self.folder / Path(relative).expanduser()
+
+    def ungated(self, **changes: Any) -> "Config":
+        """Give a config with these changes, whose runs meet no pin, gate or map."""
+        analysis = self.analysis.model_copy(update={"baseline": "first_arm"})
+        return self.model_copy(update={"analysis": analysis, "gate": None, "map": None} | changes)
 
     def recording(self) -> "Config":
         if not (self.cassettes.tools or self.cassettes.models):
