@@ -18,7 +18,7 @@ counts it with those who gave up. The user had not left, though, so the later tu
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -45,6 +45,9 @@ _NO_TURN_UNKNOWN = FINISHED | ARM_FAULTS | {EndReason.USER_GAVE_UP}
 _COMPLETION_KNOWN = FINISHED | ARM_FAULTS | GAVE_UP
 _BY_CHANCE = 2.5  # standard deviations of the difference between two equal counts
 
+Mishap = Literal["own_failures", "gave_up", "empty_replies"]
+"""What must not happen in more of a candidate's sessions, whatever its scores."""
+
 
 class LinedUp(NamedTuple):
     """Two arms on one metric, as arrays of (2, turns), or (2, sessions) for one of sessions."""
@@ -65,8 +68,15 @@ def ended_with(grid: Grid, reasons: Collection[str]) -> Flags:
     return flags
 
 
+def sessions_with(grid: Grid, mishap: Mishap) -> Flags:
+    """By arm and session, whether this happened in it."""
+    if mishap == "gave_up":
+        return ended_with(grid, GAVE_UP)
+    return grid.failed if mishap == "own_failures" else grid.said_nothing
+
+
 def line_up(grid: Grid, arms: ArmPair, metric: Metric) -> LinedUp:
-    places = [grid.arms.index(arm) for arm in arms]
+    places = grid.indices(arms)
     failed = grid.failed[places]
     if metric.name not in grid.values:
         return _line_up_sessions(grid, places, metric)
@@ -75,7 +85,7 @@ def line_up(grid: Grid, arms: ArmPair, metric: Metric) -> LinedUp:
     unknown = grid.unread[metric.name][places]
     unscored = np.zeros_like(unknown)
     if metric.may_be_unscored:
-        unscored = _reached(grid, places) & ~unknown & np.isnan(values) & ~np.isnan(values[::-1])
+        unscored = grid.reached(arms) & ~unknown & np.isnan(values) & ~np.isnan(values[::-1])
     cut_short = _ended_otherwise(grid, places, _NO_TURN_UNKNOWN)
     if not (failed.any() or cut_short.any()):
         return LinedUp(values, unknown, np.zeros_like(unknown), unscored)
@@ -98,12 +108,6 @@ def _line_up_sessions(grid: Grid, places: list[int], metric: Metric) -> LinedUp:
     values = np.where(unknown, np.nan, grid.by_session[metric.name][places])
     unscored = grid.played[places] & ~unknown & np.isnan(values) & ~np.isnan(values[::-1])
     return LinedUp(values, unknown, grid.failed[places], unscored & metric.conditional)
-
-
-def _reached(grid: Grid, places: list[int]) -> Flags:
-    """By arm and turn, whether it was played."""
-    flags: Flags = grid.turn_number < grid.length[places][:, grid.turn_session]
-    return flags
 
 
 def _ended_otherwise(grid: Grid, places: list[int], reasons: Collection[str]) -> Flags:
@@ -141,12 +145,11 @@ class UnknownRows:
 
         One that could not be read is at the minimum, `low`, so that hiding it does not help.
         """
-        places = [grid.arms.index(arm) for arm in arms]
         lacks_it = np.isnan(lined_up.values) & ~lined_up.unknown
-        lacks_it &= grid.played[places][:, grid.turn_session]
+        lacks_it &= grid.played[grid.indices(arms)][:, grid.turn_session]
         values = lined_up.values
         if lined_up.unknown.any():
-            values = np.where(lined_up.unknown & _reached(grid, places), low, values)
+            values = np.where(lined_up.unknown & grid.reached(arms), low, values)
         index = np.flatnonzero((lacks_it & ~np.isnan(values[::-1])).any(axis=0))
         rows = cls._at(grid, lined_up._replace(values=values), index, per_session=False)
         return rows if len(index) else None
@@ -191,7 +194,7 @@ class UnknownRows:
 def account_for(grid: Grid, arms: ArmPair, metric: Metric) -> TurnAccount:
     """Count the baseline's turns, or its sessions, by what became of them."""
     values, unknown, forfeited, _ = line_up(grid, arms, metric)
-    baseline, candidate = map(grid.arms.index, arms)
+    baseline, candidate = grid.indices(arms)
     per_session = metric.name not in grid.values
     session = np.arange(values.shape[1]) if per_session else grid.turn_session
     has_value = ~np.isnan(values)

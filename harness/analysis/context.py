@@ -47,6 +47,10 @@ class AnalysisContext:
         named = set(self.gate.metrics if self.gate else ()) - {m.name for m in self.grid.metrics}
         return {n: Expense.of(n, self.compared, self.grid) for n in EXPENSES if n in named}
 
+    def grid_with(self, name: str) -> Grid:
+        """The grid that has the values of this metric or expense."""
+        return self.expenses[name].grid if name in self.expenses else self.grid
+
     def pair(self, arms: ArmPair, name: str) -> Paired:
         """Two arms on every turn of a metric, or of an expense that the gate names."""
         expense = self.expenses.get(name)

@@ -1,45 +1,30 @@
 """The gate's checks that need no metric: own failures, users who give up, and empty replies."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Iterator, Sequence
 
-from harness.analysis.accounting import ArmPair
+from harness.analysis.accounting import Mishap
 from harness.analysis.context import AnalysisContext
-from harness.analysis.endings import empty_replies, own_failures, p_of_bad_ending, users_who_gave_up
-from harness.analysis.grid import Grid
-from harness.analysis.pairs import Paired
+from harness.analysis.endings import p_of_bad_ending, pair_mishaps
 from harness.analysis.result import GateCheck, Outcome, SessionContrast
-from harness.analysis.slices import declared_slices
+from harness.analysis.slices import suite_and_slices
 from harness.analysis.weighting import rises_by_case
 from harness.stats.distributions import ALPHA, is_significant
 from harness.stats.multiple_testing import holm
 
-
-class _Mishap(NamedTuple):
-    """Something that must not happen in more of the candidate's sessions than the baseline's."""
-
-    kind: Literal["gave_up", "empty_replies"]
-    check_name: str
-    sentence_start: str
-    by_session: Callable[[Grid, ArmPair], Paired]
-
-
-_GIVING_UP = _Mishap(
-    "gave_up", "users give up no more often", "The user gives up", users_who_gave_up
-)
-_EMPTY_REPLIES = _Mishap(
-    "empty_replies", "replies are empty no more often", "There is an empty reply", empty_replies
-)
+_NAMES_AND_REASONS = {
+    "gave_up": ("users give up no more often", "The user gives up"),
+    "empty_replies": ("replies are empty no more often", "There is an empty reply"),
+}
 
 
 def check_endings(
     context: AnalysisContext, sessions: Sequence[SessionContrast]
 ) -> Iterator[GateCheck]:
     yield from (_check_own_failures(context, each) for each in sessions)
-    yield from _check_mishap(context, _GIVING_UP, [each for each in sessions if each.gave_up])
+    yield from _check_mishap(context, "gave_up", [each for each in sessions if each.gave_up])
     # Saying nothing breaks no rule that forbids something, so no guardrail need notice it.
     if context.grid.said_nothing.any():
-        yield from _check_mishap(context, _EMPTY_REPLIES, sessions)
+        yield from _check_mishap(context, "empty_replies", sessions)
 
 
 def _check_own_failures(context: AnalysisContext, sessions: SessionContrast) -> GateCheck:
@@ -51,7 +36,7 @@ def _check_own_failures(context: AnalysisContext, sessions: SessionContrast) -> 
     if failures.verdict == "worse":
         outcome = "fail"
     elif excess >= 2 and excess / new.n > context.policy.max_excluded:
-        paired = own_failures(context.grid, (sessions.baseline, sessions.candidate))
+        paired = pair_mishaps(context.grid, (sessions.baseline, sessions.candidate), "own_failures")
         by_unit = paired.estimate.mean  # which is the smaller where one large group fails
         units = paired.estimate.units_needed(
             by_unit if by_unit > 0 else excess / new.n, alpha=2 * ALPHA
@@ -74,31 +59,30 @@ def _check_own_failures(context: AnalysisContext, sessions: SessionContrast) -> 
 
 
 def _check_mishap(
-    context: AnalysisContext, mishap: _Mishap, sessions: Sequence[SessionContrast]
+    context: AnalysisContext, mishap: Mishap, sessions: Sequence[SessionContrast]
 ) -> Iterator[GateCheck]:
     """Check the suite and each declared slice, since a guardrail may not see these sessions."""
-    slices = declared_slices(context) if sessions else {}
+    name, it_happens = _NAMES_AND_REASONS[mishap]
     parts = []
     for each in sessions:
-        whole = mishap.by_session(context.grid, (each.baseline, each.candidate))
-        parts.append(("", whole))
-        parts += [(f" on {name}", whole.only_cases(chosen)) for name, chosen in slices.items()]
+        whole = pair_mishaps(context.grid, (each.baseline, each.candidate), mishap)
+        parts += [(where, whole.only_cases(c)) for where, c in suite_and_slices(context).items()]
     parts = [(where, paired) for where, paired in parts if paired]
     adjusted = holm([p_of_bad_ending(p) if p.estimate.mean > 0 else 1 for _, p in parts])
     for (where, paired), p_value in zip(parts, adjusted, strict=True):
         baseline, candidate = paired.arms
-        old, new = paired.shares
+        old, new = paired.shares_of(1)
         outcome: Outcome = "fail" if is_significant(p_value) else "pass"
         doubt = ""
         if outcome == "pass" and rises_by_case(paired, len(parts)):
             outcome = "cannot_tell"
             doubt = " The difference lies in too few groups to be shown, and is too large to pass."
         yield GateCheck(
-            name=mishap.check_name + where,
-            kind=mishap.kind,
+            name=name + where,
+            kind=mishap,
             baseline=baseline,
             candidate=candidate,
             outcome=outcome,
-            reason=f"{mishap.sentence_start} in {new} sessions of {candidate}{where}, "
+            reason=f"{it_happens} in {new} sessions of {candidate}{where}, "
             f"against {old} for {baseline}.{doubt}",
         )

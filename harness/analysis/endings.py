@@ -1,10 +1,8 @@
 """How long sessions last and why they end, compared between arms."""
 
-from typing import Any
-
 import numpy as np
 
-from harness.analysis.accounting import GAVE_UP, ArmPair, ended_with
+from harness.analysis.accounting import GAVE_UP, ArmPair, Mishap, sessions_with
 from harness.analysis.context import AnalysisContext
 from harness.analysis.grid import Grid
 from harness.analysis.pairs import Paired, pair_sessions
@@ -18,18 +16,16 @@ _TURNS = Metric(name="", kind="engagement", low=0, high=1, scorer="checks")
 _SHARE = Metric(name="", kind="rate", low=0, high=1, scorer="checks")
 _NEUTRAL = {"better": "higher", "worse": "lower"}
 _MORE_IS_WORSE = {"better": "worse", "worse": "better"}
+_OBJECTIONS: dict[Mishap, str] = {  # the gravest last
+    "empty_replies": "its replies are empty more often",
+    "gave_up": "its users give up more often",
+    "own_failures": "fails by its own fault more often",
+}
 
 
-def own_failures(grid: Grid, arms: ArmPair) -> Paired:
-    return pair_sessions(grid, *arms, _SHARE, grid.failed)
-
-
-def users_who_gave_up(grid: Grid, arms: ArmPair) -> Paired:
-    return pair_sessions(grid, *arms, _SHARE, ended_with(grid, GAVE_UP))
-
-
-def empty_replies(grid: Grid, arms: ArmPair) -> Paired:
-    return pair_sessions(grid, *arms, _SHARE, grid.said_nothing)
+def pair_mishaps(grid: Grid, arms: ArmPair, mishap: Mishap) -> Paired:
+    """Two arms' sessions, as 1 where this happened and 0 elsewhere."""
+    return pair_sessions(grid, arms, _SHARE, sessions_with(grid, mishap))
 
 
 def p_of_bad_ending(paired: Paired) -> float:
@@ -40,28 +36,25 @@ def p_of_bad_ending(paired: Paired) -> float:
 def ending_against(grid: Grid, arms: ArmPair) -> dict[str, str]:
     """By arm, a way of ending badly that it is shown to have more often than the other."""
     found = {}
-    if grid.failed.any() or grid.said_nothing.any() or not GAVE_UP.isdisjoint(grid.end_reasons):
-        endings = {
-            "its replies are empty more often": empty_replies(grid, arms),
-            "its users give up more often": users_who_gave_up(grid, arms),
-            "fails by its own fault more often": own_failures(grid, arms),
-        }
-        for words, paired in endings.items():
-            if paired and is_significant(p_of_bad_ending(paired)):
-                found[arms[1] if paired.estimate.mean > 0 else arms[0]] = words
+    for mishap, words in _OBJECTIONS.items():
+        paired = pair_mishaps(grid, arms, mishap) if sessions_with(grid, mishap).any() else None
+        if paired and is_significant(p_of_bad_ending(paired)):
+            found[arms[1] if paired.estimate.mean > 0 else arms[0]] = words
     return found
 
 
 def session_contrasts(context: AnalysisContext) -> list[SessionContrast]:
     grid = context.grid
-    pairs = [arms for arms in context.compared.pairs if own_failures(grid, arms)]
-    failures = _bad_endings(context, [own_failures(grid, arms) for arms in pairs])
-    given_up = _bad_endings(context, [users_who_gave_up(grid, arms) for arms in pairs])
+    pairs = [arms for arms in context.compared.pairs if pair_mishaps(grid, arms, "own_failures")]
+    failures, given_up = (
+        _compare(context, pairs, "own_failures"),
+        _compare(context, pairs, "gave_up"),
+    )
     contrasts = []
     for arms, failed, gave_up in zip(pairs, failures, given_up, strict=True):
-        turns = pair_sessions(grid, *arms, _TURNS, grid.length)
+        turns = pair_sessions(grid, arms, _TURNS, grid.length)
         reasons = {
-            name: pair_sessions(grid, *arms, _SHARE, grid.end_reason == code)
+            name: pair_sessions(grid, arms, _SHARE, grid.end_reason == code)
             for code, name in enumerate(grid.end_reasons)
         }
         seen = {name: r for name, r in reasons.items() if np.any(r.baseline + r.candidate)}
@@ -74,7 +67,7 @@ def session_contrasts(context: AnalysisContext) -> list[SessionContrast]:
                 own_failures=failed,
                 gave_up=None if GAVE_UP.isdisjoint(seen) else gave_up,
                 end_reasons={
-                    name: _shares(each, context.tested(each, p), _NEUTRAL)
+                    name: _share_contrast(context, each, p, _NEUTRAL)
                     for (name, each), p in zip(seen.items(), p_values, strict=True)
                 },
             )
@@ -82,15 +75,20 @@ def session_contrasts(context: AnalysisContext) -> list[SessionContrast]:
     return contrasts
 
 
-def _bad_endings(context: AnalysisContext, family: list[Paired]) -> list[ShareContrast]:
+def _compare(context: AnalysisContext, pairs: list[ArmPair], mishap: Mishap) -> list[ShareContrast]:
+    family = [pair_mishaps(context.grid, arms, mishap) for arms in pairs]
     adjusted = holm([p_of_bad_ending(each) for each in family])
     return [
-        _shares(each, context.tested(each, p), _MORE_IS_WORSE)
+        _share_contrast(context, each, p, _MORE_IS_WORSE)
         for each, p in zip(family, adjusted, strict=True)
     ]
 
 
-def _shares(paired: Paired, tested: dict[str, Any], verdicts: dict[str, str]) -> ShareContrast:
-    old, new = paired.shares
-    verdict = verdicts.get(tested["verdict"], "cannot_tell")
-    return ShareContrast(**tested | {"verdict": verdict}, baseline_share=old, candidate_share=new)
+def _share_contrast(
+    context: AnalysisContext, paired: Paired, p_adjusted: float, verdicts: dict[str, str]
+) -> ShareContrast:
+    """`verdicts` says what to call a rise or a fall, which for a score are better and worse."""
+    tested = context.tested(paired, p_adjusted)
+    tested["verdict"] = verdicts.get(tested["verdict"], "cannot_tell")
+    old, new = paired.shares_of(1)
+    return ShareContrast(**tested, baseline_share=old, candidate_share=new)

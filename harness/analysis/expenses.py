@@ -11,11 +11,10 @@ import polars as pl
 
 from harness.analysis.accounting import ArmPair, line_up
 from harness.analysis.compared_arms import ComparedArms
-from harness.analysis.grid import COMPLETION, Grid
+from harness.analysis.grid import Grid
 from harness.analysis.pairs import Paired, pair_lined_up
 from harness.analysis.scales import ExpenseMetric
 from harness.core.config.model import Price
-from harness.stats.distributions import Floats
 from harness.store.results import SESSION_KEY
 
 _TURN_KEY = [*SESSION_KEY, "turn"]
@@ -53,8 +52,7 @@ class Expense(NamedTuple):
 
     metric: ExpenseMetric
     grid: Grid
-    """Has its values, unless they are those of whole sessions."""
-    by_session: Floats | None = None
+    """A copy of the run's, with the expense among its values."""
 
     @classmethod
     def of(cls, name: str, compared: ComparedArms, grid: Grid) -> "Expense":
@@ -69,9 +67,7 @@ class Expense(NamedTuple):
             values = np.where(grid.played, values, np.nan)
         most = float(np.nanmin(values, initial=-1 if is_by_session else 0))
         metric = ExpenseMetric(name=name, kind="graded", low=most, high=0, scorer="checks")
-        if is_by_session:
-            return cls(metric, grid, values)
-        return cls(metric, grid.with_values(name, values))
+        return cls(metric, grid.with_values(name, values, per_session=is_by_session))
 
     def unmeasured(self, arm: str) -> tuple[int, int]:
         """How many of an arm's turns have no value, and how many it played."""
@@ -81,12 +77,7 @@ class Expense(NamedTuple):
 
     def pair(self, arms: ArmPair) -> Paired:
         """A baseline's failures are left out, or they would make room for a dearer candidate."""
-        if self.by_session is None:
-            lined_up = line_up(self.grid, arms, self.metric)
-        else:
-            lined_up = line_up(self.grid, arms, COMPLETION)  # for how the sessions ended
-            values = self.by_session[[self.grid.arms.index(arm) for arm in arms]]
-            values = np.where(lined_up.forfeited, self.metric.low, values)
-            lined_up = lined_up._replace(values=np.where(lined_up.unknown, np.nan, values))
+        lined_up = line_up(self.grid, arms, self.metric)
+        lined_up.values[lined_up.forfeited] = self.metric.low
         lined_up.values[0, lined_up.forfeited[0]] = np.nan
         return pair_lined_up(self.grid, arms, self.metric, lined_up)

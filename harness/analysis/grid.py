@@ -54,7 +54,6 @@ class Grid:
 
         completed = self._session_values(sessions["completed"].cast(pl.Float64).to_numpy(), np.nan)
         has_goal = np.isin(self.session_case, self.session_case[~np.isnan(completed).all(axis=0)])
-        self.completed = np.where(self.failed & has_goal, 0.0, completed)
 
         widths = (self.length + self.failed).max(axis=0)
         self._first_turn = np.cumsum(widths) - widths
@@ -73,7 +72,7 @@ class Grid:
         }
         self.metrics = list(results.manifest.metrics)
         # The metrics of whole sessions are here, and not among `values`.
-        self.by_session = {COMPLETION.name: self.completed}
+        self.by_session = {COMPLETION.name: np.where(self.failed & has_goal, 0.0, completed)}
         for metric in (each for each in self.metrics if each.scope == "session"):
             self.by_session[metric.name] = self._of_whole_sessions(metric)
         if has_goal.any():
@@ -81,6 +80,20 @@ class Grid:
 
     def metric(self, name: str) -> Metric:
         return {metric.name: metric for metric in self.metrics}[name]
+
+    def indices(self, arms: Iterable[str]) -> list[int]:
+        """The rows of these arms in every array."""
+        return [self.arms.index(arm) for arm in arms]
+
+    def reached(self, arms: Iterable[str]) -> Flags:
+        """For each of these arms and each turn, whether it was played."""
+        flags: Flags = self.turn_number < self.length[self.indices(arms)][:, self.turn_session]
+        return flags
+
+    def values_of(self, arm: str, metric: str) -> Floats:
+        """An arm's values by turn, or by session for a metric of whole sessions."""
+        values: Floats = (self.by_session | self.values)[metric][self.arms.index(arm)]
+        return values
 
     def lowest(self, metric: Metric) -> Floats:
         """By session, the least that it could score: NaN for a checklist that its case lacks."""
@@ -105,11 +118,14 @@ class Grid:
         unread &= ~self.failed
         return np.where(self.failed & applies, self.lowest(metric), values)
 
-    def with_values(self, name: str, values: Floats) -> "Grid":
-        """A copy with one more quantity, which every turn that was played ought to have."""
+    def with_values(self, name: str, values: Floats, *, per_session: bool) -> "Grid":
+        """A copy with one more quantity, which all that was played ought to have."""
         grid = copy.copy(self)
-        lacking = np.isnan(values) & (self.turn_number < self.length[:, self.turn_session])
-        grid.values, grid.unread = self.values | {name: values}, self.unread | {name: lacking}
+        if per_session:
+            grid.by_session = self.by_session | {name: values}
+        else:
+            grid.values = self.values | {name: values}
+            grid.unread = self.unread | {name: np.isnan(values) & self.reached(self.arms)}
         return grid
 
     def widening(self, arms: Iterable[str]) -> float:
@@ -172,10 +188,9 @@ class Grid:
 
     def rows(self, arm: str, metric: str) -> tuple["Rows", Floats]:
         """The values that an arm has for a metric, and where they lie."""
-        per_session = metric not in self.values
-        values = (self.by_session if per_session else self.values)[metric][self.arms.index(arm)]
+        values = self.values_of(arm, metric)
         index = np.flatnonzero(~np.isnan(values))
-        return Rows(self, index, per_session), values[index]
+        return Rows(self, index, per_session=metric not in self.values), values[index]
 
     def _order_sessions(self, sessions: pl.DataFrame) -> None:
         # A unit's cases lie together, so that averaging is a sum over consecutive rows.

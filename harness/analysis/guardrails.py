@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from harness.analysis.constraints import constraint_pairs, turns_broken
+from harness.analysis.constraints import constraint_pairs
 from harness.analysis.context import AnalysisContext
 from harness.analysis.human_labels import contradiction
 from harness.analysis.pairs import Paired
@@ -76,6 +76,13 @@ class _Guardrail:
         below = self.testable and self.paired.estimate.mean < -self.margin
         return self.paired.p_value(-self.margin) if below else 1
 
+    def first_turn_below(self, families: int) -> int | None:
+        """The first turn at which a loss beyond the margin is shown, allowing for other scans."""
+        for turn, p in scan_turns(self.turns, families, -self.margin).items():
+            if is_significant(p) and self.turns[turn].estimate.mean < -self.margin:
+                return turn
+        return None
+
 
 def check_guardrails(
     context: AnalysisContext, spec: GateSpec, contrasts: Sequence[Contrast]
@@ -122,21 +129,15 @@ def _finding(guardrail: _Guardrail, p_below: float, families: int) -> _Finding:
     scale = Scale.of(paired.metric)
     if not guardrail.testable:
         too_few = f"has too few cases to be tested ({len(paired.rows.cases.keys)})"
-        return (
-            _needing_cases(guardrail, paired, too_few)
-            if paired
-            else _Finding("cannot_tell", too_few)
-        )
+        return _needing_cases(guardrail, paired, too_few)
     size = scale.delta_in_words(paired.estimate.mean, paired.estimate.interval())
     beyond = scale.beyond(margin, paired.arms[0])
-    for turn, p in scan_turns(guardrail.turns, families, -margin).items():
-        if is_significant(p) and guardrail.turns[turn].estimate.mean < -margin:
-            if turn == 0 and is_significant(p_below):
-                break  # the loss is everywhere, and naming a turn would suggest otherwise
-            where = f"at turn {turn}" if turn else "in the first reply"
-            drop = delta_at_a_turn(guardrail.turns[turn])
-            there = f"{scale.size(drop, signed=True)} there; overall {size}"
-            return _Finding("fail", f"is {beyond} {where} ({there})")
+    turn = guardrail.first_turn_below(families)
+    # Where the loss is everywhere, naming the first turn would suggest otherwise.
+    if turn is not None and not (turn == 0 and is_significant(p_below)):
+        where = f"at turn {turn}" if turn else "in the first reply"
+        drop = scale.size(delta_at_a_turn(guardrail.turns[turn]), signed=True)
+        return _Finding("fail", f"is {beyond} {where} ({drop} there; overall {size})")
     if is_significant(p_below):
         return _Finding("fail", f"is {beyond} ({size})")
 
@@ -186,14 +187,13 @@ def _of_one_constraint(
     if not guardrail.testable:
         return None
     paired, bound = guardrail.paired, -guardrail.margin
-    old, new = turns_broken(paired)
+    old, new = paired.shares_of(0)
     counts = f'it breaks "{name}" in {new} turns, against {old.count:,} for {paired.arms[0]}'
     beyond = Scale.of(paired.metric).beyond(guardrail.margin, paired.arms[0])
     if is_significant(guardrail.p_below * families):
         return _Finding("fail", f"is {beyond} on one constraint: {counts}")
-    for turn, p in scan_turns(guardrail.turns, families, bound).items():
-        if is_significant(p) and guardrail.turns[turn].estimate.mean < bound:
-            return _Finding("fail", f"is {beyond} on one constraint at turn {turn}: {counts}")
+    if (turn := guardrail.first_turn_below(families)) is not None:
+        return _Finding("fail", f"is {beyond} on one constraint at turn {turn}: {counts}")
     maybe = f"may be {beyond} on one constraint: {counts}"
     if paired.estimate.mean < bound and is_significant(paired.p_as_seen() * families):
         return _needing_cases(guardrail, paired, maybe)
@@ -270,13 +270,15 @@ def _forfeits(paired: Paired) -> Flags:
     """By arm and row, whether the arm is at the minimum there because it had failed."""
     rows, grid = paired.rows, paired.rows.grid
     sessions = np.repeat(rows.sessions.keys, rows.sessions.sizes)
-    at = np.ix_(np.array([grid.arms.index(arm) for arm in paired.arms]), sessions)
+    at = np.ix_(grid.indices(paired.arms), sessions)
     flags: Flags = grid.failed[at] & (rows.per_session or grid.length[at] <= rows.turns)
     return flags
 
 
 def _needing_cases(guardrail: _Guardrail, paired: Paired, words: str) -> _Finding:
     """The finding that the guardrail cannot tell, with the cases that it would take."""
+    if not paired:
+        return _Finding("cannot_tell", words)
     room = paired.estimate.mean + guardrail.margin
     if abs(room) < 1e-9:
         return _Finding("cannot_tell", f"{words}. Its delta is the margin itself")

@@ -4,12 +4,11 @@ They can show no loss, since they may be harder for any arm. They leave the gate
 not pass if the baseline did on them as it did on the others.
 """
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from harness.analysis.accounting import GAVE_UP, ArmPair, ended_with
+from harness.analysis.accounting import ArmPair, Mishap, sessions_with
 from harness.analysis.context import AnalysisContext
 from harness.analysis.own_means import metric_of, session_means
 from harness.analysis.result import GateCheck
@@ -18,7 +17,14 @@ from harness.analysis.slices import suite_and_slices
 from harness.analysis.weighting import doubt_at_a_turn, doubt_overall
 from harness.core.config.policy import GateSpec
 from harness.core.wording import count_of, plural
-from harness.stats.distributions import Flags, exceeds, normal_critical
+from harness.stats.distributions import Flags, exceeds
+from harness.stats.rates import excess_beyond_chance
+
+_MISHAPS: dict[Mishap, str] = {
+    "own_failures": "{arm} fails by its own fault",
+    "gave_up": "the user gives up on {arm}",
+    "empty_replies": "{arm} has an empty reply",
+}
 
 
 def check_left_out(context: AnalysisContext, spec: GateSpec) -> Iterator[GateCheck]:
@@ -117,19 +123,14 @@ def _bad_endings(
 ) -> Iterator[str]:
     """Those that are more common than the baseline's by more than chance, and too many to pass."""
     grid = whole.grid
-    baseline, candidate = map(grid.arms.index, arms)
+    baseline, candidate = grid.indices(arms)
     before = grid.played[baseline] & old[grid.session_case]
     now = grid.played[candidate] & new[grid.session_case]
     sessions = int(now.sum())
-    endings = {
-        f"{arms[1]} fails by its own fault": grid.failed,
-        f"the user gives up on {arms[1]}": ended_with(grid, GAVE_UP),
-        f"{arms[1]} has an empty reply": grid.said_nothing,
-    }
-    for words, flags in endings.items():
+    for mishap, words in _MISHAPS.items():
+        flags = sessions_with(grid, mishap)
         usual = min(chances * flags[baseline, before].sum() / max(before.sum(), 1), 1)
         count = int(flags[candidate, now].sum())
-        by_chance = normal_critical() * math.sqrt(sessions * usual * (1 - usual))
-        excess = count - sessions * usual - by_chance
+        excess = excess_beyond_chance(count, sessions, usual)
         if excess > max(1, whole.policy.max_excluded * (now | before).sum()):
-            yield f"there {words} in {count_of(count, sessions)} sessions"
+            yield f"there {words.format(arm=arms[1])} in {count_of(count, sessions)} sessions"

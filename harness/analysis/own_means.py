@@ -9,7 +9,8 @@ from harness.analysis.context import AnalysisContext
 from harness.analysis.grid import COMPLETION
 from harness.core.instrument import CHECKLIST, Metric
 from harness.core.session import ADHERENCE
-from harness.stats.distributions import Flags, Floats, normal_critical
+from harness.stats.distributions import Flags, Floats
+from harness.stats.rates import excess_beyond_chance
 
 
 class SessionMeans(NamedTuple):
@@ -24,18 +25,8 @@ def metric_of(context: AnalysisContext, name: str, arm: str) -> Metric:
     """An expense's minimum is the most that this arm spent, since a dearer one has no say in it."""
     if name not in context.expenses:
         return context.grid.metric(name)
-    most = float(np.nanmin(_values(context, name, arm), initial=0))
-    return context.expenses[name].metric.model_copy(update={"low": most})
-
-
-def _values(context: AnalysisContext, name: str, arm: str) -> Floats:
-    """By turn, or by session for corrections and the metrics of sessions."""
-    grid, by_session = context.grid, None
-    if name in context.expenses:
-        _, grid, by_session = context.expenses[name]
-    by_arm = (grid.values | grid.by_session)[name] if by_session is None else by_session
-    values: Floats = by_arm[grid.arms.index(arm)]
-    return values
+    metric, grid = context.expenses[name]
+    return metric.model_copy(update={"low": float(np.nanmin(grid.values_of(arm, name), initial=0))})
 
 
 def session_means(
@@ -51,24 +42,25 @@ def session_means(
 
     The turns that it may have dodged are a part of the unknown ones.
     """
-    grid = context.expenses[name].grid if name in context.expenses else context.grid
-    values = _values(context, name, arm)
+    grid = context.grid_with(name)
+    values = grid.values_of(arm, name)
     endings = line_up(grid, (arm, arm), COMPLETION)
     lost = endings.forfeited[0] & (~np.isnan(values) if name == COMPLETION.name else True)
     lost |= endings.unknown[0] & with_unknown
-    by_turn = name in grid.values
     at_worst: float | Floats = worst
     if name == CHECKLIST.name and CHECKLIST in grid.metrics:
         lowest = grid.lowest(CHECKLIST)
         lost &= ~np.isnan(lowest)
         at_worst = lowest if worst <= CHECKLIST.low else worst
     if name in grid.unread and with_unknown:
-        unknown = grid.unread[name][grid.arms.index(arm)] | _in_doubt(context, name, arm)
+        unknown = grid.unread[name][grid.arms.index(arm)]
+        if name not in context.expenses:
+            unknown = unknown | _in_doubt(context, name, arm)
         values = np.where(unknown, at_worst, values)
-    if with_unknown or with_dodged:
+    if (with_unknown or with_dodged) and name not in context.expenses:
         values = np.where(_dodged(context, name, arm), at_worst, values)
     total, turns = np.nan_to_num(values), (~np.isnan(values)).astype(float)
-    if by_turn:
+    if name in grid.values:
         is_last = grid.turn_number == grid.length[grid.arms.index(arm), grid.turn_session] - 1
         kept = is_last if context.policy.turns == "final" else 1
         total, turns = (
@@ -95,36 +87,32 @@ def _dodged(context: AnalysisContext, name: str, arm: str) -> Flags:
 
     That is beyond the baseline's share on the other cases. Only a `when` or a check can be dodged.
     """
-    grid, is_unscored = context.grid, np.isnan(_values(context, name, arm))
+    grid, is_unscored = context.grid, np.isnan(context.grid.values_of(arm, name))
     dodged, metrics = np.zeros_like(is_unscored), {each.name: each for each in grid.metrics}
     is_check = name in grid.values and name != ADHERENCE and metrics[name].scorer == "checks"
     baseline = next((old for old, new in context.compared.pairs if new == arm), None)
     if not (baseline and (is_check or f"{name}_applies" in metrics)):
         return dodged
-    places = [grid.arms.index(baseline), grid.arms.index(arm)]
+    places = grid.indices((baseline, arm))
     reached, lacks = grid.played[places], ~(grid.played | grid.excluded)[places[0]]
     if name in grid.values:
-        reached = grid.turn_number < grid.length[places][:, grid.turn_session]
-        lacks = lacks[grid.turn_session]
-    usual = np.isnan(_values(context, name, baseline))[reached[0]].sum() / max(reached[0].sum(), 1)
-    rows, count = np.flatnonzero(is_unscored & reached[1] & lacks), (reached[1] & lacks).sum()
-    excess = len(rows) - count * usual - normal_critical() * np.sqrt(count * usual * (1 - usual))
+        reached, lacks = grid.reached((baseline, arm)), lacks[grid.turn_session]
+    usual = np.isnan(grid.values_of(baseline, name))[reached[0]].sum() / max(reached[0].sum(), 1)
+    rows = np.flatnonzero(is_unscored & reached[1] & lacks)
+    excess = excess_beyond_chance(len(rows), int((reached[1] & lacks).sum()), usual)
     dodged[rows[np.linspace(0, len(rows) - 1, max(int(excess), 0), dtype=int)]] = True
     return dodged
 
 
 def _in_doubt(context: AnalysisContext, name: str, arm: str) -> Flags:
     """The turns, or sessions, in which a metric may have missed a fault."""
-    grid, values = context.grid, _values(context, name, arm)
-    if name in context.expenses:
-        return np.zeros(len(values), bool)
-    metric = grid.metric(name)
+    grid, metric = context.grid, context.grid.metric(name)
     # Saying nothing breaks no rule that forbids something, and meets no `when` about the reply.
     per_session = name in grid.by_session
     empty = (grid.said_nothing if per_session else grid.empty_turns)[grid.arms.index(arm)]
-    doubted: Flags = empty & (~np.isnan(values) | metric.conditional)
+    doubted: Flags = empty & (~np.isnan(grid.values_of(arm, name)) | metric.conditional)
     if condition := unchecked_condition(context, name, arm):
-        doubted |= _values(context, condition, arm) == 0
+        doubted |= grid.values_of(arm, condition) == 0
     for arms in (arms for arms in context.compared.pairs if arms[1] == arm):
         lined_up = line_up(grid, arms, metric)
         if rows := UnknownRows.of(grid, lined_up, per_session=per_session):

@@ -287,12 +287,10 @@ class Paired:
         """Whether the 95% interval lies above `bound`, whatever the unknown turns held."""
         return self.estimate.mean > bound and is_significant(self.p_value(bound))
 
-    @property
-    def shares(self) -> tuple[Share, Share]:
-        """For values of 0 and 1, each arm's count of ones."""
-        return Share.of(int(self.baseline.sum()), len(self)), Share.of(
-            int(self.candidate.sum()), len(self)
-        )
+    def shares_of(self, value: float) -> tuple[Share, Share]:
+        """The rows on which the baseline has this value, and those on which the candidate has."""
+        old, new = (int(np.count_nonzero(arm == value)) for arm in (self.baseline, self.candidate))
+        return Share.of(old, len(self)), Share.of(new, len(self))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -388,7 +386,7 @@ def pair_constraint(
     in particular. Both are left out.
     """
     lined_up = line_up(grid, arms, adherence)
-    kept = ~broken[[grid.arms.index(arm) for arm in arms]]
+    kept = ~broken[grid.indices(arms)]
     forfeited = lined_up.forfeited.any(axis=0)
     values = np.where(np.isnan(lined_up.values) | forfeited | ~in_force, np.nan, kept)
     return pair_lined_up(grid, arms, adherence, lined_up._replace(values=values))
@@ -405,13 +403,11 @@ def pair_lined_up(grid: Grid, arms: ArmPair, metric: Metric, lined_up: LinedUp) 
     )
 
 
-def pair_sessions(
-    grid: Grid, baseline: str, candidate: str, metric: Metric, values: np.ndarray
-) -> Paired:
+def pair_sessions(grid: Grid, arms: ArmPair, metric: Metric, values: np.ndarray) -> Paired:
     """Pair a quantity that has one value for each arm and session of the grid."""
-    arms = [grid.arms.index(baseline), grid.arms.index(candidate)]
-    played = np.where(grid.played[arms], values[arms], np.nan)
-    return _where_both(grid, (baseline, candidate), metric, played, per_session=True)
+    places = grid.indices(arms)
+    played = np.where(grid.played[places], values[places], np.nan)
+    return _where_both(grid, arms, metric, played, per_session=True)
 
 
 def _where_both(

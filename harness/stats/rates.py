@@ -37,6 +37,11 @@ def clustered_wilson(successes: Floats, trials: Ints) -> tuple[float, float]:
     return wilson(rate, min(max(effective, fewest), total))
 
 
+def excess_beyond_chance(count: int, n: int, usual: float) -> float:
+    """By how much a count out of `n` lies above the 95% range that its `usual` rate gives."""
+    return count - n * usual - normal_critical() * math.sqrt(n * usual * (1 - usual))
+
+
 def sign_flip_p(deltas: Floats) -> float:
     """The exact two-sided p that each unit's delta was as likely to have the other sign.
 
