@@ -10,7 +10,7 @@
 
 A metric of whole sessions goes by the same table, but a session that a user gave up on has a score.
 
-The turns that are not counted can still leave a result open: see `weighting`.
+The turns that are not counted can still leave a result open: see `weighting` and `own_means`.
 
 In a stall, which only stored runs hold, the harness gave up on behalf of the user. So the gate
 counts it with those who gave up. The user had not left, though, so the later turns are unknown.

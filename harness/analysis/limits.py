@@ -2,7 +2,8 @@
 
 A limit fails if the mean is shown to be beyond it. It passes if that is ruled out: by the interval,
 for a failure too rare for the sample to hold, with all that is unknown at its worst, and however
-sessions are weighted. A session in which the arm failed is at its worst throughout.
+sessions are weighted. A session in which the arm failed is at its worst throughout. With no
+baseline, the turns after a user gave up are among the unknown ones.
 """
 
 from collections.abc import Iterator
@@ -11,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from harness.analysis.accounting import GAVE_UP, ended_with
+from harness.analysis.accounting import Mishap, sessions_with
 from harness.analysis.context import AnalysisContext
 from harness.analysis.grid import COMPLETION, Rows
-from harness.analysis.own_means import metric_of, session_means, unchecked_condition
+from harness.analysis.own_means import metric_of, session_means, turns_given_up, unchecked_condition
 from harness.analysis.result import GateCheck, Outcome
 from harness.analysis.scales import ExpenseMetric, Scale
 from harness.analysis.slices import suite_and_slices
@@ -93,8 +94,7 @@ class _Check:
         if seen is None or filled is None:
             return "cannot_tell", "has too few cases to be tested"
         (mean, bounds, *_), scale = seen, Scale.of(self.metric)
-        grid = self.context.grid
-        failures = int(grid.failed[grid.arms.index(self.arm), self.chosen].sum())
+        failures = self._count("own_failures")
         size = f"is {scale.value(mean, bounds)}"
         if failures and self.metric != COMPLETION:  # which the arm's own mean does not count
             size += f" with {plural(failures, 'failed session')} at the worst"
@@ -107,13 +107,8 @@ class _Check:
             return "cannot_tell", f"{maybe}: more cases would tell"
         if not self._is_ruled_out(filled):
             worst = scale.value(filled.mean, filled.bounds)
-            words = f"{maybe}: empty or unknown turns could make it {worst}"
-            if condition := unchecked_condition(self.context, self.metric.name, self.arm):
-                words += (
-                    ". With no baseline, the turns that miss its `when` are unknown until the gate "
-                    f"has a limit on {condition}"
-                )
-            return "cannot_tell", words
+            unknown = f"empty or unknown turns could make it {worst}"
+            return "cannot_tell", f"{maybe}: {unknown}{self._advice_on_unknown_turns}"
         for item, plain in filled.plain_means.items():
             if exceeds(0, self.room(plain)):
                 return "cannot_tell", f"{maybe}: by {item} it is {scale.value(plain)}"
@@ -121,14 +116,29 @@ class _Check:
         allowed = max(self.context.policy.max_excluded * self.chosen.sum(), 1)
         if isinstance(self.metric, ExpenseMetric) and failures > allowed:
             return "cannot_tell", f"{maybe}: it failed in {plural(failures, 'session')}"
-        return "pass", f"{size}, which is {self.in_words}{self._users_who_gave_up}"
+        # A good arm may refuse a pushy user, so only a baseline can show these to be too many.
+        gave_up = self._count("gave_up")
+        though = f", though the user gave up in {plural(gave_up, 'session')}" if gave_up else ""
+        return "pass", f"{size}, which is {self.in_words}{though}"
+
+    def _count(self, mishap: Mishap) -> int:
+        grid = self.context.grid
+        return int(sessions_with(grid, mishap)[grid.arms.index(self.arm), self.chosen].sum())
 
     @property
-    def _users_who_gave_up(self) -> str:
-        """Only a baseline could show them to be too many, as a good arm may refuse a pushy user."""
-        grid = self.context.grid
-        count = int(ended_with(grid, GAVE_UP)[grid.arms.index(self.arm), self.chosen].sum())
-        return f", though the user gave up in {plural(count, 'session')}" if count else ""
+    def _advice_on_unknown_turns(self) -> str:
+        advice = ""
+        if condition := unchecked_condition(self.context, self.metric.name, self.arm):
+            advice += (
+                ". With no baseline, the turns that miss its `when` are unknown until the gate "
+                f"has a limit on {condition}"
+            )
+        if turns_given_up(self.context, self.metric.name, self.arm)[self.chosen].any():
+            advice += (
+                ". The turns after a user gave up are unknown until there is a baseline "
+                "(`harness pin`), or the cases have goals and the gate has a limit on completion"
+            )
+        return advice
 
     def _is_ruled_out(self, found: _Mean) -> bool:
         (mean, bounds, units, _), (worst, best) = found, self.ends

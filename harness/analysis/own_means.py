@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from harness.analysis.accounting import UnknownRows, line_up
+from harness.analysis.accounting import UnknownRows, line_up, sessions_with
 from harness.analysis.context import AnalysisContext
 from harness.analysis.grid import COMPLETION
 from harness.core.instrument import CHECKLIST, Metric
 from harness.core.session import ADHERENCE
-from harness.stats.distributions import Flags, Floats
+from harness.stats.distributions import Flags, Floats, Ints
 from harness.stats.rates import excess_beyond_chance
 
 
@@ -69,17 +69,44 @@ def session_means(
         )
     # A session that was lost early weighs as much as a whole one.
     usual = np.ceil(turns[~lost].sum() / max(np.count_nonzero(turns[~lost]), 1))
+    if with_unknown and (hidden := turns_given_up(context, name, arm)).any():
+        total, turns = total + hidden * worst, turns + hidden
+        if context.policy.turns == "final":  # the last turn is one of them
+            lost, turns = lost | (hidden > 0), np.minimum(turns, 1)
     means = np.where(lost, at_worst, total / np.maximum(turns, 1))
     return SessionMeans(means, np.maximum(turns, lost * max(usual, 1)))
 
 
+def turns_given_up(context: AnalysisContext, name: str, arm: str) -> Ints:
+    """By session, the turns that a user who gave up left unplayed, if nothing else counts that.
+
+    A baseline does, and so does a limit on completion where the case has a goal. A metric of whole
+    sessions has its score all the same, and a turn that was not played costs nothing.
+    """
+    grid, place = context.grid, context.grid.arms.index(arm)
+    if name not in grid.values or _has_a_baseline(context, arm):
+        return np.zeros_like(grid.length[place])
+    uncounted = sessions_with(grid, "gave_up")[place]
+    if _has_a_limit(context, COMPLETION.name):
+        uncounted = uncounted & np.isnan(grid.values_of(arm, COMPLETION.name))
+    most = context.compared.results.manifest.instrument.depth + 1
+    return np.where(uncounted, most - grid.length[place], 0)
+
+
 def unchecked_condition(context: AnalysisContext, name: str, arm: str) -> str | None:
     """The metric of a criterion's `when`, if no baseline or limit would show the arm dodging it."""
-    limited = {limit.metric for limit in context.gate.limits} if context.gate else ()
-    is_compared = context.has_baseline and any(arm == new for _, new in context.compared.pairs)
     condition = f"{name}_applies"
     exists = any(each.name == condition and each.is_neutral for each in context.grid.metrics)
-    return condition if exists and not is_compared and condition not in limited else None
+    is_checked = _has_a_baseline(context, arm) or _has_a_limit(context, condition)
+    return condition if exists and not is_checked else None
+
+
+def _has_a_baseline(context: AnalysisContext, arm: str) -> bool:
+    return context.has_baseline and any(arm == new for _, new in context.compared.pairs)
+
+
+def _has_a_limit(context: AnalysisContext, name: str) -> bool:
+    return any(limit.metric == name for limit in (context.gate.limits if context.gate else ()))
 
 
 def _dodged(context: AnalysisContext, name: str, arm: str) -> Flags:

@@ -14,7 +14,7 @@ from tests.analysis.edges import ANY_SHARE, first, level
 from tests.support.runs import make_results
 
 
-def dodged(before, now, name="m", scorer="checks", scope="turn", arm="b", turns=1):
+def dodged(before, now, name="m", scorer="checks", scope="turn", arm="b", turns=1, asked="dodged"):
     """The baseline has 20 cases, and scores on `before` of them. `now` is of the 20 others."""
     old, new = (
         np.where(np.concatenate([first(n), first(now)])[:, None], level(1, 40, turns), np.nan)
@@ -29,7 +29,8 @@ def dodged(before, now, name="m", scorer="checks", scope="turn", arm="b", turns=
     baseline = runs.only_arms(["a"]).only_cases([f"c{n}" for n in range(20)])
     compared = ComparedArms.across(baseline, runs.only_arms(["b"]), common=True)
     context = AnalysisContext(compared, Grid(compared.results), ANY_SHARE, None, None, True)
-    means, counts = session_means(context.with_left_out, name, arm, -1, with_dodged=True)
+    fill = {f"with_{asked}": True} if asked else {}
+    means, counts = session_means(context.with_left_out, name, arm, -1, **fill)
     return np.flatnonzero((means < 0) & (counts > 0)).tolist()
 
 
@@ -53,10 +54,24 @@ def test_the_excess_is_spread_over_the_new_cases_so_that_each_slice_has_its_part
         ({"scorer": "judge"}, 0),
         ({"name": "adherence"}, 0),
         ({"arm": "a"}, 0),
+        ({"asked": "unknown"}, 8),  # which a limit must hold with, to pass
+        ({"asked": None}, 0),  # but they cannot fail it
     ],
 )
 def test_only_a_candidate_can_dodge_and_only_a_check_or_a_condition(settings, count):
     assert len(dodged(20, 12, **settings)) == count
+
+
+def test_new_cases_without_a_goal_dodge_no_completion():
+    done = np.where(first(20, 40), 1, np.nan)
+    run = make_results(dict.fromkeys("ab", level(1, 40)), completed=dict.fromkeys("ab", done))
+    baseline = run.only_arms(["a"]).only_cases([f"c{n}" for n in range(20)])
+    compared = ComparedArms.across(baseline, run.only_arms(["b"]), common=True)
+    context = AnalysisContext(compared, Grid(compared.results), ANY_SHARE, None, None, True)
+
+    found = session_means(context.with_left_out, "completion", "b", 0, with_unknown=True)
+
+    assert found.turns.tolist() == [1] * 20 + [0] * 20
 
 
 def test_each_arm_is_held_to_the_share_of_its_own_baseline():

@@ -12,10 +12,19 @@ from harness.analysis.expenses import turn_expenses
 from harness.analysis.gate import gate_obstacles
 from harness.analysis.grid import Grid
 from harness.analysis.limits import check_limits
-from harness.analysis.own_means import metric_of, session_means
+from harness.analysis.own_means import metric_of, session_means, turns_given_up
 from harness.analysis.result import InstrumentReport
 from harness.core.config.policy import AnalysisSpec, GateSpec
-from tests.analysis.edges import deltas, ending, first, level, stopped, unread, with_metric
+from tests.analysis.edges import (
+    deltas,
+    ending,
+    first,
+    level,
+    report_of,
+    stopped,
+    unread,
+    with_metric,
+)
 from tests.analysis.test_expenses_and_limits import spending
 from tests.support.runs import make_results, with_score_errors
 
@@ -74,6 +83,64 @@ def test_what_each_session_counts_as(metric, turns, with_unknown, means, weights
     found = session_means(context, metric, "a", -3, with_unknown=with_unknown)
 
     assert (found.means.tolist(), found.turns.tolist()) == (means, weights)
+
+
+@pytest.mark.parametrize("turns", ["all", "final"])
+@pytest.mark.parametrize("reason", ["user_gave_up", "stall"])
+@pytest.mark.parametrize(("metric", "top"), [("quality", 4), ("adherence", 1)])
+def test_a_limit_does_not_pass_because_users_gave_up_before_the_bad_turns(
+    metric, top, reason, turns
+):
+    def gate(later, why):
+        scores = {"a": {metric: np.where(first(50, 100)[:, None], [top, later, later], top)}}
+        limit, policy = GateSpec(guardrails=at_least(0.8 * top, metric)), AnalysisSpec(turns=turns)
+        return report_of(scores, limit, policy, end_reasons={"a": ending(why, 50, 100)}).gate
+
+    heard_out, gave_up, content = gate(0, ""), gate(NAN, reason), gate(NAN, "user_ended")
+
+    assert (heard_out.exit_code, gave_up.exit_code, content.exit_code) == (1, 3, 0)
+    assert "The turns after a user gave up are unknown until" in gave_up.reasons[0]
+
+
+def given_up(arms="a", completed=None):
+    """Users give up after one turn of three, after two and after all. The last leaves content."""
+    scores = np.array([[4, NAN, NAN], [4, 4, NAN], [4, 4, 4], [4, NAN, NAN]])
+    reasons = dict.fromkeys(arms, ending("user_gave_up", 3, 4))
+    return make_results(dict.fromkeys(arms, scores), end_reasons=reasons, completed=completed)
+
+
+@pytest.mark.parametrize(
+    ("turns", "with_unknown", "means", "weights"),
+    [
+        ("all", False, [4] * 4, [1, 2, 3, 1]),
+        ("all", True, [0, 2, 4, 4], [3, 3, 3, 1]),
+        ("final", True, [-2, -2, 4, 4], [1] * 4),
+    ],
+)
+def test_the_turns_after_a_user_gave_up_are_unknown(turns, with_unknown, means, weights):
+    context = context_of(given_up(), at_least(1), turns=turns)
+
+    found = session_means(context, "quality", "a", -2, with_unknown=with_unknown)
+
+    assert (found.means.tolist(), found.turns.tolist()) == (means, weights)
+
+
+@pytest.mark.parametrize(
+    ("arms", "limited", "name", "has_baseline", "hidden"),
+    [
+        ("ab", "quality", "quality", True, [0, 0]),
+        ("ab", "quality", "quality", False, [2, 1]),
+        ("b", "quality", "quality", True, [2, 1]),
+        ("b", "completion", "quality", True, [0, 1]),  # the second case has no goal
+        ("b", "completion", "completion", True, [0, 0]),
+        ("b", "reply_chars", "reply_chars", True, [0, 0]),
+    ],
+)
+def test_what_answers_for_users_who_gave_up(arms, limited, name, has_baseline, hidden):
+    run = given_up(arms, completed=dict.fromkeys(arms, (0, NAN, 0, 1)))
+    context = context_of(run, at_least(0.1, limited), has_baseline=has_baseline)
+
+    assert turns_given_up(context, name, "b").tolist() == [*hidden, 0, 0]
 
 
 def test_an_arm_that_always_crashes_fails_its_limit():

@@ -45,6 +45,12 @@ def test_the_score_is_the_mean_of_a_distribution_that_is_mostly_on_the_scale(log
     assert score(from_logprobs, Reply("3", "stop", logprobs=logprobs)) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize(("share", "mass"), [(0.3, 0.6), (0.6, 1)])
+def test_the_mass_is_the_probability_of_the_scale(share, mass):
+    reply = Reply("3", "stop", logprobs=shares(_3=share, _4=share))
+    assert from_logprobs(reply, ASKED).mass == pytest.approx(mass)
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
