@@ -9,14 +9,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import polars as pl
-
-from harness.analysis.arms import describe_arms, tokens_by_role
+from harness.analysis.arms import describe_arms, total_by_role, total_cost
 from harness.analysis.compared_arms import ComparedArms
 from harness.analysis.context import AnalysisContext
 from harness.analysis.contrasts import all_contrasts
 from harness.analysis.endings import session_contrasts
-from harness.analysis.expenses import priced_usage
 from harness.analysis.gate import decide, gate_obstacles
 from harness.analysis.grid import Grid
 from harness.analysis.headline import headline
@@ -88,9 +85,8 @@ def analyse(
         decision = decide(context, gate, contrasts, sessions, obstacles)
     gate_code = decision.exit_code if decision else ExitCode.DONE
     this_run = len(compared.runs) - 1
-    own_arms = [name for name, origin in compared.origins.items() if origin.run == this_run]
-    tokens = tokens_by_role(priced_usage(compared).filter(pl.col("arm").is_in(own_arms)))
-    costs = [each.cost for each in tokens.values() if each.cost is not None]
+    own_arms = [arms[name] for name, origin in compared.origins.items() if origin.run == this_run]
+    tokens = total_by_role(arm.tokens for arm in own_arms)
     repeats = min(_repeats_per_rerun(each.manifest) for each in compared.runs)
     report = Report(
         headline="",
@@ -112,7 +108,7 @@ def analyse(
         noise_floor=reruns.summary(grid.arms[0], repeats) if reruns else None,
         left_out=compared.left_out,
         played_again=compared.played_again,
-        early_stop=work_saved([arms[name] for name in own_arms]),
+        early_stop=work_saved(own_arms),
         baseline=grid.arms[0],
         arms=arms,
         contrasts=contrasts,
@@ -120,7 +116,7 @@ def analyse(
         session_contrasts=sessions,
         ranking={} if invalid else rankings(contrasts, grid.metrics),
         tokens=tokens,
-        cost=sum(costs) if costs else None,
+        cost=total_cost(tokens.values()),
     )
     all_notes = [*notes, *unpaired_notes(report, context), *human.notes, *notes_on(report, context)]
     if no_baseline:

@@ -1,6 +1,7 @@
 """Each arm by itself: completion, scores by turn, efficiency, accounting, tokens and cost."""
 
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -32,6 +33,7 @@ from harness.store.results import SESSION_KEY
 _LISTED_EXCLUSIONS = 1000
 _LISTED_ERRORS = 5
 _LONGEST_ERROR = 200
+_TOKEN_COUNTS = ("prompt_tokens", "cached_tokens", "completion_tokens")
 
 
 def describe_arms(compared: ComparedArms, grid: Grid) -> dict[str, ArmReport]:
@@ -60,7 +62,7 @@ def describe_arms(compared: ComparedArms, grid: Grid) -> dict[str, ArmReport]:
             efficiency=_efficiency(sessions, turns),
             cut_off=Share.of(cut_off, turns.height),
             empty_turns=Share.of(empty, turns.height),
-            tokens=tokens_by_role(usage),
+            tokens=_tokens_by_role(usage),
             accounting=_accounting(sessions),
             errors=_common_errors(sessions, turns),
         )
@@ -195,10 +197,9 @@ def _counts(column: pl.Series) -> dict[str, int]:
     return dict(sorted(column.value_counts().iter_rows(), key=lambda row: (-row[1], row[0])))
 
 
-def tokens_by_role(usage: pl.DataFrame) -> dict[str, Tokens]:
-    """Add up these calls, which have been priced."""
+def _tokens_by_role(usage: pl.DataFrame) -> dict[str, Tokens]:
     totals = usage.group_by("role", maintain_order=True).agg(
-        pl.col("prompt_tokens", "cached_tokens", "completion_tokens").cast(pl.Int64).sum(),
+        pl.col(_TOKEN_COUNTS).cast(pl.Int64).sum(),
         calls=pl.len(),
         cut_off=pl.col("finish_reason").eq("length").sum(),
         cost=pl.when(pl.count("cost") > 0).then(pl.sum("cost")),
@@ -210,3 +211,26 @@ def tokens_by_role(usage: pl.DataFrame) -> dict[str, Tokens]:
         role = row.pop("role")
         by_role[role] = Tokens(**row | {"cut_off": Share.of(row["cut_off"], row["calls"])})
     return by_role
+
+
+def total_by_role(arms: Iterable[Mapping[str, Tokens]]) -> dict[str, Tokens]:
+    by_role: dict[str, list[Tokens]] = {}
+    for arm in arms:
+        for role, tokens in arm.items():
+            by_role.setdefault(role, []).append(tokens)
+    totals = {}
+    for role, parts in by_role.items():
+        calls = sum(part.calls for part in parts)
+        counts = {
+            name: sum(getattr(part, name) for part in parts) for name in (*_TOKEN_COUNTS, "reused")
+        }
+        cut_off = Share.of(sum(part.cut_off.count for part in parts), calls)
+        cost = total_cost(parts)
+        spent = None if cost is None else sum(part.spent or 0 for part in parts)
+        totals[role] = Tokens(**counts, calls=calls, cut_off=cut_off, cost=cost, spent=spent)
+    return totals
+
+
+def total_cost(parts: Iterable[Tokens]) -> float | None:
+    costs = [part.cost for part in parts if part.cost is not None]
+    return sum(costs) if costs else None

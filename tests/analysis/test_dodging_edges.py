@@ -54,7 +54,7 @@ def test_the_excess_is_spread_over_the_new_cases_so_that_each_slice_has_its_part
         ({"scorer": "judge"}, 0),
         ({"name": "adherence"}, 0),
         ({"arm": "a"}, 0),
-        ({"asked": "unknown"}, 8),  # which a limit must hold with, to pass
+        ({"asked": "unknown"}, 8 + 15),  # a limit must hold with them, and with the shared cases'
         ({"asked": None}, 0),  # but they cannot fail it
     ],
 )
@@ -87,3 +87,14 @@ def test_each_arm_is_held_to_the_share_of_its_own_baseline():
     for arm, count in {"candidate/a": 0, "candidate/b": 20}.items():
         means, counts = session_means(context.with_left_out, "m", arm, -1, with_dodged=True)
         assert np.count_nonzero((means < 0) & (counts > 0)) == count
+
+
+def test_a_baseline_of_one_unscored_turn_makes_that_the_usual():
+    run = make_results({arm: {"m": level(np.nan), "n": level(1)} for arm in "ab"})
+    metric = Metric(name="m", kind="rate", low=0, high=1, scorer="checks")
+    run = replace(run, manifest=run.manifest.model_copy(update={"metrics": [metric]}))
+    baseline = run.only_arms(["a"]).only_cases(["c0"])
+    compared = ComparedArms.across(baseline, run.only_arms(["b"]), common=True)
+    context = AnalysisContext(compared, Grid(compared.results), ANY_SHARE, None, None, True)
+
+    assert not session_means(context.with_left_out, "m", "b", 0, with_dodged=True).turns.any()

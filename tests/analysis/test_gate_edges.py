@@ -44,6 +44,20 @@ def test_a_delta_at_the_margin_itself_is_open():
     assert outcomes(report_of(arms_of(level(-0.5)), within())) == [OPEN]
 
 
+@pytest.mark.parametrize(
+    ("by_turn", "where"),
+    [
+        ((-1, 1), " in the first reply (-1.00 there"),
+        ((1, -1), " at turn 1 (-1.00 there"),
+        ((0, -2), " at turn 1 (-2.00 there"),
+        ((-1, -1), " (-1.00, 95%"),
+    ],
+)
+def test_a_loss_at_any_turn_fails_and_is_placed_unless_it_is_everywhere(by_turn, where):
+    gate = report_of(arms_of(*map(level, by_turn)), within()).gate
+    assert gate.outcome == "fail" and f"more than 0.5 below a{where}" in gate.reasons[0]
+
+
 def loss_that_no_turn_shows(p):
     loss = deltas(-0.7, p, -0.5)
     return arms_of(loss + signs(), loss - 3 * signs(), loss + 2 * signs())
