@@ -17,20 +17,26 @@ import math
 import secrets
 import string
 from collections import defaultdict
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from enum import Enum, auto
 
 from harness.core.errors import CallError, ContextOverflowError, RequestRefusedError
 from harness.models.chat import Reply, Request, Send
-from harness.models.made_up import CODE_WORDS, PLACES, filler, made_up, names, telling
+from harness.models.made_up import (
+    PLACES,
+    filler,
+    first_lost,
+    made_up,
+    places_not_named,
+    repeats_code_words,
+    with_every_code_word,
+)
 
 _MANY_WORDS = 64
 _FEW_WORDS = 4
 _TOO_MANY_WORDS = 2**18
 """More than the context of any model that is weak enough to forget a code word."""
-_ROOM_TO_ANSWER = 512  # tokens, since the model may think first
 _SAMPLE = 1000  # characters; reading all of a prompt takes longer than serialising it
 _ONE_TOKEN_EACH = (string.digits + string.punctuation + "\n").encode()
 # A template's own tokens could hide a small loss, so a made-up conversation whose count is at least
@@ -106,15 +112,15 @@ class TruncationCheck:
     async def _sign_of_a_cut(
         self, request: Request, messages: int, words: int, ask: Send
     ) -> _Sign | None:
-        code_words = dict(zip(PLACES, CODE_WORDS, strict=True))
-        told = {place: telling(word) for place, word in code_words.items()}
-        reply = await ask(_uncached(made_up(request, messages, words, told)))
+        trial = _uncached(with_every_code_word(request, messages, words))
+        reply = await ask(replace(trial, max_tokens=None))
         if await self._counts_too_few(request, reply, words, ask):
             return _Sign.LOW_COUNT
-        unnamed = [place for place, word in code_words.items() if not names(reply, word)]
-        if not unnamed or not await self._can_repeat(request, ask):
+        if not places_not_named(reply) or not await self._can_repeat(request, ask):
             return None
-        place = await _first_lost(request, messages, words, unnamed, ask)
+        if reply.finish_reason == "length":
+            reply = await ask(trial)
+        place = await first_lost(request, messages, words, places_not_named(reply), ask)
         if place is None:
             return None
         try:
@@ -132,7 +138,7 @@ class TruncationCheck:
         if any(messages >= m and words >= w for m, w in self._cut_sizes):
             return True
         with suppress(ContextOverflowError, RequestRefusedError):
-            if await _first_lost(request, messages, words, PLACES, ask) is not None:
+            if await first_lost(request, messages, words, PLACES, ask) is not None:
                 self._cut_sizes.append((messages, words))
                 return True
         return False
@@ -147,7 +153,7 @@ class TruncationCheck:
 
     async def _can_repeat(self, request: Request, ask: Send) -> bool:
         if self._repeats_code_words is None:
-            self._repeats_code_words = await _passes_the_control(request, ask)
+            self._repeats_code_words = await repeats_code_words(request, ask)
         return self._repeats_code_words
 
     def _has_a_count(self, reply: Reply) -> bool:
@@ -167,39 +173,6 @@ async def _refuses(request: Request, ask: Send) -> bool:
     except CallError as error:
         return isinstance(error, ContextOverflowError)
     return False
-
-
-async def _passes_the_control(request: Request, ask: Send) -> bool:
-    """Whether the model repeats the code words from short conversations, with one miss at most."""
-    misses = 0
-    for word in CODE_WORDS:
-        try:
-            misses += not await _repeats(request, 3, 1, 0, word, ask)
-        except CallError:
-            return False
-        if misses > 1:
-            return False
-    return True
-
-
-async def _first_lost(
-    request: Request, messages: int, words: int, places: Iterable[float], ask: Send
-) -> float | None:
-    """The first place from which the model repeats no code word, given one at a time."""
-    for place in places:
-        for word in CODE_WORDS:
-            if await _repeats(request, messages, words, place, word, ask):
-                break
-        else:
-            return place
-    return None
-
-
-async def _repeats(
-    request: Request, messages: int, words: int, place: float, code_word: str, ask: Send
-) -> bool:
-    asking = made_up(request, messages, words, {place: telling(code_word)})
-    return names(await ask(replace(asking, max_tokens=_ROOM_TO_ANSWER)), code_word)
 
 
 async def _count_fails_to_grow(request: Request, reply: Reply, ask: Send) -> bool:

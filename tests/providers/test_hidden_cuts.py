@@ -95,3 +95,15 @@ def test_a_stated_context_does_not_vouch_for_a_proxy(project, server, passed_on)
     server.respond = serving(passed_on, "original", context=8192)
 
     assert play(project, depth=5)["end_reason"] == "arm_context_overflow"
+
+
+def test_a_model_that_is_still_thinking_has_lost_no_code_word(project, server):
+    answering = serving(words_of, "true")
+
+    def respond(body):
+        thinks_on = is_probe(body) and len(words_of(body["messages"])) > 100
+        tokens = len(words_of(body["messages"]))
+        return completion("", "length", prompt_tokens=tokens) if thinks_on else answering(body)
+
+    server.respond = respond
+    assert play(project, depth=5)["end_reason"] == "max_turns"
