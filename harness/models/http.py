@@ -51,7 +51,7 @@ from harness.models.protocols.failures import (
 )
 from harness.models.startup import refused_defaults, what_to_change
 from harness.models.thinking import OpenedBlocks
-from harness.models.trials import first_in_command, tried_once
+from harness.models.trials import made_once, tried_once
 from harness.models.truncation import TruncationCheck
 
 OUTAGE_SECONDS = 900
@@ -109,7 +109,7 @@ class HttpModel:
         request = Request([GREETING], self._tools, max_tokens=1)
         greeting = self._protocol.request_body(request, 0, ["temperature"])
         key = TruncationCheck, self._destination(self._replicas), greeting
-        self._truncation = first_in_command(key, self._truncation)
+        self._truncation = made_once(key, TruncationCheck)
         outcomes = await asyncio.gather(*map(self._check, self._replicas), return_exceptions=True)
         for outcome in outcomes:
             if isinstance(outcome, AccessError):

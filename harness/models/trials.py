@@ -32,9 +32,11 @@ async def tried_once(key: Hashable, trial: Callable[[], Awaitable[T]]) -> T:
     return findings[key]
 
 
-def first_in_command(key: Hashable, value: T) -> T:
+def made_once(key: Hashable, make: Callable[[], T]) -> T:
     findings: dict[Hashable, T] = _findings.get({})
-    return findings.setdefault(key, value)
+    if key not in findings:
+        findings[key] = make()
+    return findings[key]
 
 
 def model_key(checked: "CheckedModel") -> Hashable:

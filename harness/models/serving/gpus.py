@@ -29,14 +29,10 @@ class Gpu:
 class GpuSurvey:
     gpus: list[Gpu] = field(default_factory=list)
     """Those whose memory is known."""
-    has_unmeasured: bool = False
-    """Whether there is a GPU whose memory is not: a MIG slice, or one that shares the CPU's."""
+    has_gpu: bool = False
+    """True also if its memory is not known: a MIG slice, or a GPU that shares the CPU's."""
     failure: str | None = None
     """Why nothing is known, if nvidia-smi is there and fails."""
-
-    @property
-    def has_gpu(self) -> bool:
-        return bool(self.gpus) or self.has_unmeasured
 
 
 def survey_gpus() -> GpuSurvey:
@@ -56,14 +52,14 @@ def survey_gpus() -> GpuSurvey:
         return GpuSurvey(failure=said or f"exit code {answer.returncode}")
     if allowed is not None:
         if rows and allowed.startswith("MIG-"):
-            return GpuSurvey(has_unmeasured=True)
+            return GpuSurvey(has_gpu=True)
         rows = _named(rows, allowed)
     gpus = [
         Gpu(index, int(total) / 1024, int(free) / 1024)
         for index, _, total, free in rows
         if total.isdigit() and free.isdigit()
     ]
-    return GpuSurvey(gpus, has_unmeasured=len(gpus) < len(rows))
+    return GpuSurvey(gpus, has_gpu=bool(rows))
 
 
 def _named(rows: list[list[str]], allowed: str) -> list[list[str]]:

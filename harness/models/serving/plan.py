@@ -15,6 +15,7 @@ from harness.models.serving.gpus import Gpu, GpuSurvey, survey_gpus
 from harness.models.serving.needs import GIB, ServerNeeds, find_executable, servers_needed
 from harness.models.serving.placement import Placement, place
 from harness.models.sources import locate, read_settings, weight_bytes
+from harness.models.trials import made_once
 
 _HEADROOM = 0.08
 """The share of a GPU that is left to the driver and to what vLLM does not count."""
@@ -98,17 +99,15 @@ def plan_serving(
     No arm may have the name of a standing role.
     """
     ours = {name: spec for name, spec in (*standing.items(), *arms.items()) if not spec.base_url}
-    survey = (
-        survey_gpus() if any(s.engine != "transformers" for s in ours.values()) else GpuSurvey()
-    )
-    served = {name: spec for name, spec in ours.items() if _uses_vllm(name, spec, survey, folder)}
+    served = {name: spec for name, spec in ours.items() if _uses_vllm(name, spec, folder)}
     plan = ServingPlan(waves=[Wave(arms=list(arms))])
     if served:
         embedded = {spec.model for name, spec in ours.items() if name not in served}
-        reserved = _reserved(embedded, classifier, folder, len(survey.gpus))
-        plan = _plan_servers(servers_needed(served, folder), list(arms), survey.gpus, reserved)
+        gpus = survey_gpus().gpus  # afresh, for the memory that is free now
+        reserved = _reserved(embedded, classifier, folder, len(gpus))
+        plan = _plan_servers(servers_needed(served, folder), list(arms), gpus, reserved)
     lacking = [name for name, spec in ours.items() if spec.engine == "auto" and name not in served]
-    if lacking and survey.has_gpu:
+    if lacking and made_once(GpuSurvey, survey_gpus).has_gpu:
         return plan.model_copy(update={"advice": _VLLM_WOULD_GAIN.format(roles=", ".join(lacking))})
     return plan
 
@@ -142,19 +141,20 @@ def _plan_servers(
 
 def engine_release(role: str, spec: ModelSpec, folder: Path) -> list[str]:
     """Name the engine that runs a role's model, and its release if that can be seen."""
-    if not _uses_vllm(role, spec, survey_gpus() if spec.engine == "auto" else GpuSurvey(), folder):
+    if not _uses_vllm(role, spec, folder):
         return ["transformers", version("transformers")]
     executable = Path(find_executable(spec.vllm, folder) or "vllm")
     installed = executable.parent.parent.glob("lib/*/*-packages/vllm-*.dist-info")
     return ["vllm", *(sorted(each.name for each in installed) or [str(executable)])]
 
 
-def _uses_vllm(role: str, spec: ModelSpec, survey: GpuSurvey, folder: Path) -> bool:
+def _uses_vllm(role: str, spec: ModelSpec, folder: Path) -> bool:
     if spec.engine != "auto":
         return spec.engine == "vllm"
     # A mistyped executable is an error, not a reason to change engine.
     if not (spec.vllm.executable or find_executable(spec.vllm, folder)):
         return False
+    survey = made_once(GpuSurvey, survey_gpus)
     if survey.failure:
         raise InputError(
             f"{role}: `engine: auto` cannot tell whether there is a GPU, since nvidia-smi failed "
