@@ -183,17 +183,15 @@ def concealed_json(serialised: bytes, *, indent: bool = False) -> bytes:
     return jsonio.dumps(current.conceal(jsonio.loads(serialised)), indent=indent)
 
 
-def has_placeholders(value: Any) -> bool:
-    return holds_placeholders(jsonio.dumps(value))  # far quicker than a walk through it
-
-
 def holds_placeholders(serialised: bytes) -> bool:
+    """To serialise a value and search that is far quicker than a walk through it."""
     return _MARK.encode() in serialised
 
 
 def revealed(value: Any, missing: set[str] | None = None) -> Any:
     """A JSON value with its secrets put back."""
-    return recent_redactor().reveal(value, missing) if has_placeholders(value) else value
+    has_any = holds_placeholders(jsonio.dumps(value))
+    return recent_redactor().reveal(value, missing) if has_any else value
 
 
 def revealed_json(serialised: bytes, missing: set[str] | None = None) -> Any:

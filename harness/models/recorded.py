@@ -52,11 +52,11 @@ class RecordedModel:
         asked["messages"] = [_without(each, "echo") for each in request.messages]
         latency = None
 
-        async def ask(live: ChatModel) -> Reply:
+        async def ask(live: ChatModel) -> dict[str, Any]:
             nonlocal latency
             reply = await live.chat(request, seed, affinity)
             latency = reply.latency
-            return reply
+            return _without(asdict(reply), "latency", "began_in_a_block")  # of no use to a replay
 
         answer = await self._play(asked, ask)
         return Reply(**answer, latency=latency)
@@ -69,7 +69,7 @@ class RecordedModel:
         async def record() -> Any:
             assert self._live is not None
             try:
-                return {"answer": _stored(await ask(self._live))}
+                return {"answer": await ask(self._live)}
             except (ContextOverflowError, RequestRefusedError) as error:
                 kind = next(
                     k for k, lasting in _LASTING_ERRORS.items() if isinstance(error, lasting)
@@ -84,13 +84,3 @@ class RecordedModel:
 
 def _without(fields: Mapping[str, Any], *names: str) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if key not in names}
-
-
-def _stored(answer: Any) -> Any:
-    """Leave out what a replay has no use for, and the empty fields that few servers need."""
-    if isinstance(answer, Reply):
-        kept = _without(asdict(answer), "latency", "began_in_a_block")
-        return kept if answer.echo else _without(kept, "echo")
-    if isinstance(answer, ModelInfo) and not answer.dropped:
-        return _without(asdict(answer), "dropped")
-    return answer

@@ -40,7 +40,7 @@ def locate(model: str, folder: Path) -> str:
 def file_of(source: str, name: str) -> Path | None:
     """One of the model's small files, or None if it has no such file."""
     if Path(source).is_absolute():
-        return path if (path := Path(source, name)).is_file() else None
+        return _at_hand(source, name)
     found = _from_hub(source, name, dry_run=False)
     return Path(found) if found else None
 
@@ -80,7 +80,7 @@ def revision(source: str) -> str | None:
     a large model once more would take minutes.
     """
     if not Path(source).is_absolute():
-        found = _cached(source, "config.json") or _cached(source, "adapter_config.json")
+        found = _at_hand(source, "config.json") or _at_hand(source, "adapter_config.json")
         return found.parent.name if found else None
     digest = hashlib.sha256()
     for file in sorted(Path(source).iterdir()):
@@ -101,8 +101,7 @@ def deciding_files(model: str, folder: Path, lora_base: str | None) -> dict[str,
     try:
         source = locate(model, folder)
         files = _own_files(source)
-        is_local = Path(source).is_absolute()
-        if (file_of if is_local else _cached)(source, "adapter_config.json"):
+        if _at_hand(source, "adapter_config.json"):
             adapter = read_settings(source, "adapter_config.json") or {}
             base = locate(lora_base or adapter.get("base_model_name_or_path") or "?", folder)
             files |= {f"base/{name}": state for name, state in _own_files(base).items()}
@@ -122,8 +121,8 @@ def _own_files(source: str) -> dict[str, str | None]:
 
 def weights_hash(source: str) -> str:
     """Hash every byte of a model that has been loaded, alike in a folder and on the hub."""
-    cached = None if Path(source).is_absolute() else _cached(source, "config.json")
-    folder = cached.parent if cached else Path(source)
+    config = _at_hand(source, "config.json")
+    folder = config.parent if config else Path(source)
     files = sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
     # The hub's cache names each large file by its SHA-256.
     blobs = [path.resolve() for path in files]
@@ -142,14 +141,16 @@ def _no_such_model(source: str) -> InputError:
 
 
 def _size(source: str, name: str) -> int | None:
-    is_local = Path(source).is_absolute()
-    if path := file_of(source, name) if is_local else _cached(source, name):
+    if path := _at_hand(source, name):
         return path.stat().st_size
-    found = None if is_local else _from_hub(source, name, dry_run=True)
+    found = None if Path(source).is_absolute() else _from_hub(source, name, dry_run=True)
     return found.file_size if found else None
 
 
-def _cached(source: str, name: str) -> Path | None:
+def _at_hand(source: str, name: str) -> Path | None:
+    """A file in the model's folder, or in the hub's cache. It fetches nothing."""
+    if Path(source).is_absolute():
+        return path if (path := Path(source, name)).is_file() else None
     from huggingface_hub import try_to_load_from_cache
 
     found = try_to_load_from_cache(source, name)

@@ -46,9 +46,8 @@ def encode(
     """Make a line, with placeholders for the secrets in its value."""
     head = jsonio.dumps((tuple(key), label if isinstance(label, str) else tuple(label)))[1:-1]
     content = concealed_json(jsonio.dumps(value))
-    checked = b'%b,%b,%d,"%b"]\n' % (head, content, tokens, follows.encode())
-    checksum = _checksum(checked)
-    return Entry(checksum, key, label, tokens, follows), b'["%b",%b' % (checksum.encode(), checked)
+    line = with_checksum(b'%b,%b,%d,"%b"]\n' % (head, content, tokens, follows.encode()))
+    return Entry(line[_CHECKSUM].decode(), key, label, tokens, follows), line
 
 
 def decode(line: bytes) -> Entry | None:
@@ -56,7 +55,7 @@ def decode(line: bytes) -> Entry | None:
     try:
         if _is_format_1(line):
             return _format_1_entry(line)
-        if not _is_intact(line):
+        if not is_intact(line):
             return None
         checksum, key, label, _, tokens, follows = jsonio.loads(line)
         return Entry(checksum, SessionKey(*key), _label(label), tokens, follows)
@@ -68,16 +67,21 @@ def value_in(line: bytes, missing: set[str] | None = None) -> Any:
     """The line's value with its secrets put back, or raise a `ValueError` if it is damaged."""
     if _is_format_1(line):
         return jsonio.loads(line)[2]
-    if not _is_intact(line):
+    if not is_intact(line):
         raise ValueError("wrong checksum")
     return revealed_json(line, missing)[3]
+
+
+def with_checksum(rest: bytes) -> bytes:
+    """Open a line's array with the checksum of the rest of the line."""
+    return b'["%b",%b' % (_checksum(rest).encode(), rest)
 
 
 def _checksum(checked: bytes | memoryview) -> str:
     return f"{zlib.crc32(checked):08x}"
 
 
-def _is_intact(line: bytes) -> bool:
+def is_intact(line: bytes) -> bool:
     return line[_CHECKSUM] == _checksum(memoryview(line)[_CHECKED_FROM:]).encode()
 
 

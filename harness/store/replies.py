@@ -19,7 +19,6 @@ import os
 import secrets
 import struct
 import time
-import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -30,12 +29,12 @@ import numpy as np
 from harness.core import jsonio
 from harness.core.hashing import content_hash
 from harness.core.redaction import concealed_json, revealed_json
+from harness.store.journal_lines import is_intact, with_checksum
 from harness.store.sealed import REPLIES, folders_elsewhere
 
 _FORMAT = 1
 _NEWEST_BATCHES = 100  # each holds all that its run used, so few are ever needed
 _ENTRY = struct.Struct("<8sQ")
-_CHECKED_FROM = len(b'["5d41402a",')
 
 NewReply = tuple[bytes, bytes, str | None]
 """A key, the reply as JSON, and the arm that paid for it."""
@@ -120,9 +119,8 @@ class ReplyWriter:
     def add(self, replies: Iterable[NewReply]) -> None:
         for key, reply, paid_by in replies:
             values = key.hex().encode(), concealed_json(reply), jsonio.dumps(paid_by)
-            checked = b'"%b",%b,%b]\n' % values
             self._keys.write(_ENTRY.pack(key, self._offset))
-            self._offset += self._lines.write(b'["%08x",%b' % (zlib.crc32(checked), checked))
+            self._offset += self._lines.write(with_checksum(b'"%b",%b,%b]\n' % values))
         self._lines.flush()
         self._keys.flush()
 
@@ -167,7 +165,7 @@ def _read(name: str, offset: int, key: bytes) -> StoredReply | None:
     with suppress(OSError, ValueError), Path(name).open("rb") as file:
         file.seek(offset)
         line = file.readline()
-        if line[2:10] == b"%08x" % zlib.crc32(line[_CHECKED_FROM:]):
+        if is_intact(line):
             missing: set[str] = set()
             _, stored_key, reply, *payer = revealed_json(line, missing)
             if stored_key == key.hex() and not missing:

@@ -24,12 +24,7 @@ from harness.core.case import Case
 from harness.core.display import say
 from harness.core.errors import InputError
 from harness.core.messages import reply_text, tool_calls_in
-from harness.core.redaction import (
-    has_placeholders,
-    recent_redactor,
-    revealed,
-    search_again,
-)
+from harness.core.redaction import holds_placeholders, recent_redactor, revealed, search_again
 from harness.core.session import EndReason, Score, ScoredSession, Session, SessionKey, Turn, Usage
 from harness.core.state import State
 from harness.store.columns import SESSION_KEY, TABLES, TurnFigures, schema
@@ -219,7 +214,7 @@ def _revealed_rows(
     search_again()
     for row in read_rows(folder, name, case_ids):
         missing: set[str] = set()
-        for column in row.keys() - _NAMES if has_placeholders(row) else ():
+        for column in row.keys() - _NAMES if holds_placeholders(jsonio.dumps(row)) else ():
             # No scorer reads an error, which often quotes a key that was refused.
             row[column] = revealed(row[column], None if column == "error" else missing)
         if exact and (unset := [each for each in sorted(missing) if each not in os.environ]):

@@ -12,8 +12,8 @@ from jinja2 import TemplateError
 from harness.core import jsonio
 from harness.core.errors import CallError
 from harness.core.hashing import content_hash
-from harness.core.messages import Message, ToolCall, message
-from harness.models.chat import Request, SentMessage, alternating, arguments_object, tool_call
+from harness.core.messages import Message, ToolCall, arguments_of, message
+from harness.models.chat import Request, SentMessage, alternating, tool_call
 from harness.models.reasoning import MARKER_TOKENS, opened_block, split_reasoning
 from harness.models.written_calls import CALL_TOKENS, showing_calls, split_calls
 
@@ -68,10 +68,10 @@ def tool_obstacle(tokenizer: Any, ends: frozenset[int]) -> str | None:
 
 def _as_templates_take_it(original: Message) -> Mapping[str, Any]:
     """The message with its calls' arguments as objects, and the reasoning that led to them."""
-    calls = []
-    for call in original.get("tool_calls", ()):
-        parsed = arguments_object(call["function"]["arguments"]) or {}
-        calls.append({**call, "function": {**call["function"], "arguments": parsed}})
+    calls = [
+        {**call, "function": {**call["function"], "arguments": arguments_of(call) or {}}}
+        for call in original.get("tool_calls", ())
+    ]
     echo = cast(SentMessage, original).get("echo", {})
     return {**original, **echo, "tool_calls": calls} if calls else original
 
