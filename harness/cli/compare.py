@@ -50,11 +50,11 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Pair two sealed runs by case and apply the gate, with no model loaded."""
-    from harness.report.terminal import render_comparison
+    from harness.report.layouts import render_report
 
     arms = {"baseline_arm": baseline_arm, "candidate_arm": candidate_arm}
     report = harness.compare(baseline, candidate, config=config, common=common, out=out, **arms)
-    show(report, lambda: render_comparison(report, out), as_json)
+    show(report, lambda: render_report(report, out), as_json)
     raise typer.Exit(report.exit_code)
 
 
@@ -68,11 +68,9 @@ def pin(
     as_json: Json = False,
 ) -> None:
     """Make a run the baseline that later runs of one arm are compared with and gated against."""
-    from harness.report.text import line
-
     pinned = harness.pin(run, arm=arm, store=store)
     said = f"{pinned.arm} of {pinned.run} is now the baseline of the store {pinned.store}."
-    show(pinned, lambda: line(said), as_json)
+    show(pinned, lambda: [said], as_json)
 
 
 @app.command()

@@ -64,7 +64,7 @@ def curate(
     as_json: Json = False,
 ) -> None:
     """Pick the turns in logs at which assistants differ most, and write them as a suite."""
-    from harness.curate.rendering import curation_summary
+    from harness.curate.rendering import render_curation
 
     curation = harness.curate_suite(
         logs,
@@ -79,7 +79,7 @@ def curate(
         fresh=fresh,
         ray=ray,
     )
-    show(curation, lambda: curation_summary(curation), as_json)
+    show(curation, lambda: render_curation(curation), as_json)
 
 
 @app.command(cls=ReadsLogs)
@@ -94,7 +94,7 @@ def fidelity(
     as_json: Json = False,
 ) -> None:
     """Compare the simulated user's next turns with those of the real users in logs."""
-    from harness.curate.rendering import fidelity_summary
+    from harness.curate.rendering import render_fidelity
 
     result = harness.simulator_fidelity(
         logs,
@@ -104,4 +104,4 @@ def fidelity(
         seed=seed,
         skip_unreadable=skip_unreadable,
     )
-    show(result, lambda: fidelity_summary(result), as_json)
+    show(result, lambda: render_fidelity(result), as_json)

@@ -135,4 +135,5 @@ def evaluate(
         dtype=dtype,
         columns=column_mapping(column),
     )
-    show(card, lambda: render_card(card, out or Path(model)), as_json)
+    page = Path(out or model) / "card.html"
+    show(card, lambda: [*render_card(card), f"Card: {page}"], as_json)

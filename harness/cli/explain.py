@@ -75,7 +75,5 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write a run's turns, its preference pairs, or a suite cut at the turns that failed."""
-    from harness.report.text import line
-
     result = harness.export(run, kind, out, baseline=baseline, baseline_arm=baseline_arm)
-    show(result, lambda: line(f"Wrote {plural(result.rows, kind[:-1])} to {out}."), as_json)
+    show(result, lambda: [f"Wrote {plural(result.rows, kind[:-1])} to {out}."], as_json)

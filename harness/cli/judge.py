@@ -70,7 +70,7 @@ def rescore(
 ) -> None:
     """Score stored sessions with a new rubric, judge, check or classifier. No arm is called."""
     from harness.agreement.rendering import render_tried
-    from harness.rescoring.rendering import render_rescored
+    from harness.report.blocks import Listing
     from harness.store.sealed import is_sealed
 
     options: dict[str, Any] = {"field": field, "metric": metric}
@@ -99,7 +99,8 @@ def rescore(
     if len(runs) == 1 and is_sealed(runs[0]):
         show_report(harness.rescore(runs[0], config, out, **options), as_json)
     result = harness.rescore_many(runs, config, out, **options)
-    show(result, lambda: render_rescored([*result.carried, *result.reports]), as_json)
+    rows = [[str(each.run), each.headline] for each in (*result.carried, *result.reports)]
+    show(result, lambda: [Listing(["Run", "Result"], rows)], as_json)
     if not all(report.valid for report in result.reports):
         raise typer.Exit(ExitCode.NO_MEASUREMENT)
 

@@ -63,8 +63,8 @@ class ReadsLogs(TyperCommand):
         )
         if spending := _spending(given):
             preview = preview.model_copy(update={"calls": spending.model_dump()})
-        lines = [str(preview), *(["", *spending.describe()] if spending else [])]
-        return show(preview, lambda: "\n".join(lines), given["as_json"])
+        calls = "\n".join(spending.describe()) if spending else None
+        return show(preview, lambda: [str(preview), calls], given["as_json"])
 
 
 def _spending(given: dict[str, Any]) -> "Spending | None":

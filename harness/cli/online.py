@@ -106,7 +106,7 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Rank a run's arms for experiment slots, and put the forecasts on record."""
-    from harness.report.terminal import render_forecast
+    from harness.report.forecast import render_forecast
 
     result = harness.online_predict(
         run,

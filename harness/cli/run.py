@@ -35,7 +35,7 @@ def init(
     lines = [f"Wrote {path}" for path in starter.files]
     lines += [f"To do: {starter.to_do}"] if starter.to_do else []
     lines += [f"Next: harness run {starter.config}"]
-    show(starter, lambda: "\n".join(lines), as_json)
+    show(starter, lambda: ["\n".join(lines)], as_json)
 
 
 @app.command()

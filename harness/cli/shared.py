@@ -11,9 +11,9 @@ from harness.core.redaction import redact
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
-    from rich.console import RenderableType
 
     from harness.analysis.result import Report
+    from harness.report.blocks import Block
     from harness.runner.spending import Spending
     from harness.sweeps.run import SweepEstimate
 
@@ -30,23 +30,23 @@ Ray = Annotated[
 ]
 
 
-def show(result: "BaseModel", render: Callable[[], "RenderableType"], as_json: bool) -> None:
+def show(result: "BaseModel", render: Callable[[], list["Block"]], as_json: bool) -> None:
     """Print a command's result on standard output."""
     if as_json:
         sys.stdout.write(redact(result.model_dump_json(indent=2)) + "\n")
         return
-    from harness.report.text import as_text
+    from harness.report.terminal import as_text
 
     sys.stdout.write(as_text(render(), styled=True) + "\n")
 
 
 def show_estimate(estimate: "Spending | SweepEstimate", as_json: bool) -> None:
-    show(estimate, lambda: "\n".join(estimate.describe()), as_json)
+    show(estimate, lambda: ["\n".join(estimate.describe())], as_json)
 
 
 def show_report(report: "Report", as_json: bool) -> None:
     """Print a report, and leave with its exit code."""
-    from harness.report.terminal import render_report
+    from harness.report.layouts import render_report
 
-    show(report, lambda: render_report(report), as_json)
+    show(report, lambda: render_report(report, report.run), as_json)
     raise typer.Exit(report.exit_code)

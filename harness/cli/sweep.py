@@ -52,4 +52,5 @@ def sweep(
     from harness.sweeps.rendering import render_sweep
 
     result = harness.sweep(sources, out, ray=ray, **asked)
-    show(result, lambda: render_sweep(result), as_json)
+    page = f"Charts: {result.page}" if result.page else None
+    show(result, lambda: [*render_sweep(result), page], as_json)

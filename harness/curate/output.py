@@ -7,11 +7,12 @@ from harness.core.case import suite_hash
 from harness.core.config.root import Config
 from harness.core.errors import InputError
 from harness.curate.pool import Pool
-from harness.curate.rendering import write_curation_page
+from harness.curate.rendering import curation_page
 from harness.curate.result import Curation
 from harness.curate.selection import cases_of, choice_of, spread_of
 from harness.curate.selector import CaseSelector, choose_cases
 from harness.logs.suites import CURATION_REPORT
+from harness.report.page import write_page
 from harness.runner.loop import run_async
 from harness.store.files import file_hash, replacing, write_atomically
 from harness.store.run_folder import RunFolder
@@ -78,7 +79,7 @@ def curate(
                 lines.writelines(map(suite.line, range(len(suite))))
             write_atomically(files.written / file_hash(draft), b"")
         write_atomically(files.report, curation.model_dump_json(indent=2))
-        write_curation_page(files.page, curation)
+        write_page(files.page, "Curation", curation_page(curation))
     return curation
 
 

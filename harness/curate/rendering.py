@@ -1,14 +1,18 @@
 """The curation report and the simulator's fidelity, in the terminal and as a page."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING
-
-from harness.core.wording import MISSING, estimate, number, percent, plural, share
+from harness.core.wording import MISSING, count_of, estimate, number, percent, plural, share
 from harness.curate.result import Choice, Curation, Fidelity, TraitShare, TurnRating
-from harness.report.text import Cell, Listing, Toned, line, table
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
+from harness.report.blocks import (
+    Block,
+    Facts,
+    Folded,
+    Headline,
+    Listing,
+    Notes,
+    Section,
+    SideBySide,
+)
+from harness.report.text import Cell, Toned
 
 _STEPS = {
     "unreadable": "Could not be read",
@@ -30,44 +34,52 @@ _RATINGS = {
     "information": "Reveals ability",
     "observability": "Easy to check",
 }
-_IN_TERMINAL = 5
-_ON_PAGE = 200
+_CASES_IN_TERMINAL, _CASES_ON_PAGE = 5, 200
+_NOTES_IN_TERMINAL, _PROBLEMS_ON_PAGE = 10, 1000
+_HOW_CASES_END = (
+    "The judge rates the reply to each user message from 1 to 5. A case ends at the message whose "
+    "combined rating is highest. Turns count from 0."
+)
 
 
-def curation_summary(curation: Curation) -> "RenderableType":
-    from rich.console import Group
-
-    top = [[each.case_id, _reason(each)] for each in curation.choices[:_IN_TERMINAL]]
-    return Group(
-        line(Toned(_headline(curation), "strong")),
-        "",
-        table(*_funnel(curation)),
-        "",
-        table(["Top case", "Why"], top),
-        "",
-        *_warnings([*curation.notes, *curation.problems]),
-        line(f"Suite:  {curation.suite}\nReport: {curation.report}"),
-    )
+def render_curation(curation: Curation) -> list[Block]:
+    top = [[each.case_id, _reason(each)] for each in curation.choices[:_CASES_IN_TERMINAL]]
+    return [
+        _headline(curation),
+        _funnel(curation),
+        Listing(["Top case", "Why"], top),
+        _first_notes([*curation.notes, *curation.problems]),
+        f"Suite:  {curation.suite}\nReport: {curation.report}",
+    ]
 
 
-def write_curation_page(path: Path, curation: Curation) -> None:
-    from harness.report.page import write_page
+def curation_page(curation: Curation) -> list[Block]:
+    problems = [Notes(curation.problems[:_PROBLEMS_ON_PAGE])]
+    spreads = [_spread(_TRAITS[trait], shares) for trait, shares in curation.spread.items()]
+    cases: list[Block] = [_case(*each) for each in enumerate(curation.choices[:_CASES_ON_PAGE], 1)]
+    if len(cases) < curation.cases:
+        cases.append(f"The first {count_of(len(cases), curation.cases)}. The JSON report has all.")
+    hashes = Listing(["Top K", "Suite hash"], list(curation.hashes.items()))
+    contexts = Listing(["Role", "Context window"], list(curation.contexts.items()))
+    facts = {
+        "Judge (all ratings and briefs are model-labelled)": curation.judge,
+        "Seed": curation.seed,
+    }
+    settings = Facts(facts | curation.settings.model_dump(exclude_none=True))
+    return [
+        _headline(curation),
+        Notes(curation.notes),
+        Section(
+            "Steps",
+            [_funnel(curation), Folded(plural(len(curation.problems), "problem"), problems)],
+        ),
+        Section("Spread", [SideBySide(spreads)]),
+        Section("Top cases", cases, _HOW_CASES_END),
+        Section("Method", [SideBySide([hashes, contexts]), settings]),
+    ]
 
-    write_page(
-        path,
-        "curate/curation.html",
-        title="Curation",
-        curation=curation,
-        headline=_headline(curation),
-        funnel=_funnel(curation),
-        spreads=[_spread(_TRAITS[trait], shares) for trait, shares in curation.spread.items()],
-        choices=[(each, _reason(each), _ratings(each)) for each in curation.choices[:_ON_PAGE]],
-    )
 
-
-def fidelity_summary(fidelity: Fidelity) -> "RenderableType":
-    from rich.console import Group
-
+def render_fidelity(fidelity: Fidelity) -> list[Block]:
     stops, length, apart = fidelity.stop_rate, fidelity.length, fidelity.separability
     delta = estimate(stops.delta, stops.delta_ci95, signed=True)
     rows: list[list[Cell]] = [
@@ -87,21 +99,21 @@ def fidelity_summary(fidelity: Fidelity) -> "RenderableType":
         ]
     failed = [f"No usable next turn for {n:,}: {cause}." for cause, n in fidelity.failed.items()]
     title = f"{fidelity.simulator} against real users, after {fidelity.n:,} logged replies"
-    return Group(
-        table(["", "Real", "Simulated", "Difference [95%]"], rows, title),
-        "",
-        *map(line, told),
-        *_warnings([*failed, *fidelity.notes, *fidelity.problems]),
-    )
+    return [
+        Listing(["", "Real", "Simulated", "Difference [95%]"], rows, title),
+        "\n".join(told),
+        _first_notes([*failed, *fidelity.notes, *fidelity.problems]),
+    ]
 
 
-def _warnings(sentences: list[str]) -> list["RenderableType"]:
-    more = [f"... and {len(sentences) - 10:,} more: see --json"] if len(sentences) > 10 else []
-    return [line(Toned(each, "unsure")) for each in [*sentences[:10], *more]]
+def _first_notes(sentences: list[str]) -> Notes:
+    shown, rest = sentences[:_NOTES_IN_TERMINAL], sentences[_NOTES_IN_TERMINAL:]
+    return Notes([*shown, f"... and {len(rest):,} more: see --json"] if rest else shown)
 
 
-def _headline(curation: Curation) -> str:
-    return f"{plural(curation.cases, 'case')} from {plural(curation.read, 'conversation')}."
+def _headline(curation: Curation) -> Headline:
+    counts = f"{plural(curation.cases, 'case')} from {plural(curation.read, 'conversation')}."
+    return Headline(counts, detail=f"Suite hash {curation.suite_hash}.")
 
 
 def _funnel(curation: Curation) -> Listing:
@@ -123,6 +135,13 @@ def _spread(title: str, shares: list[TraitShare]) -> Listing:
     ]
     stages = zip(("logged", "rated", "in the suite"), totals, strict=True)
     return Listing([title, *(f"Of {total:,} {stage}" for stage, total in stages)], rows)
+
+
+def _case(place: int, choice: Choice) -> Folded:
+    facts = {"The arms answer": choice.last_message}
+    if brief := choice.brief:
+        facts |= {"Goal": brief.goal, "Persona": brief.persona, "Style": brief.style}
+    return Folded(f"{place}. {choice.case_id}: {_reason(choice)}", [Facts(facts), _ratings(choice)])
 
 
 def _reason(choice: Choice) -> str:

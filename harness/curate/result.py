@@ -5,7 +5,7 @@ from pathlib import Path
 from harness.core.case import Brief
 from harness.core.config.curate import CurateSpec
 from harness.core.frozen import Frozen, Interval
-from harness.report.text import as_text
+from harness.report.terminal import as_text
 
 CURATION_FORMAT = 1
 
@@ -73,9 +73,9 @@ class Curation(Frozen):
         return str(Path(self.suite).absolute())
 
     def __repr__(self) -> str:
-        from harness.curate.rendering import curation_summary
+        from harness.curate.rendering import render_curation
 
-        return as_text(curation_summary(self))
+        return as_text(render_curation(self))
 
     __str__ = __repr__
 

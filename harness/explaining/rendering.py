@@ -1,13 +1,14 @@
 """An explanation in the terminal."""
 
-from rich.console import Group, RenderableType
-
 from harness.core.config.policy import EXPENSES
 from harness.core.wording import listed, number, percent, share
 from harness.explaining.result import Example, Explanation, Finding, Unexplained
+from harness.report.blocks import (
+    Block,
+    Commands,
+    Notes,
+)
 from harness.report.next_steps import options_for, show_command
-from harness.report.terminal import bullets, spaced, suggested
-from harness.report.text import Toned, line
 
 _FOUND = "Patterns in the replies that got worse. They are correlations, so read the examples."
 _NOTHING = (
@@ -16,7 +17,7 @@ _NOTHING = (
 )
 
 
-def render_explanation(explanation: Explanation) -> RenderableType:
+def render_explanation(explanation: Explanation) -> list[Block]:
     findings, unexplained = explanation.findings, explanation.unexplained
     options = options_for(explanation.baseline_run, explanation.baseline_arm)
     cases = [case for each in unexplained for case in each.worst_cases[:1]]
@@ -25,12 +26,12 @@ def render_explanation(explanation: Explanation) -> RenderableType:
     opening = list(map(_unexplained, unexplained))
     if findings or not unexplained:
         opening.append(_FOUND if findings else _NOTHING)
-    return spaced(
-        *map(line, opening),
+    return [
+        *opening,
         *(_finding(place, each) for place, each in enumerate(findings, 1)),
-        *bullets(explanation.notes),
-        *suggested(dict.fromkeys(commands)),
-    )
+        Notes(explanation.notes),
+        Commands(list(dict.fromkeys(commands))),
+    ]
 
 
 def _unexplained(each: Unexplained) -> str:
@@ -41,7 +42,7 @@ def _unexplained(each: Unexplained) -> str:
     )
 
 
-def _finding(place: int, finding: Finding) -> Group:
+def _finding(place: int, finding: Finding) -> Notes:
     old, new = (
         share(each.count, each.n) for each in (finding.baseline_rate, finding.candidate_rate)
     )
@@ -58,10 +59,7 @@ def _finding(place: int, finding: Finding) -> Group:
         )
     facts += [f"Also in most of these {noun}: {each}." for each in finding.also]
     by = " (as the judge sees it)" if finding.kind == "judged" else ""
-    return Group(
-        line(Toned(f"{place}. {finding.description}", "strong"), by),
-        *bullets([*facts, *map(_example, finding.examples)]),
-    )
+    return Notes([*facts, *map(_example, finding.examples)], f"{place}. {finding.description}{by}")
 
 
 def _example(example: Example) -> str:

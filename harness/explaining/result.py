@@ -7,7 +7,7 @@ from harness.analysis.result import Share
 from harness.core.case import Case
 from harness.core.frozen import Frozen
 from harness.core.instrument import Metric
-from harness.report.text import as_text
+from harness.report.terminal import as_text
 
 Kind = Literal["error", "tool", "form", "phrase", "judged", "situation"]
 

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 
-from rich.console import Group, RenderableType
-from rich.text import Text
-
 from harness.analysis.result import Report
 from harness.core.session import ARM_FAULTS
 from harness.explaining.result import ShownCase
 from harness.files.opening import StrPath
+from harness.report.blocks import (
+    Block,
+    Notes,
+    Verbatim,
+)
+from harness.report.layouts import render_report
 from harness.report.source import open_run
-from harness.report.terminal import bullets, render_report, spaced
-from harness.report.text import Toned, line
+from harness.report.text import Cell, Toned
 from harness.report.transcripts import Json, ShownSession, case_data, messages_as_text
 from harness.scoring.rule_names import refuse_unknown
 from harness.store.sealed import is_sealed
@@ -41,53 +43,43 @@ def show(
     )
 
 
-def render_case(shown: ShownCase) -> RenderableType:
-    sessions = [
-        ShownSession(
-            row["arm"] + (f", repeat {row['repeat']}" if row["repeat"] else ""),
-            0,
-            row,
-            shown.metrics,
-        )
-        for row in shown.sessions
-    ]
+def render_case(shown: ShownCase) -> list[Block]:
+    sessions = [ShownSession(_name(row), 0, row, shown.metrics) for row in shown.sessions]
     data = case_data(shown.case, None, sessions, [])
-    heading = Group(
-        line(Toned(f"Case {data['id']}", "strong"), *(f"  {tag}" for tag in data["tags"])),
-        *([line(f"The user wants: {data['goal']}")] if data["goal"] else []),
-        *_said(data["history"]),
-    )
-    return spaced(
-        heading, *(Group(*_session(each)) for each in data["arms"]), *bullets(shown.notes)
-    )
+    heading: list[Cell] = [Toned(f"Case {data['id']}", "strong"), *(f"  {t}" for t in data["tags"])]
+    if data["goal"]:
+        heading.append(f"\nThe user wants: {data['goal']}")
+    arms = [Verbatim(list(_session(each))) for each in data["arms"]]
+    return [Verbatim([heading, *_said(data["history"])]), *arms, Notes(shown.notes)]
 
 
-def render_played(report: Report, cases: Sequence[str]) -> RenderableType:
+def render_played(report: Report, cases: Sequence[str]) -> list[Block]:
     """The cases of a run that played only those."""
     if not (report.run and is_sealed(report.run)):
-        return render_report(report)
-    shown = (render_case(show(report.run, case)) for case in dict.fromkeys(cases))
-    return spaced(*shown, line(report.headline), line(f"The run is in {report.run}."))
+        return render_report(report, report.run)
+    shown = (each for case in dict.fromkeys(cases) for each in render_case(show(report.run, case)))
+    return [*shown, report.headline, f"The run is in {report.run}."]
 
 
-def _session(session: Json) -> Iterator[RenderableType]:
-    yield line(Toned(session["name"], "strong"))
+def _name(row: Json) -> str:
+    return f"{row['arm']}, repeat {row['repeat']}" if row["repeat"] else f"{row['arm']}"
+
+
+def _session(session: Json) -> Iterator[list[Cell]]:
+    yield [Toned(session["name"], "strong")]
     for number, turn in enumerate(session["turns"]):
         thought = [{"kind": "reasoning", "text": turn["reasoning"]}] if turn["reasoning"] else []
         yield from _said([*turn["messages"][:-1], *thought, *turn["messages"][-1:]])
         for score in turn["scores"]:
             reason = f" ({' '.join(score['reason'].split())})" if score["reason"] else ""
-            yield line(
-                Toned(f"  turn {number}: {score['metric']} ", "muted"), score["value"], reason
-            )
+            yield [Toned(f"  turn {number}: {score['metric']} ", "muted"), score["value"], reason]
     yield from _said(session["rest"])
     if session["outcome"][0].text in ARM_FAULTS:
-        yield line(Toned(f"  turn {len(session['turns'])}: failed, with no reply", "bad"))
-    yield line(Toned("  ended:", "muted"), *(p for each in session["outcome"] for p in (" ", each)))
+        yield [Toned(f"  turn {len(session['turns'])}: failed, with no reply", "bad")]
+    yield [Toned("  ended:", "muted"), *(p for each in session["outcome"] for p in (" ", each))]
     if session["error"]:
         yield from _said([{"kind": "error", "text": session["error"].strip()}])
 
 
-def _said(messages: Sequence[Json]) -> list[Text]:
-    """Left for the terminal to wrap, so that what is piped or copied keeps its lines."""
-    return [Text(messages_as_text(messages), no_wrap=True, overflow="ignore")] if messages else []
+def _said(messages: Sequence[Json]) -> list[list[Cell]]:
+    return [[messages_as_text(messages)]] if messages else []

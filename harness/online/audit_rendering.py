@@ -1,16 +1,13 @@
-"""An audit for people: the same tables in the terminal and on a page, which adds the plots."""
+"""An audit for people."""
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import TypeVar
-
-from markupsafe import Markup
-from rich.console import Group, RenderableType
 
 from harness.core.forecast import NO_LAUNCH_DECISION
 from harness.core.wording import MISSING, count_of, interval, number, percent, plural, share
 from harness.online.result import (
     Audit,
+    Backtest,
     CallAgreement,
     CohortName,
     LedgerAudit,
@@ -18,10 +15,19 @@ from harness.online.result import (
     Stratum,
     Verdict,
 )
-from harness.report.charts import Points, Reference, chart
+from harness.report.blocks import (
+    Block,
+    Folded,
+    Headline,
+    Listing,
+    Notes,
+    Section,
+    SideBySide,
+    Tiles,
+)
+from harness.report.charts import Chart, Points, Reference
 from harness.report.forecast import digits_for
-from harness.report.page import write_page
-from harness.report.text import Cell, Listing, Tone, Toned, line, table
+from harness.report.text import Cell, Tone, Toned
 
 _TONES: dict[Verdict, Tone] = {
     "agrees": "good",
@@ -42,50 +48,48 @@ _LEGEND = (
     "experiments."
 )
 Part = TypeVar("Part")
-COHORTS: dict[CohortName, str] = {
+_COHORTS: dict[CohortName, str] = {
     "after_freeze": "after freeze",
     "held_out": "held out",
     "fitted": "fitted on",
     "all": "all",
 }
-_ONLY_ON_THE_PAGE = ("By experiment", "By origin", "Forecasts on record")
 _COUNTS = ["Calls", "Online", "Right", "Wrong", "F1"]
 
 
-def render_audit(audit: Audit) -> Group:
-    parts: list[RenderableType] = [
-        line(Toned(audit.summary, _TONES[audit.verdict])),
-        line(_scope(audit)),
-        line(),
+def render_audit(audit: Audit) -> list[Block]:
+    verdict, _, facts = audit.summary.partition(". ")
+    checks = [f"{n}. {each.layer}: {each.advice}" for n, each in enumerate(audit.checks, 1)]
+    cohorts = {_COHORTS[name]: each for name, each in audit.cohorts.items() if audit.map}
+    shared = next((each.contrasts for each in audit.evaluators.values()), 0)
+    agreement = [
+        _agreements("By cohort", _with_raw(cohorts)),
+        _accuracy(audit),
+        _agreements("By tier", _with_raw(_spelt(audit.strata))),
+        _ranking(audit),
+        _margins(audit),
     ]
-    parts += [
-        line(f"{label}: ", Toned(value, "strong"), f" ({detail})")
-        for label, value, detail in _figures(audit)
+    rivals = [
+        _agreements("Baselines", _spelt(audit.baselines)),
+        _agreements(f"Evaluators, on {plural(shared, 'shared contrast')}", audit.evaluators),
+        _refits(audit),
     ]
-    for tables in sections(audit).values():
-        for each in tables:
-            if each.title not in _ONLY_ON_THE_PAGE:
-                parts += [line(), table(*each)]
-    if audit.checks:
-        parts.append(line(Toned("\nCheck, in this order", "strong")))
-        for position, check in enumerate(audit.checks, 1):
-            parts.append(line(Toned(f"{position}. {check.layer}: ", "strong"), check.advice))
-    return Group(*parts, line(), *map(line, _notes(audit)))
-
-
-def write_audit_page(path: Path, audit: Audit) -> None:
-    write_page(
-        path,
-        "online/audit.html",
-        title="Online audit",
-        audit=audit,
-        tone=_TONES[audit.verdict],
-        scope=_scope(audit),
-        figures=_figures(audit),
-        plots=[_plot(audit, cohort) for cohort in audit.cohorts],
-        sections=sections(audit),
-        notes=_notes(audit),
-    )
+    sensitivity: list[Block] = [
+        _agreements("By online confidence level", audit.levels),
+        _agreements("By horizon", {f"{k} days": each for k, each in audit.horizons.items()}),
+        Folded("By experiment", [_agreements("", audit.by_experiment)]),
+    ]
+    return [
+        Headline(f"{verdict}.", _TONES[audit.verdict], _scope(audit), [facts]),
+        Tiles(_figures(audit)),
+        Section("What to check", checks, "In this order."),
+        Section("Offline against online", [SideBySide([_plot(audit, c) for c in audit.cohorts])]),
+        Section("Agreement", agreement),
+        Section("Rivals", rivals),
+        Section("Sensitivity", sensitivity),
+        Section("Over time", [*_backtest(audit.backtest), *_ledger(audit.ledger)]),
+        Notes(_notes(audit)),
+    ]
 
 
 def _scope(audit: Audit) -> str:
@@ -105,8 +109,8 @@ def _scope(audit: Audit) -> str:
 def _figures(audit: Audit) -> list[tuple[str, str, str]]:
     ranges = "one experiment gives no range"
     if audit.f1_resampled:
-        ranges = f"resampled {percent_range(audit.f1_resampled, 1)}"
-        ranges += f", leaving one out {percent_range(audit.f1_leave_one_out, 1)}"
+        ranges = f"resampled {_percent_range(audit.f1_resampled, 1)}"
+        ranges += f", leaving one out {_percent_range(audit.f1_leave_one_out, 1)}"
     calls = plural(audit.calls, "call")
     return [
         ("Micro F1", percent(audit.f1_micro, 1), ranges),
@@ -130,7 +134,7 @@ def _notes(audit: Audit) -> list[str]:
     return [*notes, _LEGEND, NO_LAUNCH_DECISION]
 
 
-def _plot(audit: Audit, cohort: CohortName) -> Markup:
+def _plot(audit: Audit, cohort: CohortName) -> Chart:
     series = []
     for outcome, (name, color) in _OUTCOMES.items():
         if points := [p for p in audit.points if (p.cohort, p.outcome) == (cohort, outcome)]:
@@ -145,42 +149,13 @@ def _plot(audit: Audit, cohort: CohortName) -> Markup:
                     color=color,
                 )
             )
-    return chart(
-        *series,
-        Reference(x=0),
-        Reference(y=0),
-        title="Offline against online" + (f": {COHORTS[cohort]}" if audit.map else ""),
+    return Chart(
+        [*series, Reference(x=0), Reference(y=0)],
+        title="Offline against online" + (f": {_COHORTS[cohort]}" if audit.map else ""),
         x="Forecast" if audit.map else "Offline delta",
         y="Online delta",
         caption="One point for each contrast, with its stability and its online interval.",
     )
-
-
-def sections(audit: Audit) -> dict[str, list[Listing]]:
-    cohorts = {COHORTS[name]: each for name, each in audit.cohorts.items() if audit.map}
-    shared = next((each.contrasts for each in audit.evaluators.values()), 0)
-    everything = {
-        "Agreement": [
-            _agreements("By cohort", _with_raw(cohorts)),
-            _accuracy(audit),
-            _agreements("By tier", _with_raw(_spelt(audit.strata))),
-            _ranking(audit),
-            _margins(audit),
-        ],
-        "Rivals": [
-            _agreements("Baselines", _spelt(audit.baselines)),
-            _agreements(f"Evaluators, on {plural(shared, 'shared contrast')}", audit.evaluators),
-            _refits(audit),
-        ],
-        "Sensitivity": [
-            _agreements("By online confidence level", audit.levels),
-            _agreements("By horizon", {f"{k} days": each for k, each in audit.horizons.items()}),
-            _agreements("By experiment", audit.by_experiment),
-        ],
-        "Over time": [*_backtest(audit), *(_ledger(audit.ledger) if audit.ledger else ())],
-    }
-    filled = {name: [each for each in tables if each.rows] for name, tables in everything.items()}
-    return {name: tables for name, tables in filled.items() if tables}
 
 
 def _spelt(parts: Mapping[str, Part]) -> dict[str, Part]:
@@ -200,7 +175,7 @@ def _size(value: float) -> str:
     return number(value, digits_for(value))
 
 
-def percent_range(bounds: tuple[float, float] | None, digits: int = 0) -> str:
+def _percent_range(bounds: tuple[float, float] | None, digits: int = 0) -> str:
     return interval([100 * each for each in bounds] if bounds else None, digits)
 
 
@@ -211,32 +186,29 @@ def _counts(found: CallAgreement) -> list[Cell]:
 
 def _agreements(title: str, parts: Mapping[str, CallAgreement]) -> Listing:
     """The size, the range and the lead get a column only where they add something."""
+    sizes_agree = len(parts) > 1 and len({each.contrasts for each in parts.values()}) == 1
     rows: list[list[Cell]] = [
         [
             name,
-            each.contrasts,
+            "" if sizes_agree else each.contrasts,
             *_counts(each),
-            percent_range(each.f1_resampled),
+            _percent_range(each.f1_resampled),
             _lead(each) if isinstance(each, Rival) else "",
         ]
         for name, each in parts.items()
     ]
-    headers = ["", "N", *_COUNTS, "Range", "Behind by"]
-    if len(parts) > 1 and len({each.contrasts for each in parts.values()}) == 1:
-        headers.remove("N")
-        rows = [[name, *rest] for name, _, *rest in rows]
-    return Listing(headers, rows, title).without_empty_columns()
+    return Listing(["", "N", *_COUNTS, "Range", "Behind by"], rows, title)
 
 
 def _lead(rival: Rival) -> str:
     lead = number(100 * rival.lead, 0)
-    return f"{lead} {percent_range(rival.lead_resampled)}" if rival.lead_resampled else lead
+    return f"{lead} {_percent_range(rival.lead_resampled)}" if rival.lead_resampled else lead
 
 
 def _accuracy(audit: Audit) -> Listing:
     rows: list[list[Cell]] = [
         [
-            COHORTS[name],
+            _COHORTS[name],
             _size(found.h90),
             _size(found.mean_absolute_error),
             share(found.covered, found.contrasts),
@@ -278,13 +250,13 @@ def _refits(audit: Audit) -> Listing:
     return Listing(["Left out", *_COUNTS, "H90", "Mean error"], rows, "Refits")
 
 
-def _backtest(audit: Audit) -> Iterator[Listing]:
-    if not audit.backtest:
+def _backtest(backtest: Backtest | None) -> Iterator[Block]:
+    if backtest is None:
         return
-    origins = audit.backtest.origins
+    origins = backtest.origins
     maps = count_of(sum(bool(each.features) for each in origins), len(origins))
     yield _agreements(
-        f"Rolling-origin backtest, with a map at {maps} origins", {"pooled": audit.backtest.pooled}
+        f"Rolling-origin backtest, with a map at {maps} origins", {"pooled": backtest.pooled}
     )
     rows: list[list[Cell]] = [
         [
@@ -295,10 +267,12 @@ def _backtest(audit: Audit) -> Iterator[Listing]:
         ]
         for each in origins
     ]
-    yield Listing(["", "Fitted on", *_COUNTS, "Features"], rows, "By origin")
+    yield Folded("By origin", [Listing(["", "Fitted on", *_COUNTS, "Features"], rows)])
 
 
-def _ledger(ledger: LedgerAudit) -> Iterator[Listing]:
+def _ledger(ledger: LedgerAudit | None) -> Iterator[Block]:
+    if ledger is None:
+        return
     counts: list[Cell] = ["contrasts", ledger.before, ledger.not_before, ledger.unrecorded]
     headers = ["", "Before the experiment", "On its day or later", "Never"]
     yield Listing(headers, [counts], "When the forecast was recorded")
@@ -316,4 +290,4 @@ def _ledger(ledger: LedgerAudit) -> Iterator[Listing]:
         for each in ledger.forecasts
     ]
     headers = ["Experiment", "Contrast", "Recorded (UTC)", "Forecast", "Call", "Came before"]
-    yield Listing(headers, rows, "Forecasts on record")
+    yield Folded("Forecasts on record", [Listing(headers, rows)])

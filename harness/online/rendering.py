@@ -2,16 +2,18 @@
 
 from pathlib import Path
 
-from rich.console import Group
-
 from harness.core.wording import estimate, number, plural
 from harness.online.map import OnlineMap
 from harness.online.result import Export
+from harness.report.blocks import (
+    Block,
+    Listing,
+    Notes,
+)
 from harness.report.forecast import digits_for
-from harness.report.text import Toned, line, table
 
 
-def render_export(export: Export) -> Group:
+def render_export(export: Export) -> list[Block]:
     rows = [
         [
             row.treatment,
@@ -25,14 +27,11 @@ def render_export(export: Export) -> Group:
     ]
     headers = ["Treatment", "Control", "Engagement", "Tier", "Tokens", "Formatting"]
     written = f"Wrote {export.table}." if export.table else "Write this as a table with --out."
-    return Group(
-        table(headers, rows, f"Experiment {export.contrasts[0].experiment}"),
-        line(),
-        *map(line, [*export.notes, written]),
-    )
+    title = f"Experiment {export.contrasts[0].experiment}"
+    return [Listing(headers, rows, title), Notes(export.notes), written]
 
 
-def render_map(online_map: OnlineMap, path: Path) -> Group:
+def render_map(online_map: OnlineMap, path: Path) -> list[Block]:
     selection = online_map.selection
     digits = digits_for(online_map.horizons[0].prediction_half_width)
     terms = [
@@ -52,20 +51,13 @@ def render_map(online_map: OnlineMap, path: Path) -> Group:
         for each in (*selection.best, selection.zero)
     ]
     parts = [f"{selection.earlier_experiments} earlier", f"{selection.later_experiments} later"]
-    return Group(
-        line(
-            Toned(f"Map {online_map.hash}", "strong"),
-            f", frozen on {online_map.frozen_on} from {plural(online_map.contrasts, 'contrast')} "
-            f"in {plural(len(online_map.experiments), 'experiment')}, is in {path}.\n",
-        ),
-        table(["Feature", "Coefficient", "Fitted range"], terms),
-        line(),
-        table(["Days", "Factor", "95% prediction"], horizons),
-        line(),
-        table(
-            ["Features", *parts],
-            sets,
-            f"H90 on held-out experiments: the best of {plural(selection.feature_sets, 'set')}",
-        ),
-        *(line("\n", note) for note in online_map.notes),
-    )
+    title = f"H90 on held-out experiments: the best of {plural(selection.feature_sets, 'set')}"
+    return [
+        f"Map {online_map.hash}, frozen on {online_map.frozen_on} from "
+        f"{plural(online_map.contrasts, 'contrast')} in "
+        f"{plural(len(online_map.experiments), 'experiment')}, is in {path}.",
+        Listing(["Feature", "Coefficient", "Fitted range"], terms),
+        Listing(["Days", "Factor", "95% prediction"], horizons),
+        Listing(["Features", *parts], sets, title),
+        Notes(online_map.notes),
+    ]

@@ -9,14 +9,13 @@ from harness.analysis.scales import EXPENSE_SCALES, rate, scales
 from harness.core import jsonio
 from harness.core.instrument import Part
 from harness.core.wording import MISSING, count_of, estimate, number, percent, plural, share
-from harness.report.text import Cell, Listing, Toned
-
-_MOST_LISTED = 200
+from harness.report.blocks import Listing
+from harness.report.text import Cell, Toned
 
 
 def _by_arm(report: Report, title: str, columns: dict[str, Callable[[ArmReport], Cell]]) -> Listing:
     rows = [[name, *(cell(arm) for cell in columns.values())] for name, arm in report.arms.items()]
-    return Listing(["Arm", *columns], rows, title).without_empty_columns()
+    return Listing(["Arm", *columns], rows, title)
 
 
 def completion(report: Report) -> Listing:
@@ -95,11 +94,10 @@ def expenses(report: Report) -> Listing:
     columns: dict[str, Callable[[ArmReport], Cell]] = {
         name.title(): partial(figures, name) for name in ("latency", "cost", "tokens")
     }
-    listing = _by_arm(report, "One turn: median, 95th percentile", columns)
-    return listing if len(listing.headers) > 1 else listing._replace(rows=[])
+    return _by_arm(report, "One turn: median, 95th percentile", columns)
 
 
-def exclusions(report: Report, limit: int = _MOST_LISTED) -> Listing:
+def exclusions(report: Report, limit: int) -> Listing:
     rows: list[list[Cell]] = [
         [name, each.case_id, each.repeat, each.cause, (each.error or "")[:200]]
         for name, arm in report.arms.items()
@@ -108,7 +106,7 @@ def exclusions(report: Report, limit: int = _MOST_LISTED) -> Listing:
     del rows[limit:]
     total = sum(arm.accounting.excluded for arm in report.arms.values())
     title = "Excluded sessions" + (f": {count_of(len(rows), total)}" if len(rows) < total else "")
-    return Listing(["Arm", "Case", "Repeat", "Cause", "Error"], rows, title).without_empty_columns()
+    return Listing(["Arm", "Case", "Repeat", "Cause", "Error"], rows, title)
 
 
 def tokens(report: Report) -> Listing:
@@ -122,7 +120,7 @@ def tokens(report: Report) -> Listing:
     if report.cost is not None and any(used.reused for used in report.tokens.values()):
         spent = sum(used.spent or 0 for used in report.tokens.values())
         title += f", of which this run spent {number(spent)}"
-    return Listing(headers, rows, title).without_empty_columns()
+    return Listing(headers, rows, title)
 
 
 def identities(report: Report) -> Listing:
@@ -141,7 +139,7 @@ def instrument(report: Report) -> Listing:
         for name, part in report.instrument.parts.items()
     ]
     title = f"Instrument {report.instrument.hash[:8]}"
-    return Listing(["Part", "Name", "Hash", "Details"], rows, title).without_empty_columns()
+    return Listing(["Part", "Name", "Hash", "Details"], rows, title)
 
 
 def _details(part: Part) -> str:
@@ -192,7 +190,7 @@ def _card_in_words(card: dict[str, Any] | None) -> str:
     return "; ".join(filter(None, (auc, card.get("credit")))) or "a card is on record"
 
 
-def left_out(report: Report, limit: int = _MOST_LISTED) -> list[str]:
+def left_out(report: Report, limit: int) -> list[str]:
     """Sentences that name the cases in which the suites of two compared runs differ."""
     groups: dict[str, list[str]] = {}
     if left := report.left_out:

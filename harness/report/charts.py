@@ -1,14 +1,11 @@
 """Charts for pages: plain SVG, which needs no script and takes its colours from the page.
 
-    figure = chart(
-        LineSeries(arm, x=turns, y=means, bounds=intervals),
-        Points("people", x=turns, y=ratings, bounds=rating_intervals),
-        Reference(y=0),
-        title="Quality by turn", x="Turn", y="Score",
+    Chart(
+        [LineSeries(arm, x=turns, y=means, bounds=intervals), Reference(y=0)],
+        "Quality by turn", x="Turn", y="Score",
     )
 
-and `{{ figure }}` in a template. An axis takes numbers, times or names, and a `None` breaks a line.
-Names stay text.
+An axis takes numbers, times or names, and a `None` breaks a line. Names stay text.
 """
 
 import math
@@ -64,7 +61,7 @@ class Points(_Series):
 
 @dataclass(frozen=True)
 class Bars(_Series):
-    """Bars, stacked on the chart's other bars. They are horizontal where y holds names."""
+    """A horizontal bar for each name in y, stacked on the chart's other bars."""
 
 
 @dataclass(frozen=True)
@@ -89,16 +86,24 @@ class _Point(NamedTuple):
     """The ends of its interval or its bar, if it has one."""
 
 
-def chart(
-    *marks: Mark,
-    title: str,
-    x: str = "",
-    y: str = "",
-    x_range: Bounds = None,
-    y_range: Bounds = None,
-    caption: str = "",
-) -> Markup:
-    """A figure with a title, a legend that hides and shows series, and labelled axes."""
+@dataclass(frozen=True)
+class Chart:
+    """A figure with labelled axes, and a legend that hides and shows series."""
+
+    marks: Sequence[Mark]
+    title: str
+    x: str = ""
+    y: str = ""
+    x_range: Bounds = None
+    y_range: Bounds = None
+    caption: str = ""
+
+    def __html__(self) -> Markup:
+        return _figure(self)
+
+
+def _figure(chart: Chart) -> Markup:
+    marks = chart.marks
     stacks: dict[Value, float] = {}
     series = [(mark, list(_points(mark, stacks))) for mark in marks if isinstance(mark, _Series)]
     references = [mark for mark in marks if isinstance(mark, Reference)]
@@ -106,13 +111,13 @@ def chart(
     xs = [value for point in points for value in (point.x, *point.x_span)]
     ys = [value for point in points for value in (point.y, *point.y_span)]
     plot = _Plot(
-        Axis(xs + [each.x for each in references if each.x is not None], x_range),
-        Axis(ys + [each.y for each in references if each.y is not None], y_range),
+        Axis(xs + [each.x for each in references if each.x is not None], chart.x_range),
+        Axis(ys + [each.y for each in references if each.y is not None], chart.y_range),
     )
     colors: dict[str, str] = {}
     for each, _ in series:
         colors.setdefault(each.name, css_color(len(colors) if each.color is None else each.color))
-    drawn = [*plot.axes(x), *map(plot.reference, references)]
+    drawn = [*plot.axes(chart.x), *map(plot.reference, references)]
     for each, own in series:
         look = {"class": "series", "data-name": each.name, "style": f"--color:{colors[each.name]}"}
         drawn.append(_tag("g", *plot.series(each, own), **look))
@@ -127,13 +132,13 @@ def chart(
         '<svg role="img" aria-label="{title}" height="{height}">{drawn}</svg></div>'
         "<figcaption>{caption}</figcaption></figure>"
     ).format(
-        title=plain(title),
+        title=plain(chart.title),
         legend=Markup().join(legend),
         longest=max((len(label) for _, label in plot.y.ticks), default=0),
-        y=plain(y),
+        y=plain(chart.y),
         height=26 * len(plot.y.names) or 220,
         drawn=Markup().join(drawn),
-        caption=plain(caption),
+        caption=plain(chart.caption),
     )
 
 
@@ -147,10 +152,9 @@ def _points(series: _Series, stacks: dict[Value, float]) -> Iterator[_Point]:
         if _is_known(x) and _is_known(y):
             span = _span(series.bounds, index)
             if isinstance(series, Bars):
-                name, length = (y, x) if isinstance(y, str) else (x, y)
-                start = stacks.get(name, 0)
-                stacks[name] = start + cast(float, length)
-                span = (start, stacks[name])
+                start = stacks.get(y, 0)
+                stacks[y] = start + cast(float, x)
+                span = (start, stacks[y])
             across = _span(series.x_bounds, index) if isinstance(series, Points) else ()
             yield _Point(index, x, y, *((span, ()) if isinstance(y, str) else (across, span)))
 
@@ -219,16 +223,10 @@ class _Plot:
         return intervals + _tag("circle", cx=f"{x}%", cy=f"{y}%", r=radius)
 
     def bar(self, point: _Point) -> Markup:
-        x, y = self.at(point.x, point.y)
-        if point.x_span:
-            left, right = map(self.x.percent, point.x_span)
-            width, height = right - left, 60 / len(self.y.names)
-            top = y - height / 2
-        else:
-            bottom, top = (self.at(None, end)[1] for end in point.y_span)
-            width, height = 60 / len(self.x.names), bottom - top
-            left = x - width / 2
-        box = {"x": left, "y": top, "width": width, "height": height}
+        left, right = map(self.x.percent, point.x_span)
+        height = 60 / len(self.y.names)
+        top = self.y.percent(point.y) - height / 2
+        box = {"x": left, "y": top, "width": right - left, "height": height}
         return _tag("rect", **{name: f"{value:.2f}%" for name, value in box.items()})
 
 

@@ -4,11 +4,12 @@ from collections import defaultdict
 
 from harness.analysis.result import Contrast, LengthAdjusted, Report, SliceDelta
 from harness.analysis.scales import RATE, Scale, scales
+from harness.analysis.unpaired import unit_of
 from harness.core.instrument import Metric
 from harness.core.wording import MISSING, count_of, estimate, p_value
+from harness.report.blocks import Listing
 from harness.report.summary import baseline_name, baselines, means_by_turn, verdict
-from harness.report.text import Cell, Listing, Toned, sparkline
-from harness.report.unpaired import unpaired_deltas
+from harness.report.text import Cell, Toned, sparkline
 
 _DELTA = "Delta [95%]"
 _MEANS = "Baseline → candidate"
@@ -25,14 +26,14 @@ def gate_checks(report: Report) -> Listing:
     order = ("fail", "cannot_tell", "pass")
     checks = sorted(report.gate.checks if report.gate else [], key=lambda c: order.index(c.outcome))
     rows = [(verdict(c.outcome), _arm_cell(report, c.candidate), c.name, c.reason) for c in checks]
-    return Listing(["Outcome", "Arm", "Check", "Why"], rows, "Gate").without_empty_columns()
+    return Listing(["Outcome", "Arm", "Check", "Why"], rows, "Gate")
 
 
 def deltas(report: Report) -> list[Listing]:
     """A table for each pair of arms or, where many arms share one baseline, for each metric."""
     if len(report.arms) > 2 and len(baselines(report)) == 1:
         rankings = [_ranking(report, metric) for metric in report.metrics]
-        return [listing for listing in rankings if listing.rows] + unpaired_deltas(report)
+        return [listing for listing in rankings if listing.rows] + _unpaired_deltas(report)
     pairs: dict[str, list[list[Cell]]] = defaultdict(list)
     for each in report.against_baseline():
         scale = scales(report)[each.metric]
@@ -44,7 +45,26 @@ def deltas(report: Report) -> list[Listing]:
             pairs[title].append([f"{each.metric}, corrected", *outcome, ""])
     headers = ["Metric", *_OUTCOME, _MEANS]
     paired = [_with_n_once(Listing(headers, rows, title)) for title, rows in pairs.items()]
-    return paired + unpaired_deltas(report)
+    return paired + _unpaired_deltas(report)
+
+
+def _unpaired_deltas(report: Report) -> list[Listing]:
+    """Those of an A/B test."""
+    tables: dict[str, list[list[Cell]]] = defaultdict(list)
+    unit = unit_of(report)
+    for each in report.unpaired_contrasts:
+        scale = scales(report)[each.metric]
+        tables[f"{each.candidate} against {each.baseline}, unpaired, by {unit}"].append(
+            [
+                each.metric,
+                verdict(each.verdict),
+                scale.delta(each),
+                scale.change(each.baseline_mean, each.candidate_mean),
+                f"{each.baseline_users:,} and {each.candidate_users:,}",
+            ]
+        )
+    headers = ["Metric", "Verdict", _DELTA, _MEANS, f"{unit.title()}s"]
+    return [Listing(headers, rows, title) for title, rows in tables.items()]
 
 
 def _at_equal_length(contrast: Contrast) -> LengthAdjusted | None:
@@ -90,7 +110,7 @@ def _with_n_once(listing: Listing) -> Listing:
         if len(fewer) <= 2:
             rows = [[*row[:at], "", *row[at + 1 :]] for row in rows]
             title = f"{title}, n = {most:,}" + (f" ({', '.join(fewer)})" if fewer else "")
-    return Listing(headers, rows, title).without_empty_columns()
+    return Listing(headers, rows, title)
 
 
 def evidence(report: Report) -> Listing:
@@ -126,7 +146,7 @@ def evidence(report: Report) -> Listing:
         "Cases needed",
         "Why",
     ]
-    return Listing(headers, rows).without_empty_columns()
+    return Listing(headers, rows)
 
 
 def turn_accounts(report: Report) -> Listing:
@@ -155,7 +175,7 @@ def turn_accounts(report: Report) -> Listing:
     headers += ["Unknown", "Did not apply", "Unknown in baseline", "Candidate only"]
     headers += ["Delta at worst"]
     title = f"What became of the turns that {baseline_name(report)} reached"
-    return Listing(headers, rows, title).without_empty_columns()
+    return Listing(headers, rows, title)
 
 
 def other_pairs(report: Report) -> Listing:
@@ -198,7 +218,7 @@ def by_turn(report: Report, metric: Metric) -> Listing:
     title = f"{metric.name} by turn"
     if any(delta.verdict != "cannot_tell" for delta in paired.values()):
         title += " (* significant, allowing for the number of turns)"
-    return Listing(headers, rows, title).without_empty_columns()
+    return Listing(headers, rows, title)
 
 
 def curves(report: Report, metric: Metric) -> Listing:
@@ -236,7 +256,7 @@ def slices(report: Report, limit: int, *, brief: bool = False) -> Listing:
     if not brief:
         headers += [_MEANS, "In the gate"]
     title = "Slices" if len(shown) == len(found) else f"Slices: {count_of(len(shown), len(found))}"
-    return Listing(headers, rows, title).without_empty_columns()
+    return Listing(headers, rows, title)
 
 
 def _slice_order(each: SliceDelta) -> tuple[bool, int, float]:
@@ -265,4 +285,4 @@ def session_differences(report: Report) -> Listing:
                 shares = str(each.baseline_share), str(each.candidate_share)
                 rows.append([arm, name, *shares, RATE.delta(each), verdict(each.verdict)])
     headers = ["Arm", "What", "Baseline", "Candidate", _DELTA, "Verdict"]
-    return Listing(headers, rows, f"Against {baseline_name(report)}").without_empty_columns()
+    return Listing(headers, rows, f"Against {baseline_name(report)}")

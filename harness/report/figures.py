@@ -3,14 +3,12 @@
 from collections import Counter
 from itertools import cycle
 
-from markupsafe import Markup
-
 from harness.analysis.result import Contrast, Report
 from harness.analysis.scales import Scale
 from harness.core.instrument import Metric
 from harness.core.session import EndReason
 from harness.core.wording import plural
-from harness.report.charts import Bars, LineSeries, Mark, Points, Reference, chart
+from harness.report.charts import Bars, Chart, LineSeries, Mark, Points, Reference
 from harness.report.summary import baseline_name, means_by_turn, verdict
 from harness.report.text import Tone
 
@@ -25,7 +23,7 @@ _END_COLORS: dict[str, int | Tone] = {
 }
 
 
-def scores_by_turn(report: Report, metric: Metric) -> Markup:
+def scores_by_turn(report: Report, metric: Metric) -> Chart:
     scale = Scale.of(metric)
     lines = []
     banded = len(report.arms) <= _MOST_BANDS
@@ -43,8 +41,8 @@ def scores_by_turn(report: Report, metric: Metric) -> Markup:
                 ],
             )
         )
-    return chart(
-        *lines,
+    return Chart(
+        lines,
         title=f"{metric.name} by turn",
         x="Turn",
         y="% of turns" if scale.suffix else f"Mean, from {metric.low:g} to {metric.high:g}",
@@ -52,7 +50,7 @@ def scores_by_turn(report: Report, metric: Metric) -> Markup:
     )
 
 
-def deltas_by_turn(report: Report, metric: Metric) -> Markup | None:
+def deltas_by_turn(report: Report, metric: Metric) -> Chart | None:
     contrasts = [each for each in report.against_baseline(metric.name) if each.per_turn]
     if not contrasts:
         return None
@@ -75,8 +73,8 @@ def deltas_by_turn(report: Report, metric: Metric) -> Markup | None:
         label = "drop starts" if contrasts[0].start_is_shown else "drop starts about here"
         marks.append(Reference(x=start, label=label))
     floor = "" if report.noise_floor else " No noise floor is on record."
-    return chart(
-        *marks,
+    return Chart(
+        marks,
         title=f"{metric.name} against {baseline_name(report)}",
         x="Turn",
         y="Delta, in points" if scale.suffix else "Delta",
@@ -92,7 +90,7 @@ def _noise_floor(contrast: Contrast, scale: Scale) -> list[LineSeries]:
     return [band] if floors else []
 
 
-def delta_intervals(report: Report, metric: Metric) -> Markup | None:
+def delta_intervals(report: Report, metric: Metric) -> Chart | None:
     """Many arms against the baseline, from the highest."""
     contrasts = sorted(report.against_baseline(metric.name), key=lambda each: -each.delta)
     if len(contrasts) < 2:
@@ -109,29 +107,26 @@ def delta_intervals(report: Report, metric: Metric) -> Markup | None:
         for each in contrasts
     ]
     title = f"{metric.name}: deltas with 95% intervals"
-    return chart(Reference(x=0), *points, title=title, x="Points" if scale.suffix else "Delta")
+    return Chart([Reference(x=0), *points], title, x="Points" if scale.suffix else "Delta")
 
 
-def active_sessions(report: Report) -> Markup:
+def active_sessions(report: Report) -> Chart:
     lines = [
         LineSeries(name, x=[t.turn for t in arm.per_turn], y=[t.n_active for t in arm.per_turn])
         for name, arm in report.arms.items()
     ]
     most = max(arm.accounting.planned for arm in report.arms.values())
-    return chart(*lines, title="Active sessions", x="Turn", y="Sessions", y_range=(0, most * 1.05))
+    return Chart(lines, "Active sessions", x="Turn", y="Sessions", y_range=(0, most * 1.05))
 
 
-def end_reasons(report: Report) -> Markup:
+def end_reasons(report: Report) -> Chart:
     totals = sum((Counter(arm.session_end_reason) for arm in report.arms.values()), Counter[str]())
     names = list(report.arms)
     notes = [f"of {plural(arm.accounting.planned, 'session')}" for arm in report.arms.values()]
     other_colors = cycle(_OTHER_COLORS)
     bars = []
-    horizontal = len(names) > 3 or max(map(len, names)) > 16
     for reason, _ in totals.most_common():
         counts = [arm.session_end_reason.get(reason, 0) for arm in report.arms.values()]
         color = _END_COLORS[reason] if reason in _END_COLORS else next(other_colors)
-        x, y = (counts, names) if horizontal else (names, counts)
-        bars.append(Bars(reason, x, y, notes=notes, color=color))
-    x_title, y_title = ("Sessions", "") if horizontal else ("", "Sessions")
-    return chart(*bars, title="End reasons", x=x_title, y=y_title)
+        bars.append(Bars(reason, counts, names, notes=notes, color=color))
+    return Chart(bars, "End reasons", x="Sessions")

@@ -1,14 +1,11 @@
 """The files for people that go beside `report.json`."""
 
 from pathlib import Path
-from typing import Any
 
 from harness.analysis.result import Report
-from harness.report import arms, comparisons, figures, summary
 from harness.report.case_viewer import case_viewer
-from harness.report.forecast import forecast_view
 from harness.report.junit import render_junit
-from harness.report.markdown import render_markdown
+from harness.report.layouts import render_markdown, report_page
 from harness.report.page import write_page
 from harness.report.source import SessionTexts
 from harness.store.files import write_atomically
@@ -21,22 +18,11 @@ def write_pages(report: Report, folder: Path, texts: SessionTexts) -> None:
     cases, coverage = case_viewer(report, texts)
     write_page(
         folder / "report.html",
-        "report.html",
-        title=report.suite.name,
+        report.suite.name,
+        report_page(report),
+        template="report.html",
         assets=["report/static/transcript.js", "report/static/cases.js"],
         cases=cases,
         coverage=coverage,
-        **report_context(report),
+        has_changes=bool(report.contrasts),
     )
-
-
-def report_context(report: Report) -> dict[str, Any]:
-    """What the template report.html needs, but for its cases."""
-    return {
-        "report": report,
-        "forecast": forecast_view(report.forecast) if report.forecast else None,
-        "arms": arms,
-        "comparisons": comparisons,
-        "figures": figures,
-        "summary": summary,
-    }

@@ -1,18 +1,13 @@
-"""A forecast for people. A page shows it with `templates/forecast.html`."""
+"""A forecast for people."""
 
 from math import floor, log10
-from typing import NamedTuple
 
 from harness.core.forecast import NO_LAUNCH_DECISION, Call, Forecast
 from harness.core.wording import interval, number
-from harness.report.text import Cell, Listing, Tone, Toned
+from harness.report.blocks import Block, Listing, Notes
+from harness.report.text import Cell, Tone, Toned
 
 _TONES: dict[Call, Tone] = {"higher": "good", "lower": "bad", "abstain": "unsure"}
-
-
-class ForecastView(NamedTuple):
-    listing: Listing
-    sentences: list[str]
 
 
 def digits_for(size: float) -> int:
@@ -20,7 +15,9 @@ def digits_for(size: float) -> int:
     return min(max(2, 1 - floor(log10(size))), 10) if size > 0 else 2
 
 
-def forecast_view(forecast: Forecast) -> ForecastView:
+def render_forecast(forecast: Forecast | None) -> list[Block]:
+    if forecast is None:
+        return []
     low, high = forecast.arms[0].prediction_interval
     digits = digits_for((high - low) / 2)
     rows: list[list[Cell]] = [
@@ -44,4 +41,4 @@ def forecast_view(forecast: Forecast) -> ForecastView:
         f"Made with map {forecast.map} of {forecast.frozen_on}{recorded}.",
         NO_LAUNCH_DECISION,
     ]
-    return ForecastView(Listing(headers, rows, title), sentences)
+    return [Listing(headers, rows, title), Notes(sentences)]

@@ -5,8 +5,9 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from harness.analysis.result import Report
 from harness.report import next_steps
+from harness.report.blocks import Listing, without_empty_columns
 from harness.report.comparisons import turn_accounts
-from harness.report.text import Listing, cell_text, plain
+from harness.report.text import cell_text, plain
 
 # A check that cannot tell is an error: CI would show a skipped one as safe.
 _PROBLEMS = {"fail": "failure", "cannot_tell": "error", "invalid": "error"}
@@ -45,7 +46,7 @@ def render_junit(report: Report) -> bytes:
 
 
 def _lines(*listings: Listing) -> Iterator[str]:
-    for headers, rows, title in listings:
+    for headers, rows, title in map(without_empty_columns, listings):
         for row in rows:
             cells = [f"{name}: {cell_text(c)}" for name, c in zip(headers, row, strict=True) if c]
             yield f"{title}. {'; '.join(cells)}."

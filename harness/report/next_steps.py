@@ -6,7 +6,8 @@ from pathlib import Path
 
 from harness.analysis.result import Contrast, GateCheck, MovedCase, Report
 from harness.analysis.scales import scales
-from harness.report.text import Cell, Listing
+from harness.report.blocks import Listing
+from harness.report.text import Cell
 
 _MOST_ROWS = 5
 

@@ -1,20 +1,7 @@
-"""The frame of every page: one file that works offline, in light and dark.
+"""Blocks as a page: one file that works offline, in light and dark.
 
-    write_page(folder / "card.html", "training/card.html", title="Card", card=card, roc=figure)
-
-The template is the page's body, named by its path in the package or in `templates/`. It is escaped
-automatically, and has the formats of `harness.core.wording` and the macros of `templates/ui.html`:
-
-    {% import "ui.html" as ui %}
-    {{ ui.headline("The classifier beats reply length.", tone="good", detail="On 900 replies.") }}
-    <div class="tiles">{{ ui.tile("ROC-AUC", number(card.auc), interval(card.ci95)) }}</div>
-    <section id="calibration">
-      <h2>Calibration</h2>
-      <div class="grid">{{ roc }}{{ ui.table(["Bin", "Replies"], rows) }}</div>
-      {{ ui.facts({"Model": card.model}) }} {{ ui.notes(card.warnings) }}
-    </section>
-
-Each `<section>` with an id and an `<h2>` gets a link at the top of the page.
+A template is the body of a page, named by its path in the package or in `templates/`. It is escaped
+automatically, and draws its `blocks` by including `blocks.html`.
 """
 
 import base64
@@ -30,38 +17,18 @@ from markupsafe import Markup, escape
 from harness.core import wording
 from harness.core.redaction import redact
 from harness.report import text
+from harness.report.blocks import Block, with_content
 from harness.store.files import replacing
 
 _HERE = Path(__file__).parent
-_FORMATS = (
-    wording.number,
-    wording.percent,
-    wording.interval,
-    wording.estimate,
-    wording.p_value,
-    wording.count_of,
-    wording.share,
-    wording.plural,
-    text.cell_text,
-    text.figure_columns,
-)
+_FORMATS = (wording.count_of, text.cell_text, text.figure_columns, with_content)
 
 
-class Link(str):
-    """Text that is a link in a page's table or tabs, and plain text anywhere else."""
-
-    href: str
-
-    def __new__(cls, text: str, href: str) -> "Link":
-        link = super().__new__(cls, text)
-        link.href = href
-        return link
-
-
-def write_page(path: Path, template: str, /, title: str, **context: Any) -> None:
-    """Render a template into one HTML file."""
+def write_page(
+    path: Path, title: str, blocks: Sequence[Block], template: str = "blocks.html", **context: Any
+) -> None:
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        file.writelines(render_page(template, title, **context))
+        file.writelines(render_page(template, title, blocks=blocks, **context))
 
 
 def render_page(
@@ -69,7 +36,7 @@ def render_page(
     /,
     title: str,
     assets: Sequence[str] = (),
-    tabs: Sequence[Link] = (),
+    tabs: Sequence[text.Link] = (),
     **context: Any,
 ) -> list[str]:
     """Render a page, in parts. `assets` are further styles and scripts, by their package paths.
@@ -89,9 +56,9 @@ def render_page(
     return [redact(head), redact(body), tail]
 
 
-def render_fragment(template: str, /, **context: Any) -> str:
-    """Render a template with no frame, for a page that is not the harness's own."""
-    return redact(_environment().get_template(template).render(**context))
+def as_notebook_cell(blocks: Sequence[Block]) -> str:
+    """Render blocks with no frame or style, since the notebook has its own."""
+    return redact(_environment().get_template("notebook.html").render(blocks=blocks))
 
 
 @cache
@@ -100,7 +67,7 @@ def _environment() -> Environment:
         loader=FileSystemLoader([_HERE / "templates", _HERE.parent]),
         autoescape=True,
         undefined=StrictUndefined,
-        finalize=lambda value: value if isinstance(value, Markup) else text.plain(value),
+        finalize=lambda value: value if hasattr(value, "__html__") else text.plain(value),
         trim_blocks=True,
         lstrip_blocks=True,
         optimized=False,  # most templates are rendered once

@@ -1,4 +1,4 @@
-"""A report's findings in words, shared by the terminal, Markdown and the page."""
+"""A report's findings in words."""
 
 from collections.abc import Iterator
 

@@ -1,97 +1,148 @@
-"""A report in the terminal, at 80 columns or more."""
+"""Blocks in the terminal, at 80 columns or more."""
 
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
 
-from rich.console import Group, RenderableType
+from rich import box
+from rich.console import Console, Group
 from rich.table import Table
 from rich.text import Text
 
-from harness.analysis.result import Report
-from harness.core.forecast import Forecast
-from harness.core.instrument import Metric
-from harness.report import arms, comparisons, next_steps, summary
-from harness.report.forecast import forecast_view
-from harness.report.text import Listing, Toned, line, table
+from harness.core.redaction import redact
+from harness.report.blocks import (
+    Block,
+    Commands,
+    Facts,
+    Headline,
+    Listing,
+    Notes,
+    Section,
+    SideBySide,
+    Tiles,
+    Verbatim,
+    with_content,
+)
+from harness.report.text import Cell, Toned, cell_text, figure_columns
 
-_MOST_SIDE_BY_SIDE = 3
-_MOST_LISTED = 8
-
-
-def render_report(report: Report) -> RenderableType:
-    """A run's report, which points to the files in the run's folder."""
-    return render_comparison(report, report.run)
-
-
-def render_comparison(report: Report, folder: Path | None) -> RenderableType:
-    """A report, which points to its files if they were written to a `folder`."""
-    lead = Group(
-        line(Toned(report.headline, summary.tone(report))),
-        *bullets(summary.reasons(report)),
-        line(Toned(summary.scope(report), "muted")),
-    )
-    by_turn = comparisons.by_turn if len(report.arms) <= _MOST_SIDE_BY_SIDE else comparisons.curves
-    metrics = [each for each in summary.turn_metrics(report) if not _is_identical(report, each)]
-    notes = list(report.notes)
-    if len(report.arms) > _MOST_LISTED and len(metrics) > 1:
-        metrics = metrics[:1]
-        notes.append("The other metrics by turn are in report.html.")
-    facts = {"Instrument": report.instrument.hash[:8]} | arms.provenance(report)
-    return spaced(
-        lead,
-        *_tables(arms.completion(report), *(comparisons.deltas(report) or [arms.means(report)])),
-        *bullets(summary.findings(report)),
-        *([render_forecast(report.forecast)] if report.forecast else []),
-        *_tables(
-            *(by_turn(report, metric) for metric in metrics),
-            comparisons.slices(report, _MOST_LISTED, brief=True),
-            arms.accounting(report),
-            comparisons.turn_accounts(report),
-            arms.exclusions(report, _MOST_LISTED),
-            arms.end_reasons(report),
-            arms.expenses(report),
-            arms.tokens(report),
-        ),
-        *bullets([*arms.left_out(report, _MOST_LISTED), *notes]),
-        line(Toned("\n".join(f"{name}: {value}" for name, value in facts.items()), "muted")),
-        *([line(f"Charts and transcripts: {folder / 'report.html'}")] if folder else []),
-        *_tables(*next_steps.where_it_lost(report)),
-        *suggested(next_steps.commands(report)),
-    )
+_WIDTH, _SHORT = 80, 11
+_STYLES = {
+    "good": "bold green",
+    "bad": "bold red",
+    "unsure": "bold yellow",
+    "muted": "dim",
+    "strong": "bold",
+}
 
 
-def suggested(commands: Iterable[str]) -> list[Group]:
-    """Commands to paste, each on one line however long it is, or nothing."""
-    lines = [Text(f"  {each}", no_wrap=True, overflow="ignore") for each in commands]
-    return [Group(line(Toned("Next", "strong")), *lines)] if lines else []
+def as_text(blocks: Iterable[Block], *, styled: bool = False) -> str:
+    """Lay blocks out for the terminal's width, with an empty line between two, and no secrets."""
+    console = Console(force_jupyter=False, color_system="auto" if styled else None)
+    printed = []
+    for block in _flattened(with_content(blocks)):
+        with console.capture() as capture:
+            for part in _parts(block):
+                words = part.plain.split() if isinstance(part, Text) else []
+                if isinstance(part, Text) and any(len(word) > console.width for word in words):
+                    part.overflow = "ignore"  # a path is never broken or cut
+                console.print(Group(part), crop=False)
+        printed.append(capture.get())
+    return redact("\n".join(filter(None, printed))).removesuffix("\n")
 
 
-def render_forecast(forecast: Forecast) -> Group:
-    view = forecast_view(forecast)
-    return Group(table(*view.listing), line(), *map(line, view.sentences))
+def _flattened(blocks: Iterable[Block]) -> Iterator[Block]:
+    for block in blocks:
+        yield from _flattened(block.blocks) if isinstance(block, Section | SideBySide) else [block]
 
 
-def _is_identical(report: Report, metric: Metric) -> bool:
-    """Whether there are several arms, and all have the same mean at every turn."""
-    curves = (summary.means_by_turn(arm, metric) for arm in report.arms.values())
-    first, *others = ({turn: m.mean for turn, m in enumerate(curve) if m} for curve in curves)
-    return bool(others) and all(curve == first for curve in others)
+def _parts(block: Block) -> Iterator[Text | Table]:
+    match block:
+        case Headline(text, tone, detail, reasons):
+            yield _line(Toned(text, tone))
+            yield from _parts(Notes(reasons))
+            yield from _parts(Toned(detail, "muted"))
+        case Listing():
+            yield _table(*block)
+        case Notes(sentences, title):
+            yield from _parts(Toned(title, "strong"))
+            yield _bullets(sentences)
+        case Facts(by_name):
+            yield from (_line(Toned(f"{name}: {each}", "muted")) for name, each in by_name.items())
+        case Tiles(figures):
+            for label, value, remark in figures:
+                yield _line(f"{label}: ", Toned(str(value), "strong"), f" ({remark})")
+        case Commands(lines):
+            yield from _parts(Verbatim([[Toned("Next", "strong")], *(["  ", x] for x in lines)]))
+        case Verbatim(lines):
+            yield from (Text.assemble(_line(*x), no_wrap=True, overflow="ignore") for x in lines)
+        case str() | Toned() if str(block):
+            yield _line(block)
 
 
-def bullets(sentences: Iterable[str]) -> list[Table]:
-    """A list with a hanging indent, or nothing."""
+def _line(*cells: Cell) -> Text:
+    styled = [(cell_text(c), _STYLES[c.tone] if isinstance(c, Toned) else "") for c in cells]
+    return Text.assemble(*styled, no_wrap=False)
+
+
+def _bullets(sentences: Iterable[str]) -> Table:
+    """A list with a hanging indent."""
     grid = Table.grid(padding=(0, 1))
     grid.add_column()
     grid.add_column(overflow="fold")
     for sentence in sentences:
-        grid.add_row(line(Toned("•", "muted")), line(sentence))
-    return [grid] if grid.rows else []
+        grid.add_row(_line(Toned("•", "muted")), _line(sentence))
+    return grid
 
 
-def spaced(first: RenderableType, *others: RenderableType) -> Group:
-    """The parts, with an empty line between each two."""
-    return Group(first, *(part for other in others for part in ("", other)))
+def _table(headers: Sequence[str], rows: Sequence[Sequence[Cell]], title: str) -> Table:
+    """A compact table, which folds a long cell and never cuts it."""
+    figures = figure_columns(rows)
+    widths = _whole_widths(headers, rows, figures)
+    result = Table(
+        title=_line(Toned(title, "strong")) if title else None,
+        title_justify="left",
+        min_width=min(len(title), _WIDTH),
+        header_style="dim",
+        border_style="dim",
+        box=box.SIMPLE_HEAD,
+        show_edge=False,
+        pad_edge=False,
+        collapse_padding=True,
+    )
+    for index, header in enumerate(headers):
+        justify: Literal["left", "right"] = "right" if index in figures else "left"
+        width = widths.get(index)
+        result.add_column(
+            _line(header), justify=justify, overflow="fold", width=width, no_wrap=bool(width)
+        )
+    for row in rows:
+        result.add_row(*(_fitted(cell, widths.get(index)) for index, cell in enumerate(row)))
+    return result
 
 
-def _tables(*listings: Listing) -> list[Table]:
-    return [table(*listing) for listing in listings if listing.rows]
+def _fitted(cell: Cell, width: int | None) -> Text:
+    text = _line(cell)
+    if width and len(text) > width:
+        text.plain = text.plain.replace(" [", "\n[")
+    return text
+
+
+def _whole_widths(
+    headers: Sequence[str], rows: Sequence[Sequence[Cell]], figures: set[int]
+) -> dict[int, int]:
+    """In a tight table, the widths that keep figures on one line while names and headers wrap."""
+    cells = [max(len(cell_text(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    gaps = 2 * (len(headers) - 1)
+    if sum(map(max, cells, map(len, headers))) + gaps <= _WIDTH:
+        return {}
+    words = [min(max(map(len, header.split()), default=0), _SHORT) for header in headers]
+    least = [
+        max(words[index], width if index in figures else min(width, _SHORT))
+        for index, width in enumerate(cells)
+    ]
+    if sum(least) + gaps > _WIDTH:  # each interval goes on a line of its own
+        for index in figures:
+            parts = (part for row in rows for part in cell_text(row[index]).split(" ["))
+            least[index] = max(words[index], min(max(map(len, parts)) + 1, cells[index]))
+    if sum(least) + gaps > _WIDTH:
+        return {}
+    return {i: width for i, width in enumerate(least) if i in figures or cells[i] <= _SHORT}

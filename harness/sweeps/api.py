@@ -12,13 +12,14 @@ from harness.files.config import ConfigSource, load_config
 from harness.files.opening import StrPath
 from harness.online.experiments import read_online_results
 from harness.online.history import History
+from harness.report.page import write_page
 from harness.runner.plan import make_plan
 from harness.runner.scorers import metric_names
 from harness.runner.sealing import new_run_id
 from harness.store.files import write_atomically
 from harness.store.sealed import is_sealed, read_manifest, refuse_a_run
 from harness.sweeps.cells import sweep_of
-from harness.sweeps.rendering import write_sweep_page
+from harness.sweeps.rendering import render_sweep
 from harness.sweeps.request import Numbers, pairs_to_compare, parse_request
 from harness.sweeps.result import BudgetUnit, Sweep
 from harness.sweeps.run import RESULT, RUN, SweepEstimate, SweepRun
@@ -62,7 +63,7 @@ def sweep(
     result = result.model_copy(update={"notes": notes, "page": folder and folder / "sweep.html"})
     if folder is not None:
         write_atomically(folder / RESULT, result.model_dump_json(indent=2))
-        write_sweep_page(result, folder / "sweep.html")
+        write_page(folder / "sweep.html", "Sweep", render_sweep(result))
     return result
 
 

@@ -1,18 +1,20 @@
-"""A sweep in the terminal and as a page."""
+"""A sweep for people."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
-from markupsafe import Markup
-from rich.console import RenderableType
-
 from harness.core.wording import MISSING, estimate, number, percent
-from harness.report.charts import LineSeries, Mark, Points, chart
+from harness.report.blocks import (
+    Block,
+    Headline,
+    Listing,
+    Notes,
+    Section,
+    SideBySide,
+)
+from harness.report.charts import Chart, LineSeries, Mark, Points
 from harness.report.forecast import digits_for
-from harness.report.page import write_page
-from harness.report.terminal import bullets, spaced
-from harness.report.text import Listing, Tone, Toned, line, table
+from harness.report.text import Tone, Toned
 from harness.sweeps.result import Cell, Lead, Quality, Sweep
 
 
@@ -43,40 +45,30 @@ _MAIN = ["f1", "separation", "rank_stability"]
 _TONES: dict[str, Tone] = {"ahead": "good", "behind": "bad", "cannot_tell": "unsure"}
 
 
-def render_sweep(sweep: Sweep) -> RenderableType:
-    return spaced(
-        line(Toned(sweep.headline, _tone(sweep))),
-        *(table(*_cells(sweep, budget, _MAIN)) for budget in _budgets(sweep)),
-        *([table(*_online(sweep))] if sweep.criterion == "f1" else []),
-        table(*_picks(sweep)),
-        table(*_rivals(sweep)),
-        *bullets([*_summaries(sweep), _cost(sweep), *sweep.notes]),
-        *([line(f"Charts and all figures: {sweep.page}")] if sweep.page else []),
+def render_sweep(sweep: Sweep) -> list[Block]:
+    picks, budgets = sweep.recommendations, _budgets(sweep)
+    tone: Tone = "good" if any(each.told_apart for each in picks) else "unsure"
+    cost = (
+        f"All cells are judged on {sweep.metric.name}, and read from one staircase of up to "
+        f"{sweep.staircase_turns:,} turns an arm. Run apart, they would take {sweep.turns_apart:,}."
     )
-
-
-def write_sweep_page(sweep: Sweep, path: Path) -> None:
+    summaries = [each.summary for each in picks if each.summary != sweep.headline]
     measured = [key for key in _MEASURES if any(getattr(c, key) is not None for c in sweep.cells)]
-    write_page(
-        path,
-        "sweeps/sweep.html",
-        title="Sweep",
-        sweep=sweep,
-        tone=_tone(sweep),
-        cost=_cost(sweep),
-        summaries=_summaries(sweep),
-        picks=_picks(sweep),
-        rivals=_rivals(sweep),
-        charts=[_by_depth(sweep, key) for key in measured],
-        budgets=[
-            (_cells(sweep, budget, measured), _alternatives(sweep, budget))
-            for budget in _budgets(sweep)
-        ],
+    caution = (
+        "Each line is one budget, and each point is taken on all of its cell. The highest point "
+        f"looks better than it is, so a pick is made on half of the {sweep.split} and may lie "
+        "elsewhere."
     )
-
-
-def _tone(sweep: Sweep) -> Tone:
-    return "good" if any(each.told_apart for each in sweep.recommendations) else "unsure"
+    by_depth = SideBySide([_by_depth(sweep, key) for key in measured])
+    return [
+        Headline(sweep.headline, tone, cost),
+        Notes([*summaries, *sweep.notes]),
+        Section("Picks", [SideBySide([_picks(sweep), _rivals(sweep)])]),
+        Section("Quality against depth", [by_depth], caution),
+        Section("Scoring and selection", [SideBySide([_alternatives(sweep, b) for b in budgets])]),
+        Section("Cells", [_cells(sweep, budget) for budget in budgets]),
+        Section("Online results", [_online(sweep)] if sweep.criterion == "f1" else []),
+    ]
 
 
 def _budgets(sweep: Sweep) -> list[int]:
@@ -91,22 +83,11 @@ def _label(sweep: Sweep, budget: int) -> str:
     return f"{budget:,} {sweep.unit}"
 
 
-def _summaries(sweep: Sweep) -> list[str]:
-    return [each.summary for each in sweep.recommendations if each.summary != sweep.headline]
-
-
-def _cost(sweep: Sweep) -> str:
-    return (
-        f"All cells are judged on {sweep.metric.name}, and read from one staircase of up to "
-        f"{sweep.staircase_turns:,} turns an arm. Run apart, they would take {sweep.turns_apart:,}."
-    )
-
-
 def _value(quality: Quality | None, key: str) -> float | None:
     return getattr(quality, key) if quality else None
 
 
-def _cells(sweep: Sweep, budget: int, keys: list[str]) -> Listing:
+def _cells(sweep: Sweep, budget: int) -> Listing:
     picked = [each.depth for each in sweep.recommendations if each.budget == budget]
 
     def mark(cell: Cell) -> str | Toned:
@@ -116,17 +97,17 @@ def _cells(sweep: Sweep, budget: int, keys: list[str]) -> Listing:
 
     headers = ["Depth", "Cases", "Nominal", "Scored", "Tokens"]
     return Listing(
-        [*headers, *(_MEASURES[key].name for key in keys), ""],
+        [*headers, *(_MEASURES[key].name for key in _MAIN), ""],
         [
             [
                 *(cell.depth, cell.top_k, cell.nominal_turns, cell.scored_turns, cell.tokens),
-                *(_MEASURES[key].spell(_value(cell, key)) for key in keys),
+                *(_MEASURES[key].spell(_value(cell, key)) for key in _MAIN),
                 mark(cell),
             ]
             for cell in _of_budget(sweep, budget)
         ],
         f"{_label(sweep, budget)} an arm",
-    ).without_empty_columns()
+    )
 
 
 def _online(sweep: Sweep) -> Listing:
@@ -136,7 +117,7 @@ def _online(sweep: Sweep) -> Listing:
         for cell in sweep.cells
     ]
     headers = ["Budget", "Depth", *(_MEASURES[key].name for key in keys)]
-    return Listing(headers, rows, "Against online results").without_empty_columns()
+    return Listing(headers, rows, "Against online results")
 
 
 def _picks(sweep: Sweep) -> Listing:
@@ -166,7 +147,7 @@ def _rivals(sweep: Sweep) -> Listing:
     return Listing(["Budget", "Rival", "Lead [95%]", "The pick is"], rows, title)
 
 
-def _by_depth(sweep: Sweep, key: str) -> Markup:
+def _by_depth(sweep: Sweep, key: str) -> Chart:
     marks: list[Mark] = []
     for budget in _budgets(sweep):
         cells = _of_budget(sweep, budget)
@@ -177,10 +158,10 @@ def _by_depth(sweep: Sweep, key: str) -> Markup:
     values = [_value(cell, key) for cell in picks]
     marks.append(Points("pick", [cell.depth for cell in picks], values, color="strong"))
     name, meaning, _ = _MEASURES[key]
-    return chart(*marks, title=name, x="Depth", y=name, caption=meaning)
+    return Chart(marks, name, x="Depth", y=name, caption=meaning)
 
 
-def _alternatives(sweep: Sweep, budget: int) -> Markup:
+def _alternatives(sweep: Sweep, budget: int) -> Chart:
     cells, key = _of_budget(sweep, budget), sweep.criterion
     ways: dict[str, list[Quality | None]] = {
         "top K, average": [*cells],
@@ -193,4 +174,4 @@ def _alternatives(sweep: Sweep, budget: int) -> Markup:
         for name, qualities in ways.items()
         if any(qualities)
     ]
-    return chart(*lines, title=_label(sweep, budget), x="Depth", y=_MEASURES[key].name)
+    return Chart(lines, _label(sweep, budget), x="Depth", y=_MEASURES[key].name)

@@ -15,11 +15,12 @@ from harness.files.opening import StrPath
 from harness.logs.account import Account
 from harness.logs.conversations import read_conversations
 from harness.logs.sources import Logs, source_of
+from harness.report.page import write_page
 from harness.scoring.engagement.card import CARD_FILE, Card
 from harness.store.files import replacing, write_atomically
 from harness.training.examples import read_examples
 from harness.training.labels import LabelKind, Labeller, Labelling
-from harness.training.rendering import write_card_page
+from harness.training.rendering import render_card
 from harness.training.settings import Training, TrainingSettings
 
 
@@ -123,4 +124,4 @@ def evaluate_engagement(
 
 def _write_card(card: Card, folder: Path) -> None:
     write_atomically(folder / CARD_FILE, card.model_dump_json(indent=1) + "\n")
-    write_card_page(card, (folder / CARD_FILE).with_suffix(".html"))
+    write_page(folder / "card.html", "Classifier card", render_card(card))

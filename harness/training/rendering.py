@@ -1,13 +1,17 @@
 """A classifier's card, and the steps that lead to it, for people."""
 
-from pathlib import Path
-
-from rich.console import Group, RenderableType
-
 from harness.core.wording import estimate, number, percent, plural, share
-from harness.report.charts import LineSeries, Points, Reference, chart
-from harness.report.page import write_page
-from harness.report.text import Cell, Listing, Toned, line, table
+from harness.report.blocks import (
+    Block,
+    Folded,
+    Headline,
+    Listing,
+    Notes,
+    Section,
+    SideBySide,
+)
+from harness.report.charts import Chart, LineSeries, Points, Reference
+from harness.report.text import Cell
 from harness.scoring.engagement.card import Card, Slicing
 from harness.training.labels import Labelling
 from harness.training.settings import Training
@@ -15,7 +19,7 @@ from harness.training.settings import Training
 _UNITS = {"conversation": "conversations", "reply": "replies"}
 
 
-def render_labelling(result: Labelling) -> RenderableType:
+def render_labelling(result: Labelling) -> list[Block]:
     labelled = result.positive + result.negative
     units = _UNITS[result.unit]
     event = "answered" if result.kind == "continued" else f"came back within {result.hours:g} hours"
@@ -35,10 +39,10 @@ def render_labelling(result: Labelling) -> RenderableType:
         counted = plural(result.without_duration, "conversation")
         lines.append(f"Only one timestamp, taken as both start and end: {counted}")
     lines.append(f"Written to {result.out}" if result.out else "Add --out FILE to write them.")
-    return Group(*map(line, lines))
+    return ["\n".join(lines)]
 
 
-def render_training(result: Training) -> RenderableType:
+def render_training(result: Training) -> list[Block]:
     chosen = ", ".join(f"{name} {value}" for name, value in result.selection.chosen.items())
     counts = {
         "held out": result.held_out,
@@ -47,70 +51,53 @@ def render_training(result: Training) -> RenderableType:
     }
     others = "".join(f"; {count:,} {what}" for what, count in counts.items() if count)
     evaluate = f"No card yet: run `harness engagement evaluate {result.model} DATA` on other users."
-    return Group(
-        line(f"Trained {result.model} on {plural(result.trained_on, 'conversation')}{others}."),
-        line(f"Chosen on validation data: {chosen}.\n"),
-        render_card(result.card, result.model) if result.card else line(evaluate),
-    )
+    return [
+        f"Trained {result.model} on {plural(result.trained_on, 'conversation')}{others}.\n"
+        f"Chosen on validation data: {chosen}.",
+        *(render_card(result.card) if result.card else []),
+        f"Card: {result.model / 'card.html'}" if result.card else evaluate,
+    ]
 
 
-def render_card(card: Card, folder: Path) -> RenderableType:
-    tables = [_figures(card), *(_slices(card, each) for each in card.slicings)]
-    return Group(
-        line(_verdict(card)),
-        line(_basis(card)),
-        *(part for each in tables for part in (line(), table(*each))),
-        line(),
-        *map(line, _notes(card)),
-        line(f"Card: {folder / 'card.html'}"),
-    )
+def render_card(card: Card) -> list[Block]:
+    slices = [SideBySide([_slices(card, each), _slice_chart(each)]) for each in card.slicings]
+    return [
+        _headline(card),
+        Notes(_notes(card)),
+        Section("Figures", [_figures(card)]),
+        Section("Calibration", _calibration(card)),
+        Section("Slices", slices),
+    ]
 
 
-def write_card_page(card: Card, path: Path) -> None:
-    bins = card.calibration
-    calibration = chart(
+def _headline(card: Card) -> Headline:
+    positive = f"{share(card.positives, card.n)} {_UNITS[card.unit]} are positive"
+    basis = f"In {card.data}, {positive}, from {plural(card.users, 'user')}."
+    if card.informative:
+        verdict = "The classifier is informative: it beats chance on held-out users."
+    else:
+        why = "it is not shown to beat chance" if card.auc_ci95 else "too few users have each label"
+        verdict = f"The classifier is uninformative: {why}, so it cannot decide a gate."
+    return Headline(verdict, "good" if card.informative else "bad", basis)
+
+
+def _calibration(card: Card) -> list[Block]:
+    bins, units = card.calibration, _UNITS[card.unit]
+    scores, rates = [each.mean_score for each in bins], [each.positive_rate for each in bins]
+    lines = [
         LineSeries("Perfect", [0.0, 1.0], [0.0, 1.0], dashed=True, color="muted"),
-        LineSeries(
-            "Observed",
-            [each.mean_score for each in bins],
-            [each.positive_rate for each in bins],
-            notes=[f"{each.n:,} {_UNITS[card.unit]}" for each in bins],
-            color=1,
-        ),
-        title="Labels against scores",
-        x="Mean score",
-        y="Share positive",
-        x_range=(0, 1),
-        y_range=(-0.03, 1.03),
-    )
+        LineSeries("Observed", scores, rates, notes=[f"{b.n:,} {units}" for b in bins], color=1),
+    ]
     rows: list[list[Cell]] = [
         [f"{b.low:.1f} to {b.high:.1f}", b.n, number(b.mean_score, 3), percent(b.positive_rate)]
         for b in bins
     ]
-    write_page(
-        path,
-        "training/card.html",
-        title="Classifier card",
-        verdict=_verdict(card),
-        basis=_basis(card),
-        notes=_notes(card),
-        figures=_figures(card),
-        calibration=calibration,
-        bins=Listing(["Scores", _UNITS[card.unit].title(), "Mean score", "Positive"], rows, "Bins"),
-        slicings=[(_slices(card, each), _slice_chart(each)) for each in card.slicings],
-    )
-
-
-def _verdict(card: Card) -> Toned:
-    if card.informative:
-        return Toned("The classifier is informative: it beats chance on held-out users.", "good")
-    cause = "it is not shown to beat chance" if card.auc_ci95 else "too few users have each label"
-    return Toned(f"The classifier is uninformative: {cause}, so it cannot decide a gate.", "bad")
-
-
-def _basis(card: Card) -> str:
-    positive = f"{share(card.positives, card.n)} {_UNITS[card.unit]} are positive"
-    return f"In {card.data}, {positive}, from {plural(card.users, 'user')}."
+    return [
+        Chart(
+            lines, "Labels against scores", "Mean score", "Share positive", (0, 1), (-0.03, 1.03)
+        ),
+        Folded("Bins", [Listing(["Scores", units.title(), "Mean score", "Positive"], rows)]),
+    ]
 
 
 def _figures(card: Card) -> Listing:
@@ -144,12 +131,12 @@ def _slices(card: Card, slicing: Slicing) -> Listing:
     return Listing(headers, rows, title)
 
 
-def _slice_chart(slicing: Slicing) -> str:
+def _slice_chart(slicing: Slicing) -> Chart:
     slices = slicing.slices
     points = Points(
         "", [s.auc for s in slices], [s.value for s in slices], [s.auc_ci95 for s in slices]
     )
-    return chart(points, Reference(x=0.5, label="chance"), title="ROC-AUC", x_range=(0, 1))
+    return Chart([points, Reference(x=0.5, label="chance")], "ROC-AUC", x_range=(0, 1))
 
 
 def _notes(card: Card) -> list[str]:

@@ -4,12 +4,14 @@ A line breaks wherever the instrument changed. Where the store has a bridge betw
 instruments, the break shows their offset.
 """
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote
 
 from harness.agreement.bridge import read_bridges, scorer_of
 from harness.agreement.result import Bridge
@@ -20,9 +22,10 @@ from harness.core.errors import HarnessError, InputError
 from harness.core.instrument import Instrument, Metric
 from harness.core.manifest import Manifest
 from harness.files.opening import StrPath
+from harness.report.page import write_page
 from harness.store.pins import read_pins
 from harness.store.sealed import UNFINISHED, is_sealed, read_manifest, refuse_a_run, sealed_runs
-from harness.trends.rendering import write_trend_page
+from harness.trends.rendering import trend_page
 from harness.trends.result import InstrumentOffset, Trend, TrendPoint, TrendSegment, TrendSeries
 
 _NOT_CHARTED = {
@@ -42,7 +45,12 @@ def trend(store: StrPath = "runs", *, out: StrPath | None = None) -> Trend:
         raise InputError(f"{folder} holds no sealed run: name the config's `store`")
     page = folder / "trend.html" if out is None else Path(out)
     refuse_a_run(page.parent)
-    write_trend_page(result, page)
+
+    def address(run: Path) -> str:
+        report = Path(os.path.relpath(run / "report.html", page.parent))
+        return quote(report.as_posix()) if (run / "report.html").exists() else ""
+
+    write_page(page, "Trend", trend_page(result, address))
     return result.model_copy(update={"page": page})
 
 

@@ -5,19 +5,20 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import Any
-from urllib.parse import quote
-
-from markupsafe import Markup
-from rich.console import RenderableType
 
 from harness.analysis.scales import Scale
 from harness.core.wording import MISSING, plural
-from harness.report.charts import LineSeries, Mark, Points, Reference, chart
-from harness.report.page import Link, write_page
+from harness.report.blocks import (
+    Block,
+    Headline,
+    Listing,
+    Notes,
+    Section,
+    SideBySide,
+)
+from harness.report.charts import Chart, LineSeries, Mark, Points, Reference
 from harness.report.summary import verdict
-from harness.report.terminal import bullets, spaced
-from harness.report.text import Cell, Listing, line, sparkline, table
+from harness.report.text import Cell, Link, sparkline
 from harness.trends.result import Trend, TrendPoint, TrendSegment, TrendSeries
 
 _RECENT_RUNS = 20
@@ -27,42 +28,29 @@ Address = Callable[[Path], str]
 """Gives the address of a run's page, or nothing if it has none."""
 
 
-def render_trend(trend: Trend) -> RenderableType:
-    parts: list[RenderableType] = []
+def render_trend(trend: Trend) -> list[Block]:
+    blocks: list[Block] = [_headline(trend)]
     for suite, series in _by_suite(trend).items():
         rows = [[each.arm, each.metric.name, *_recent(each)] for each in series]
-        parts.append(table(["Arm", "Metric", "Runs", "Recent", "Latest [95%]", "n"], rows, suite))
-        parts += bullets(_breaks(series))
-    parts += bullets(_left_out(trend))
-    if trend.page:
-        parts.append(line(f"Charts: {trend.page}"))
-    return spaced(line(_headline(trend)), *parts)
+        headers = ["Arm", "Metric", "Runs", "Recent", "Latest [95%]", "n"]
+        blocks += [Listing(headers, rows, suite), Notes(_breaks(series))]
+    left_out = [f"Left out {folder}: {why}" for folder, why in trend.left_out.items()]
+    return [*blocks, Notes(left_out), f"Charts: {trend.page}" if trend.page else None]
 
 
-def write_trend_page(trend: Trend, path: Path) -> None:
-    def address(run: Path) -> str:
-        page = run / "report.html"
-        return quote(Path(os.path.relpath(page, path.parent)).as_posix()) if page.exists() else ""
-
-    write_page(path, "trends/trend.html", title="Trend", **trend_context(trend, address))
-
-
-def trend_context(trend: Trend, address: Address) -> dict[str, Any]:
-    """What the template trend.html needs."""
-    suites = [
-        {
-            "name": suite,
-            "charts": _charts(series, address),
-            "breaks": _breaks(series),
-            "runs": _runs(series, address),
-        }
-        for suite, series in _by_suite(trend).items()
-    ]
+def trend_page(trend: Trend, address: Address) -> list[Block]:
+    caution = (
+        "A line breaks wherever the instrument changed: numbers on either side do not compare."
+    )
+    blocks: list[Block] = [Headline(_headline(trend), "muted", caution)]
+    for suite, series in _by_suite(trend).items():
+        charts = SideBySide(_charts(series, address))
+        blocks.append(Section(suite, [charts, Notes(_breaks(series)), _runs(series, address)]))
     left_out = [
         [Link(name.removeprefix(f"{trend.store}{os.sep}"), address(Path(name))), why]
         for name, why in trend.left_out.items()
     ]
-    return {"headline": _headline(trend), "suites": suites, "left_out": left_out}
+    return [*blocks, Section("Not charted", [Listing(["Run", "Why"], left_out)])]
 
 
 def _by_suite(trend: Trend) -> dict[str, list[TrendSeries]]:
@@ -83,10 +71,6 @@ def _headline(trend: Trend) -> str:
         return f"{trend.store} has no run to chart."
     first, last = min(runs.values()), max(runs.values())
     return f"{plural(len(runs), 'run')} from {first:%Y-%m-%d} to {last:%Y-%m-%d}.{more}"
-
-
-def _left_out(trend: Trend) -> list[str]:
-    return [f"Left out {folder}: {why}" for folder, why in trend.left_out.items()]
 
 
 def _breaks(series: list[TrendSeries]) -> list[str]:
@@ -137,7 +121,7 @@ def _recent(series: TrendSeries) -> list[Cell]:
     return [len(points), curve, Scale.of(series.metric).value(last.mean, last.ci95), last.n]
 
 
-def _charts(series: list[TrendSeries], address: Address) -> list[Markup]:
+def _charts(series: list[TrendSeries], address: Address) -> list[Chart]:
     arms = list(dict.fromkeys(each.arm for each in series))
     marks: dict[str, list[Mark]] = defaultdict(list)
     for each in series:
@@ -165,7 +149,7 @@ def _charts(series: list[TrendSeries], address: Address) -> list[Markup]:
             links = [address(point.run) for point in pinned]
             drawn.append(Points("pinned baseline", times, means, links=links, color="strong"))
     units = {each.metric.name: Scale.of(each.metric).suffix for each in series}
-    return [chart(*drawn, title=name, y=units[name] or "Mean") for name, drawn in marks.items()]
+    return [Chart(drawn, name, y=units[name] or "Mean") for name, drawn in marks.items()]
 
 
 def _noise_floor(points: list[TrendPoint], scale: Scale) -> LineSeries:
@@ -200,4 +184,4 @@ def _runs(series: list[TrendSeries], address: Address) -> Listing:
                 row[len(about) + metrics.index(each.metric.name)] = f"{value} (n = {point.n:,})"
     newest_first = sorted(rows.values(), key=lambda row: str(row[0]), reverse=True)
     headers = ["Time", "Run", "Commit", "Instrument", "Gate", "Arm", *metrics]
-    return Listing(headers, newest_first, "Runs").without_empty_columns()
+    return Listing(headers, newest_first, "Runs")

@@ -5,7 +5,7 @@ Requests are answered one at a time, which bounds memory and needs no lock.
 
 import os
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -18,16 +18,22 @@ from pydantic import TypeAdapter, ValidationError
 
 from harness.agreement.api import judge_agreement
 from harness.agreement.queue import LabelQueue
-from harness.agreement.result import Agreement
 from harness.analysis.stored import with_later_labels
 from harness.core.errors import HarnessError, InputError
-from harness.report.files import report_context
-from harness.report.page import Link, render_page
-from harness.report.text import plain
+from harness.core.wording import estimate, plural
+from harness.report.blocks import (
+    Block,
+    Headline,
+    Notes,
+    Tiles,
+)
+from harness.report.layouts import report_page
+from harness.report.page import render_page
+from harness.report.text import Link, plain
 from harness.report.transcripts import messages_data, script_data
 from harness.store.sealed import is_sealed, read_manifest
 from harness.trends.api import trend_of, unfinished_runs
-from harness.trends.rendering import trend_context
+from harness.trends.rendering import trend_page
 from harness.viewer.cases import FILTERS, ORDERS, CaseFilter, CaseList, ShownArm
 from harness.viewer.runs import OpenRun, RunCatalog
 from harness.viewer.search import sessions_with, words_of
@@ -91,15 +97,15 @@ class _Pages:
 
     def message(self, query: Query, problem: str = "") -> str:
         """The progress of unfinished runs, and what kept another page from being made."""
-        return self._page("viewer/message.html", query, problem=problem, **self._progress(query))
+        return self._with_progress(query, [Headline(problem, "unsure")] if problem else [])
 
     def store(self, query: Query) -> str:
         catalog = self._catalog
         catalog.scan()
-        trend = trend_context(
+        trend = trend_page(
             trend_of(catalog.store), lambda run: address("run", run=catalog.name_of(run))
         )
-        return self._page("viewer/store.html", query, **trend, **self._progress(query))
+        return self._with_progress(query, trend)
 
     def run(self, query: Query) -> str:
         if not is_sealed(self._catalog.folder(query.get("run", ""))):
@@ -107,7 +113,7 @@ class _Pages:
         run = self._catalog.open(query["run"])
         assert run.report, "a sealed run has one"
         report = with_later_labels(run.report, run.tables, run.results.manifest)
-        return self._page("report.html", query, cases=None, **report_context(report))
+        return self._page("blocks.html", query, blocks=report_page(report))
 
     def cases(self, query: Query) -> str:
         run = self._catalog.open(query.get("run", ""), refresh="same_sessions" not in query)
@@ -161,7 +167,7 @@ class _Pages:
             **self._progress(query),
         )
 
-    def label(self, query: Query, agreement: Agreement | None = None) -> str:
+    def label(self, query: Query, counted: Sequence[Block] = ()) -> str:
         queue = self._queue_for(query)
         rater = query.get("rater", "").strip() or os.environ.get("USER") or "rater"
         given = queue.labels_of(rater)
@@ -179,9 +185,7 @@ class _Pages:
 
         place = {"queue": queue, "rater": rater, "given": given, "at": at, "item": item}
         data = script_data({"toRate": parts})
-        return self._page(
-            "viewer/label.html", query, data=data, link=link, agreement=agreement, **place
-        )
+        return self._page("viewer/label.html", query, data=data, link=link, blocks=counted, **place)
 
     def save_label(self, query: Query) -> str:
         rater, turn_id, metric = (query.get(name, "") for name in ("rater", "turn", "metric"))
@@ -192,7 +196,16 @@ class _Pages:
         queue = self._queue_for(query)
         if not queue.sheets:
             raise InputError("no label has been given yet")
-        return self.label(query, judge_agreement(queue.run, queue.sheets, baseline=queue.baseline))
+        found = judge_agreement(queue.run, queue.sheets, baseline=queue.baseline)
+        kappas = [
+            (
+                f"{c.metric}: the judge's kappa",
+                estimate(c.kappa, c.ci95),
+                f"On {plural(c.n, 'turn')}",
+            )
+            for c in found.criteria
+        ]
+        return self.label(query, [Tiles(kappas), Notes(found.notes)])
 
     def _queue_for(self, query: Query) -> LabelQueue:
         run = self._catalog.open(query.get("run", ""))
@@ -220,6 +233,9 @@ class _Pages:
 
     def _find_pinned_arm(self, run: OpenRun) -> tuple[str | None, str]:
         return (self._catalog.named_by_id(run.pin[0]), run.pin[1]) if run.pin else (None, "")
+
+    def _with_progress(self, query: Query, blocks: Sequence[Block]) -> str:
+        return self._page("viewer/page.html", query, blocks=blocks, **self._progress(query))
 
     def _progress(self, query: Query) -> dict[str, Any]:
         """The unfinished runs of the page: its own run, or else all of the store."""

@@ -8,7 +8,7 @@ import pytest
 
 from harness.analysis.analyse import analyse
 from harness.core.config.policy import AnalysisSpec, GateSpec
-from harness.report.markdown import render_markdown
+from harness.report.layouts import render_markdown
 from tests.support.runs import make_results
 
 OPEN = "cannot_tell"

@@ -2,15 +2,13 @@
 
 import numpy as np
 import pytest
-from rich.console import Console
 
 from harness.analysis.analyse import analyse
 from harness.analysis.stopping import settled_arms
 from harness.core.config.policy import AnalysisSpec, GateSpec
 from harness.core.session import ARM_FAULTS, SIMULATOR_FAULTS
 from harness.report.junit import render_junit
-from harness.report.markdown import render_markdown
-from harness.report.terminal import render_report
+from harness.report.layouts import render_markdown
 from tests.support.runs import make_results, with_score_errors, write_run
 
 NAN = np.nan
@@ -251,15 +249,13 @@ def test_users_who_give_up_in_a_declared_slice_fail_the_gate():
     assert outcomes(report, "gave_up") == ["pass", "fail"]
 
 
-def test_every_medium_explains_the_lost_turns(tmp_path):
+def test_every_medium_explains_the_lost_turns(tmp_path, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
     results = cut_short({"a": flat(20), "b": flat(20, 3.1)}, b=some(4, 20, "user_blank"))
     report = analyse(results)
-    console = Console(width=200, record=True, quiet=False, file=(tmp_path / "out").open("w"))
-    console.print(render_report(report))
-    console.file.close()
     page = (write_run(tmp_path / "run", results) / "report.html").read_text()
     for text in (
-        console.export_text(),
+        str(report),
         render_markdown(report),
         render_junit(report).decode(),
         page,

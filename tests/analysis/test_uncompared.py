@@ -12,7 +12,7 @@ from harness.analysis.analyse import analyse
 from harness.analysis.weighting import doubt_at_a_turn, doubt_overall
 from harness.core.config.policy import AnalysisSpec, GateSpec
 from harness.report.comparisons import by_turn
-from harness.report.markdown import render_markdown
+from harness.report.layouts import render_markdown
 from tests.analysis.worlds import leaving_at_random, random_worlds, talk
 from tests.support.runs import make_results, with_constraints, with_score_errors
 

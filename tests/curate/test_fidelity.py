@@ -5,7 +5,8 @@ import pytest
 
 import harness
 from harness.curate.fidelity import separability
-from harness.curate.rendering import fidelity_summary
+from harness.curate.rendering import render_fidelity
+from harness.report.terminal import as_text
 from tests.curate.chats import chat, judge, words, write
 
 
@@ -23,7 +24,7 @@ def test_a_simulator_with_a_habit_is_found_out(project):
     assert result.length.ratio == pytest.approx(28 / 129, rel=0.05)
     assert result.separability.auc > 0.95
     assert "kindly" in result.separability.simulated_words
-    assert fidelity_summary(result).renderables
+    assert "kindly" in as_text(render_fidelity(result))
 
 
 def test_the_simulator_sees_the_logged_reply_and_not_the_real_answer(project):

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 import harness
 from harness.cli.online import app
-from harness.report.forecast import forecast_view
+from harness.report.forecast import render_forecast
 from harness.report.page import write_page
 from tests.online.tables import FREEZE, signed_rows, write
 from tests.support.runs import make_results, write_run
@@ -36,8 +36,8 @@ def test_from_a_history_to_a_forecast(history, tmp_path):
         HOSTILE
     ]
 
-    view = forecast_view(harness.online_predict(run, "map.json"))
-    write_page(Path("page.html"), "forecast.html", "Report", forecast=view)
+    blocks = render_forecast(harness.online_predict(run, "map.json"))
+    write_page(Path("page.html"), "Report", blocks)
     page = Path("page.html").read_text()
     assert "[bold]&lt;/script&gt;" in page
     assert HOSTILE not in page

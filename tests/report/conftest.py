@@ -1,8 +1,5 @@
-import io
-
 import numpy as np
 import pytest
-from rich.console import Console
 
 from harness.analysis.analyse import analyse
 from harness.analysis.compared_arms import ComparedArms
@@ -28,14 +25,9 @@ def browser():
         yield shared
 
 
-@pytest.fixture(scope="session")
-def printed():
-    def to_text(renderable):
-        console = Console(file=io.StringIO(), width=80)
-        console.print(renderable)
-        return console.file.getvalue()
-
-    return to_text
+@pytest.fixture(autouse=True)
+def narrow_terminal(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
 
 
 @pytest.fixture(scope="session")

@@ -4,12 +4,13 @@ from datetime import UTC, datetime, timedelta
 from xml.etree.ElementTree import fromstring
 
 import pytest
+from markupsafe import escape
 
-from harness.report.charts import Bars, LineSeries, Points, Reference, chart
+from harness.report.charts import Bars, Chart, LineSeries, Points, Reference
 
 
 def drawn(*marks, **options):
-    return fromstring(chart(*marks, title="T", **options))
+    return fromstring(escape(Chart(marks, "T", **options)))
 
 
 def percent(element, name):
@@ -72,7 +73,7 @@ def test_a_chart_with_no_points_is_empty():
 
 
 def test_a_long_line_keeps_every_value_in_little_room():
-    figure = chart(LineSeries("a", range(1000), [turn % 7 for turn in range(1000)]), title="T")
+    figure = escape(Chart([LineSeries("a", range(1000), [turn % 7 for turn in range(1000)])], "T"))
     assert len(fromstring(figure).find(".//polyline").get("points").split()) == 1000
     assert len(figure) < 20_000
 

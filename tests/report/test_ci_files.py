@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 from harness.analysis.analyse import analyse
 from harness.core.config.policy import GateSpec
 from harness.report.junit import render_junit
-from harness.report.markdown import render_markdown
+from harness.report.layouts import render_markdown
 from harness.report.text import plain
 from tests.support.runs import make_results
 

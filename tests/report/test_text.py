@@ -1,7 +1,9 @@
 import pytest
 
 from harness.core.wording import number, percent, share
-from harness.report.text import figure_columns, plain, sparkline, table
+from harness.report.blocks import Listing
+from harness.report.terminal import as_text
+from harness.report.text import figure_columns, plain, sparkline
 
 
 @pytest.mark.parametrize(
@@ -26,9 +28,9 @@ def test_figures_align_right_and_names_do_not():
     assert figure_columns([["7", "3d4b10e0", "-0.5 [1, 2]", 1200], ["8", "x", "–", 3]]) == {2, 3}
 
 
-def test_a_tight_table_folds_names_and_keeps_figures_whole(printed):
+def test_a_tight_table_folds_names_and_keeps_figures_whole():
     figure = "+0.123 [-0.100, +0.346]"
-    text = printed(table(["Arm", "One", "Two"], [["z" * 70, figure, figure]]))
+    text = as_text([Listing(["Arm", "One", "Two"], [["z" * 70, figure, figure]])])
     assert text.count(figure) == 2
     assert text.count("z") == 70
 

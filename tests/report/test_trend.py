@@ -5,6 +5,7 @@ import pytest
 
 import harness
 from harness.core.instrument import Part
+from harness.report.terminal import as_text
 from harness.store.sealed import read_manifest
 from harness.trends.rendering import render_trend
 from tests.support.browser import open_page
@@ -25,8 +26,8 @@ def trend(tmp_path_factory):
     return harness.trend(store)
 
 
-def test_the_terminal_names_the_break(trend, printed):
-    text = printed(render_trend(trend))
+def test_the_terminal_names_the_break(trend):
+    text = as_text(render_trend(trend))
     assert "[bold]bot" in text
     assert text.count("┊") == 1
     assert "2026-03-03 00:00: the instrument changed (judge)" in text
@@ -40,7 +41,7 @@ def test_no_line_joins_two_instruments(trend, browser):
         assert page.get_attribute("tbody a", "href") == "night-4/report.html"
 
 
-def test_the_trend_has_the_noise_floor_unfinished_nights_and_the_day_of_a_change(tmp_path, printed):
+def test_the_trend_has_the_noise_floor_unfinished_nights_and_the_day_of_a_change(tmp_path):
     store, rng = tmp_path / "runs", np.random.default_rng(0)
 
     def run(name, day, repeats=1, **fields):
@@ -62,4 +63,4 @@ def test_the_trend_has_the_noise_floor_unfinished_nights_and_the_day_of_a_change
     assert night.noise_band == pytest.approx((release.mean - floor, release.mean + floor))
     assert "baseline and noise floor" in trend.page.read_text()
     assert "unfinished" in trend.left_out[str(store / "stuck")]
-    assert "2026-03-09 00:00: the instrument changed (rubric)" in printed(render_trend(trend))
+    assert "2026-03-09 00:00: the instrument changed (rubric)" in as_text(render_trend(trend))

@@ -43,7 +43,7 @@ def test_the_gate_uses_the_cases_that_both_have_and_names_the_rest(pinned, serve
     report = project.configure(edited(simple_cases(43), 2)[1:]).run("night")
 
     assert report.exit_code == 0 and report.suite.cases == 38
-    assert left_out(report) == [
+    assert left_out(report, 200) == [
         "Left out 1 case only in the baseline's run: c0.",
         "Left out 3 cases only in the candidate's run: c40, c41, c42.",
         "Left out 1 case changed between the runs: c1.",
