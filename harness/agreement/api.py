@@ -7,7 +7,7 @@ import polars as pl
 
 from harness.agreement.bridge import bridge_between, keep_bridge
 from harness.agreement.fitting import cross_fitted, cut_points, fit_map
-from harness.agreement.labelling import ComparedSessions, compared_sessions, sheet_rows, write_sheet
+from harness.agreement.labelling import ComparedSessions, compared_sessions
 from harness.agreement.labels import LabelledRun, Sheets, open_labelled
 from harness.agreement.measure import change_in_agreement
 from harness.agreement.result import (
@@ -19,6 +19,7 @@ from harness.agreement.result import (
     Sheet,
 )
 from harness.agreement.rubrics import find_rubric
+from harness.agreement.sheets import write_sheet
 from harness.analysis.compared_arms import ComparedArms
 from harness.analysis.context import delta_fields
 from harness.analysis.grid import Grid
@@ -75,7 +76,7 @@ def judge_sample(
     else:
         guide = rubric_guide(found)
     names = [metric.name for metric in sessions.criteria]
-    write_sheet(path, sheet_rows(sessions, keys), names, guide)
+    write_sheet(path, sessions, keys, guide)
     drawn = len({key.case_id for key in keys})
     return Sheet(path=path, cases=drawn, turns=len(keys), criteria=names, notes=notes)
 

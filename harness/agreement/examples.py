@@ -23,12 +23,8 @@ def without_examples(
     Once the judge's misses are known, examples are chosen among them. To leave those out of the
     held-out half would flatter the rest, so such an example is refused.
     """
-    replies = []
     keys = map(TurnKey._make, labels.select(TURN_KEY).unique().iter_rows())
-    for key, stored in sessions.sessions_of(keys):
-        turn = stored.session.turns[key.turn]
-        text = reply_text(stored.session.messages[turn.start : turn.end])
-        replies.append((key.case_id, _words(text)))
+    replies = [(turn.key.case_id, _words(reply_text(turn.reply))) for turn in sessions.turns(keys)]
     tuned = set(tuning.cases)
     for number, example in enumerate(criterion.examples, 1):
         words = _words(example.reply)

@@ -10,17 +10,11 @@ import polars as pl
 from harness.agreement.examples import without_examples
 from harness.agreement.fitting import cross_fitted
 from harness.agreement.held_out import note_try
-from harness.agreement.labelling import (
-    ComparedSessions,
-    Label,
-    compared_sessions,
-    labels_in_logs,
-    labels_in_sheets,
-    read_labels,
-    scale_of,
-)
+from harness.agreement.label_tables import labels_in_logs, labels_in_sheets
+from harness.agreement.labelling import ComparedSessions, compared_sessions, scale_of
 from harness.agreement.measure import agreement_on, notes_on_agreement
 from harness.agreement.result import CriterionAgreement
+from harness.agreement.sheets import Label, read_labels
 from harness.analysis.human_labels import TURN_KEY, save_agreement
 from harness.core.calibration import maps_of
 from harness.core.display import say

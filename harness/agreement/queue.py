@@ -4,24 +4,17 @@ The turns are those of `judge sample`. They come case by case in a random order,
 stops early has still labelled a random sample, in every arm.
 """
 
-import csv
 from pathlib import Path
 
-from harness.agreement.labelling import (
-    RATER,
-    TURN_ID,
-    compared_sessions,
-    read_labels,
-    scale_of,
-)
+from harness.agreement.labelling import compared_sessions, scale_of
 from harness.agreement.rubrics import find_rubric
+from harness.agreement.sheets import RATER, TURN_ID, read_labels, write_rows
 from harness.core.errors import InputError
 from harness.core.hashing import content_hash
 from harness.core.messages import Message
 from harness.core.rubric import Criterion
 from harness.files.values import guarded
 from harness.scoring.rubric import remarks_on
-from harness.store.files import replacing
 from harness.store.locks import locked
 
 Item = tuple[str, str]
@@ -61,10 +54,8 @@ class LabelQueue:
 
     def messages(self, item: Item) -> list[list[Message]]:
         """The conversation so far and the turn to rate. As on a sheet, no system prompt shows."""
-        [(key, stored)] = self._sessions.sessions_of([self._turns[item[0]]])
-        messages, turn = stored.session.messages, stored.session.turns[key.turn]
-        parts = messages[: turn.start], messages[turn.start : turn.end]
-        return [[each for each in part if each["role"] != "system"] for part in parts]
+        [(_, before, reply, _)] = self._sessions.turns([self._turns[item[0]]])
+        return [[each for each in part if each["role"] != "system"] for part in (before, reply)]
 
     def also_shown(self, item: Item) -> str:
         """What else the judge was given for this turn and criterion."""
@@ -84,14 +75,13 @@ class LabelQueue:
             raise InputError("a label needs a rater, a turn of the sample and a score on the scale")
         path = self._sheet(rater)
         path.parent.mkdir(parents=True, exist_ok=True)
-        with locked(path.with_suffix(".lock")), replacing(path) as draft:
+        with locked(path.with_suffix(".lock")):
             given = self.labels_of(rater) | {item: label}
-            with draft.open("w", encoding="utf-8-sig", newline="") as file:
-                writer = csv.writer(file)
-                writer.writerow([TURN_ID, RATER, *map(guarded, self.criteria)])
-                for turn in dict.fromkeys(turn for turn, _ in given):
-                    labels = (given.get((turn, name)) for name in self.criteria)
-                    writer.writerow([turn, guarded(rater), *labels])
+            rows = [
+                [turn, guarded(rater), *(given.get((turn, name)) for name in self.criteria)]
+                for turn in dict.fromkeys(turn for turn, _ in given)
+            ]
+            write_rows(path, [[TURN_ID, RATER, *map(guarded, self.criteria)], *rows])
 
     def _sheet(self, rater: str) -> Path:
         return self._sessions.sheet_folder / f"{content_hash(rater.casefold())}.csv"

@@ -1,4 +1,4 @@
-"""Reading sealed runs: their reports, one against another, the pinned one, and all over time."""
+"""Reading sealed runs: their reports, one against another, and pinning one as the baseline."""
 
 from datetime import UTC, datetime
 from functools import lru_cache

@@ -18,6 +18,7 @@ from harness.models.pool import Models
 from harness.models.serving.needs import DEFAULT_CONTEXT
 from harness.models.sources import locate, read_settings
 from harness.rollout import users
+from harness.rollout.history import prompt as arm_prompt
 from harness.scoring.judge import Judge
 from harness.scoring.rubric import read_rubric, rubric_questions
 from harness.scoring.transcript import transcript
@@ -70,7 +71,8 @@ async def open_fit(config: Config, models: Models, judge: Judge) -> Fit:
         return judge.request(question, transcript(history)).messages
 
     roles: list[tuple[str, ModelSpec, int, Prompt]] = [
-        (f"arms.{name}", arm, room, partial(_for_arm, arm)) for name, arm in arms.items()
+        (f"arms.{name}", arm, room, partial(arm_prompt, system_prompt=arm.system_prompt))
+        for name, arm in arms.items()
     ]
     if config.user_model and depth:
         prompt = partial(_for_simulator, config.user_model.instructions)
@@ -109,12 +111,6 @@ def _reply_tokens(config: Config) -> int:
     most = config.curate.reply_tokens
     caps = [arm.max_tokens if isinstance(arm, ModelArm) else None for arm in config.arms.values()]
     return min(most, max((cap or most for cap in caps), default=most))
-
-
-def _for_arm(arm: ModelArm, history: Sequence[Message]) -> Sequence[Message]:
-    if arm.system_prompt is None:
-        return history
-    return [message("system", arm.system_prompt), *(m for m in history if m["role"] != "system")]
 
 
 def _for_simulator(instructions: str, history: Sequence[Message]) -> Sequence[Message]:

@@ -4,10 +4,8 @@ from pathlib import Path
 
 from harness.core.case import Brief
 from harness.core.config.curate import CurateSpec
-from harness.core.frozen import Frozen, Interval
+from harness.core.frozen import Frozen, Interval, Versioned
 from harness.report.terminal import as_text
-
-CURATION_FORMAT = 1
 
 
 class TurnRating(Frozen):
@@ -45,8 +43,7 @@ class TraitShare(Frozen):
     suite: int
 
 
-class Curation(Frozen):
-    format_version: int = CURATION_FORMAT
+class Curation(Versioned):
     suite: str
     report: str
     cases: int

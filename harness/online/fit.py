@@ -12,14 +12,13 @@ from itertools import combinations
 
 import numpy as np
 import polars as pl
-from scipy.special import stdtrit
 
 from harness.core.errors import InputError, MeasurementError
 from harness.online.decisions import h90
 from harness.online.history import ENGAGEMENT, REFERENCE_DAYS, History
 from harness.online.map import FeatureSelection, FeatureSet, Horizon, OnlineMap, Term
 from harness.online.regression import Regression
-from harness.stats.distributions import Floats, Ints
+from harness.stats.distributions import Floats, Ints, t_critical
 
 FEWEST_EXPERIMENTS = 6
 MOST_FEATURES = 10
@@ -144,7 +143,7 @@ def _check_beats_zero(
     ours, theirs = _errors(history, forecast), _errors(history, 0)
     gains = np.divide(theirs - ours, theirs + ours, out=np.zeros_like(ours), where=ours > 0)
     gains[(ours == 0) & (theirs > 0)] = 1
-    margin = stdtrit(len(gains) - 1, 0.975) * gains.std(ddof=1) / np.sqrt(len(gains))
+    margin = t_critical(len(gains) - 1) * gains.std(ddof=1) / np.sqrt(len(gains))
     if best.h90 >= zero.h90 or gains.mean() <= margin:
         raise MeasurementError(
             "no map: the best feature set does not clearly beat a forecast of zero on held-out "
@@ -174,7 +173,7 @@ def _half_width(residuals: Floats, experiment: Ints) -> float:
     too small. The t interval counts experiments; the 95% point guards against heavy tails.
     """
     degrees = len(np.unique(experiment)) - 1
-    spread = stdtrit(degrees, 0.975) * np.sqrt(np.mean(residuals**2))
+    spread = t_critical(degrees) * np.sqrt(np.mean(residuals**2))
     return float(max(spread, np.quantile(np.abs(residuals), 0.95, method="higher")))
 
 

@@ -46,18 +46,20 @@ def sweep(
     sealed runs, which are only read. `online` is a table of the arms' online results.
     """
     found, folder, history = _config_or_runs(source, fresh), _folder(out), _history(online)
-    question = parse_request(budgets, _all_depths(found) if depths is None else depths, unit)
+    request = parse_request(budgets, _all_depths(found) if depths is None else depths, unit)
     if isinstance(found, Config):
         folder = folder or _new_folder(found)
-        sweep_run = _checked(SweepRun(found, question, folder, ray), metric, history)
+        sweep_run = _checked(SweepRun(found, request, folder, ray), metric, history)
         run = sweep_run.finish()
         runs = {run: read_source(run)}
     else:
         runs = {run: read_source(run) for run in found}
         for run, results in runs.items():
-            refuse_too_small(run, results, question)
-    study = pairs_to_compare({run: list(each.manifest.arms) for run, each in runs.items()}, history)
-    result = sweep_of(runs, question, study, metric)
+            refuse_too_small(run, results, request)
+    compared = pairs_to_compare(
+        {run: list(each.manifest.arms) for run, each in runs.items()}, history
+    )
+    result = sweep_of(runs, request, compared, metric)
     first = next(iter(runs))
     notes = [*result.notes, *notes_on_judge(read_report(first, runs[first].manifest))]
     result = result.model_copy(update={"notes": notes, "page": folder and folder / "sweep.html"})
@@ -80,12 +82,12 @@ def dry_sweep(
 ) -> SweepEstimate:
     """Check all that a sweep would, and count its calls. `out` may hold a pilot to price with."""
     loaded = _config_or_runs(config, fresh)
-    question = parse_request(budgets, _all_depths(loaded) if depths is None else depths, unit)
+    request = parse_request(budgets, _all_depths(loaded) if depths is None else depths, unit)
     if not isinstance(loaded, Config):
         raise InputError(
             f"{loaded[0]} is only read, which takes no model call: leave out --dry-run"
         )
-    sweep_run = SweepRun(loaded, question, _folder(out) or _new_folder(loaded))
+    sweep_run = SweepRun(loaded, request, _folder(out) or _new_folder(loaded))
     return _checked(sweep_run, metric, _history(online)).price()
 
 

@@ -60,17 +60,17 @@ class SweepEstimate(Frozen):
 @dataclass(frozen=True)
 class SweepRun:
     config: Config
-    question: SweepRequest
+    request: SweepRequest
     folder: Path
     ray: str | None = None
 
     def _pilot_plan(self) -> Plan:
         allowed = max(self.config.analysis.max_excluded, _PILOT_EXCLUDED)
-        return self._plan_for([(self.question.depths[-1], _PILOT_CASES)], allowed)
+        return self._plan_for([(self.request.depths[-1], _PILOT_CASES)], allowed)
 
     def price(self) -> SweepEstimate:
         turns_apart, wanted = None, 0
-        if self.question.unit == "tokens" and not is_sealed(self.folder / PILOT):
+        if self.request.unit == "tokens" and not is_sealed(self.folder / PILOT):
             plan = self._pilot_plan()
         else:
             plan, cells = self._staircase(self._pilot())
@@ -105,20 +105,19 @@ class SweepRun:
         return run
 
     def _pilot(self) -> Results | None:
-        if self.question.unit == "turns":
+        if self.request.unit == "turns":
             return None
         return self._play(self._pilot_plan(), self.folder / PILOT)
 
     def _staircase(self, pilot: Results | None) -> tuple[Plan, list[tuple[int, int]]]:
-        question = self.question
         prices = {
             depth: token_prices(pilot, depth) if pilot else turn_price(depth, self.config.repeats)
-            for depth in question.depths
+            for depth in self.request.depths
         }
         cells = [
-            (depth, affordable(question, budget, depth, prices[depth]))
-            for budget in question.budgets
-            for depth in question.depths
+            (depth, affordable(self.request, budget, depth, prices[depth]))
+            for budget in self.request.budgets
+            for depth in self.request.depths
         ]
         steps = cells
         if pilot:

@@ -1,18 +1,16 @@
 """Labelled conversations, and splits of them that keep each user on one side."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.core.conversation import Conversation
+from harness.core.conversation import Conversation, replies
 from harness.core.errors import InputError
 from harness.core.hashing import content_hash, derive_seed
-from harness.core.messages import Message
 from harness.files.tables import Row
 from harness.files.values import key
 from harness.logs.conversations import read_conversations
@@ -79,13 +77,6 @@ class LabelledData(NamedTuple):
             )
 
 
-def turns_in(messages: Sequence[Message]) -> list[tuple[int, int]]:
-    """Find the slices in which the assistant answers a user message."""
-    asked = [index for index, each in enumerate(messages) if each["role"] == "user"]
-    between = ((start + 1, end) for start, end in pairwise([*asked, len(messages)]))
-    return [(a, b) for a, b in between if any(m["role"] == "assistant" for m in messages[a:b])]
-
-
 def read_examples(logs: Logs, label: str, columns: Mapping[str, str] | None) -> LabelledData:
     """Read the labels of replies or of conversations, whichever more conversations have."""
     found: dict[LabelUnit, list[Example]] = {"reply": [], "conversation": []}
@@ -104,7 +95,7 @@ def read_examples(logs: Logs, label: str, columns: Mapping[str, str] | None) -> 
 
 
 def _examples(conversation: Conversation, label: str) -> Iterator[tuple[LabelUnit, Example]]:
-    turns = turns_in(conversation.messages)
+    turns = [(span.start, span.stop) for span in replies(conversation.messages)]
     whole = Transcript.of(conversation.messages, turns)
     text_hash = content_hash(whole.messages)
     user_hash = content_hash(conversation.user_id) if conversation.user_id else text_hash

@@ -7,10 +7,10 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, Literal
 
-from harness.core.conversation import Conversation
+from harness.core.conversation import Conversation, replies
 from harness.core.errors import InputError
 from harness.core.frozen import Frozen
-from harness.training.examples import LabelUnit, turns_in
+from harness.training.examples import LabelUnit
 
 LabelKind = Literal["return", "continued"]
 Record = dict[str, Any]
@@ -87,7 +87,7 @@ class Labeller:
     def _left_out(self, each: Conversation) -> str | None:
         if self._kind == "return" and not (each.user_id and each.ended_at):
             return "without_user_or_time"
-        if not turns_in(each.messages):
+        if not any(replies(each.messages)):
             return "without_reply"
         # Even if the user is back already: keeping only those would raise the rate.
         if each.ended_at and self._exported_at and self._exported_at - each.ended_at < self._window:
@@ -103,12 +103,12 @@ class Labeller:
 
 
 def _label_replies(messages: list[Any]) -> list[Record]:
-    replies = []
-    for start, end in turns_in(messages):
-        reply = next(m for m in reversed(messages[start:end]) if m["role"] == "assistant")
-        reply["label"] = int(end < len(messages))
-        replies.append(reply)
-    return replies
+    labelled = []
+    for span in replies(messages):
+        reply = next(messages[i] for i in reversed(span) if messages[i]["role"] == "assistant")
+        reply["label"] = int(span.stop < len(messages))
+        labelled.append(reply)
+    return labelled
 
 
 def _record(each: Conversation) -> Record:

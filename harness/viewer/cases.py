@@ -31,7 +31,7 @@ from harness.report.transcripts import (
 from harness.stats.distributions import Floats
 from harness.store.results import SESSION_KEY
 from harness.store.tables import read_cases
-from harness.viewer.runs import OpenRun
+from harness.viewer.runs import ViewedRun
 from harness.viewer.search import TAGS
 
 _NO_CHANGE = 1e-9
@@ -62,7 +62,7 @@ ORDERS = {
 
 
 class ShownArm(NamedTuple):
-    run: OpenRun
+    run: ViewedRun
     arm: str
 
 
@@ -83,7 +83,7 @@ class CaseFilter:
 class CaseList:
     """The cases of a run as some arms played them. Arms of another run come first."""
 
-    def __init__(self, run: OpenRun, arms: tuple[ShownArm, ...]) -> None:
+    def __init__(self, run: ViewedRun, arms: tuple[ShownArm, ...]) -> None:
         self.run, self.arms = run, arms
         self.metrics = {metric.name: metric for metric in run.grid.metrics}
         self.note = ""
@@ -200,7 +200,7 @@ class CaseList:
             return None
         return self._compared.later_run(self._compared.pairs[0][0], case_id)
 
-    def _has_another_version(self, run: OpenRun, case_id: str) -> bool:
+    def _has_another_version(self, run: ViewedRun, case_id: str) -> bool:
         if run is self.run or run.copy or self.run.copy:  # a journal has only part of each case
             return False
         own = self.run.results.case_hashes[case_id]

@@ -35,7 +35,7 @@ from harness.store.sealed import is_sealed, read_manifest
 from harness.trends.api import trend_of, unfinished_runs
 from harness.trends.rendering import trend_page
 from harness.viewer.cases import FILTERS, ORDERS, CaseFilter, CaseList, ShownArm
-from harness.viewer.runs import OpenRun, RunCatalog
+from harness.viewer.runs import RunCatalog, ViewedRun
 from harness.viewer.search import sessions_with, words_of
 
 Query = MultiMapping[str]
@@ -215,8 +215,8 @@ class _Pages:
         return self._queue(run, other)
 
     def _shown_arms(
-        self, run: OpenRun, query: Query
-    ) -> tuple[OpenRun | None, tuple[ShownArm, ...]]:
+        self, run: ViewedRun, query: Query
+    ) -> tuple[ViewedRun | None, tuple[ShownArm, ...]]:
         """The other run and the arms that the address names, or else those of the report."""
         own = list(run.results.manifest.arms)
         usual = own if len(own) <= _MOST_ARMS_AT_FIRST else [own[0], own[-1]]
@@ -231,7 +231,7 @@ class _Pages:
         chosen = _named(theirs, query, "other_arm") or [first if first in theirs else theirs[0]]
         return other, (*(ShownArm(other, arm) for arm in chosen), *arms)
 
-    def _find_pinned_arm(self, run: OpenRun) -> tuple[str | None, str]:
+    def _find_pinned_arm(self, run: ViewedRun) -> tuple[str | None, str]:
         return (self._catalog.named_by_id(run.pin[0]), run.pin[1]) if run.pin else (None, "")
 
     def _with_progress(self, query: Query, blocks: Sequence[Block]) -> str:
@@ -272,11 +272,11 @@ def _named(names: Iterable[str], query: Query, parameter: str) -> list[str]:
     return [name for name in names if {name, plain(name)} & given]
 
 
-def _search(run: OpenRun, words: tuple[str, ...]) -> pl.DataFrame:
+def _search(run: ViewedRun, words: tuple[str, ...]) -> pl.DataFrame:
     return sessions_with(run.tables, run.results.sessions, words)
 
 
-def _queue(run: OpenRun, other: OpenRun | None) -> LabelQueue:
+def _queue(run: ViewedRun, other: ViewedRun | None) -> LabelQueue:
     return LabelQueue(run.tables, other.tables if other else None)
 
 

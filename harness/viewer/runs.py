@@ -39,7 +39,7 @@ _RUNS_IN_MEMORY = 2
 
 
 @dataclass(eq=False)
-class OpenRun:
+class ViewedRun:
     name: str
     tables: Path
     results: Results
@@ -115,7 +115,7 @@ class RunCatalog:
                     return name
         return None
 
-    def open(self, name: str, *, refresh: bool = False) -> OpenRun:
+    def open(self, name: str, *, refresh: bool = False) -> ViewedRun:
         """An unfinished run is read again only with `refresh`, so that its list holds still."""
         folder = self.folder(name)
         if is_sealed(folder):
@@ -141,17 +141,17 @@ class RunCatalog:
         self._journals[first].refresh()
         return self._journals[first]
 
-    def _read(self, name: str, _version: int) -> OpenRun:
+    def _read(self, name: str, _version: int) -> ViewedRun:
         folder = self.folders[name]
         if is_sealed(folder):
             results = read_run(folder)
             # The largest table, which no page needs.
-            return OpenRun(name, folder, replace(results, usage=results.usage.clear()))
+            return ViewedRun(name, folder, replace(results, usage=results.usage.clear()))
         copy = TemporaryDirectory(prefix="harness-view-")
         tables = Path(copy.name)
         with Journal(self._journal(folder).folder) as journal:  # whose files are closed again
             manifest = _copy_sessions(folder, journal, tables)
-        return OpenRun(name, tables, Results.read(tables, manifest), copy)
+        return ViewedRun(name, tables, Results.read(tables, manifest), copy)
 
 
 def _copy_sessions(folder: Path, journal: Journal, tables: Path) -> Manifest:
