@@ -5,7 +5,6 @@ from pathlib import Path
 from harness.core.case import Brief
 from harness.core.config.curate import CurateSpec
 from harness.core.frozen import Frozen, Interval, Versioned
-from harness.report.terminal import as_text
 
 
 class TurnRating(Frozen):
@@ -71,6 +70,7 @@ class Curation(Versioned):
 
     def __repr__(self) -> str:
         from harness.curate.rendering import render_curation
+        from harness.report.terminal import as_text
 
         return as_text(render_curation(self))
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from harness.analysis.expenses import Expense
 from harness.analysis.grid import Grid
 from harness.analysis.pairs import ArmPair, Paired, pair
+from harness.analysis.result import GateCheck
 from harness.analysis.stored import read_report
 from harness.core.config.model import origin
 from harness.core.config.policy import EXPENSES
@@ -16,8 +17,9 @@ from harness.core.display import say
 from harness.core.errors import HarnessError, InputError
 from harness.core.wording import listed
 from harness.explaining.findings import findings_in
+from harness.explaining.limits import cases_beyond
 from harness.explaining.pairs import Contrasted, contrast, first_half, units_of
-from harness.explaining.result import Explanation, Unexplained
+from harness.explaining.result import Explanation, Unexplained, UnmetLimit
 from harness.explaining.search import Table
 from harness.files.config import USUAL_NAME, ConfigSource, load_config
 from harness.files.documents import validate
@@ -55,24 +57,25 @@ def explain(
     """
     opened = open_run(run, baseline, baseline_arm)
     settings = None if config is None else load_config(config)
-    contrasts, notes = _contrasts(opened, arm)
+    checks = _deciding_checks(opened, arm)
+    contrasts, notes = _contrasts(opened, arm, checks)
     searches = [(each, each.table_without_a_model()) for each in contrasts if each.can_be_tested]
     if judge and (losing := list(filter(_shows_a_loss, contrasts))):
         try:
             searches += _with_the_judge(losing, settings or _settings_of(opened))
         except HarnessError as error:
             notes.append(f"The judge was left out ({error}). --config names another.")
-    gated = _not_passed(opened, arm)
-    findings = findings_in(searches, gated)
+    findings = findings_in(searches, _gated(checks))
     explained = {(each.candidate, each.metric) for each in findings}
-    unexplained = [_unexplained(*each, contrasts) for each in sorted(gated - explained)]
+    unexplained = _gated([each for each in checks if each.baseline]) - explained
     return Explanation(
         run=opened.folder,
         baseline_run=None if baseline is None else opened.folders[0],
         baseline_arm=baseline_arm,
         findings=findings,
         notes=notes,
-        unexplained=unexplained,
+        unexplained=[_unexplained(*each, contrasts) for each in sorted(unexplained)],
+        limits=[_unmet_limit(opened, each) for each in checks if not each.baseline],
     )
 
 
@@ -90,7 +93,8 @@ def dry_explain(
     from harness.runner.spending import Spending
 
     opened = open_run(run, baseline, baseline_arm)
-    losing = list(filter(_shows_a_loss, _contrasts(opened, arm)[0]))
+    contrasts, _ = _contrasts(opened, arm, _deciding_checks(opened, arm))
+    losing = list(filter(_shows_a_loss, contrasts))
     if not (judge and losing):
         return Spending()
     settings = _settings_of(opened) if config is None else load_config(config)
@@ -98,15 +102,24 @@ def dry_explain(
     return Spending.of(settings, Counter({("judge", ""): calls}), {})
 
 
-def _not_passed(opened: OpenedRun, arm: str | None) -> set[tuple[str, str]]:
-    """The candidates and metrics that kept the run's gate from passing."""
+def _deciding_checks(opened: OpenedRun, arm: str | None) -> list[GateCheck]:
+    """The checks of a metric that kept the run's gate from passing, with `opened`'s arm names."""
     report = read_report(opened.folder, opened.results.manifest)
     checks = [(report.arms[each.candidate].name_in_run, each) for each in deciding_checks(report)]
-    return {
-        (opened.own_arms[name], check.metric)
+    return [
+        check.model_copy(update={"candidate": opened.own_arms[name]})
         for name, check in checks
         if check.metric and arm in (None, name)
-    }
+    ]
+
+
+def _gated(checks: Sequence[GateCheck]) -> set[tuple[str, str]]:
+    return {(check.candidate, check.metric) for check in checks if check.metric}
+
+
+def _unmet_limit(opened: OpenedRun, check: GateCheck) -> UnmetLimit:
+    cases = cases_beyond(opened.results, opened.compared.origins[check.candidate].arm, check)
+    return UnmetLimit(candidate=check.candidate, reason=check.reason, cases=cases)
 
 
 def _unexplained(candidate: str, metric: str, contrasts: Sequence[Contrasted]) -> Unexplained:
@@ -121,11 +134,18 @@ def _unexplained(candidate: str, metric: str, contrasts: Sequence[Contrasted]) -
     return Unexplained(candidate=candidate, metric=metric, worst_cases=cases[:_MOST_CASES])
 
 
-def _contrasts(opened: OpenedRun, arm: str | None) -> tuple[list[Contrasted], list[str]]:
+def _contrasts(
+    opened: OpenedRun, arm: str | None, checks: Sequence[GateCheck]
+) -> tuple[list[Contrasted], list[str]]:
     """Give the metrics of the candidates that lose most, and notes on what is left out."""
     searched = first_half(opened.compared.results)
-    candidates = _candidates(opened, arm, searched)
+    candidates = _candidates(opened, arm, searched, _gated(checks))
     notes = [opened.no_baseline] if opened.no_baseline else []
+    if not candidates:
+        if any(check.baseline is None for check in checks):
+            return [], notes
+        advice = opened.no_baseline or "Name a run of the same cases with --baseline."
+        raise InputError(f"{opened.folder} has no scores that pair with a baseline's. {advice}")
     if others := [each[0].arms[1] for each in candidates[_MOST_CANDIDATES:]]:
         notes.append(f"{listed(others)} lost less, and went unexplained: name one with --arm.")
     if len(searched) < _FEWEST_UNITS:
@@ -134,14 +154,15 @@ def _contrasts(opened: OpenedRun, arm: str | None) -> tuple[list[Contrasted], li
     return [each for metrics in chosen for each in contrast(opened, metrics, searched)], notes
 
 
-def _candidates(opened: OpenedRun, arm: str | None, searched: Flags) -> list[list[Paired]]:
+def _candidates(
+    opened: OpenedRun, arm: str | None, searched: Flags, gated: set[tuple[str, str]]
+) -> list[list[Paired]]:
     """Each candidate's pairs on every metric, from the one that loses most on the first half."""
     compared = opened.compared
     refuse_unknown(str(opened.folder), "arm", [arm] if arm else [], opened.own_arms)
     grid, final = Grid(compared.results), opened.results.manifest.analysis.turns == "final"
     # A fall in a neutral metric is no loss, so it is explained only if there is no other.
     metrics = [each for each in grid.metrics if not each.is_neutral] or grid.metrics
-    gated = _not_passed(opened, arm)
     spent = {name for _, name in gated if name in EXPENSES} - {each.name for each in grid.metrics}
     expenses = [Expense.of(name, compared, grid) for name in sorted(spent)]
     found: dict[ArmPair, list[Paired]] = defaultdict(list)
@@ -151,9 +172,6 @@ def _candidates(opened: OpenedRun, arm: str | None, searched: Flags) -> list[lis
             costs = (each.pair(arms) for each in expenses if (arms[1], each.metric.name) in gated)
             for paired in filter(None, (*scores, *costs)):
                 found[arms].append(paired)
-    if not found:
-        advice = opened.no_baseline or "Name a run of the same cases with --baseline."
-        raise InputError(f"{opened.folder} has no scores that pair with a baseline's. {advice}")
 
     def change(paired: Paired) -> float:
         summed = paired.deltas[searched[units_of(paired)]].sum()

@@ -1,8 +1,8 @@
 """An explanation in the terminal."""
 
 from harness.core.config.policy import EXPENSES
-from harness.core.wording import listed, number, percent, share
-from harness.explaining.result import Example, Explanation, Finding, Unexplained
+from harness.core.wording import listed, number, percent, plural, share
+from harness.explaining.result import Example, Explanation, Finding, Unexplained, UnmetLimit
 from harness.report.blocks import (
     Block,
     Commands,
@@ -20,11 +20,12 @@ _NOTHING = (
 def render_explanation(explanation: Explanation) -> list[Block]:
     findings, unexplained = explanation.findings, explanation.unexplained
     options = options_for(explanation.baseline_run, explanation.baseline_arm)
-    cases = [case for each in unexplained for case in each.worst_cases[:1]]
+    cases = [case for each in explanation.limits for case in each.cases[:1]]
+    cases += [case for each in unexplained for case in each.worst_cases[:1]]
     cases += [each.case_id for finding in findings for each in finding.examples[:1]]
     commands = [each for case in cases for each in show_command(explanation.run, case, options)]
-    opening = list(map(_unexplained, unexplained))
-    if findings or not unexplained:
+    opening = [*map(_unmet_limit, explanation.limits), *map(_unexplained, unexplained)]
+    if findings or not opening:
         opening.append(_FOUND if findings else _NOTHING)
     return [
         *opening,
@@ -32,6 +33,13 @@ def render_explanation(explanation: Explanation) -> list[Block]:
         Notes(explanation.notes),
         Commands(list(dict.fromkeys(commands))),
     ]
+
+
+def _unmet_limit(limit: UnmetLimit) -> str:
+    if not limit.cases:
+        return f"{limit.reason} No case is beyond that limit."
+    count = plural(len(limit.cases), "case")
+    return f"{limit.reason} It is broken in {count}, from the worst: {listed(limit.cases, 10)}."
 
 
 def _unexplained(each: Unexplained) -> str:

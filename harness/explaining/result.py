@@ -50,6 +50,15 @@ class Unexplained(Frozen):
     worst_cases: list[str]
 
 
+class UnmetLimit(Frozen):
+    """An `at_least` or `at_most` that kept the gate from passing."""
+
+    candidate: str
+    reason: str
+    cases: list[str]
+    """Those with a session beyond the limit, from the worst."""
+
+
 class Explanation(Frozen):
     run: Path
     baseline_run: Path | None
@@ -58,6 +67,7 @@ class Explanation(Frozen):
     findings: list[Finding]
     notes: list[str]
     unexplained: list[Unexplained] = []
+    limits: list[UnmetLimit] = []
 
     def __repr__(self) -> str:
         from harness.explaining.rendering import render_explanation

@@ -16,7 +16,6 @@ from harness.files.opening import StrPath
 from harness.files.tables import PARQUET
 from harness.files.values import guarded, label
 from harness.online.audit import AuditBuilder
-from harness.online.audit_rendering import render_audit
 from harness.online.experiments import read_features, read_history
 from harness.online.fit import fit_map
 from harness.online.history import ENGAGEMENT, History
@@ -24,7 +23,6 @@ from harness.online.ledger import LEDGER, record
 from harness.online.map import OnlineMap, instrument_label, read_map
 from harness.online.predict import contrasts, forecast, pairs_with_control
 from harness.online.result import Audit, Export, ExportedContrast
-from harness.report.page import write_page
 from harness.store.files import write_atomically
 from harness.store.results import read_run
 from harness.store.sealed import read_manifest, refuse_a_run
@@ -130,6 +128,9 @@ def online_audit(
         store = _DEFAULT_STORE
     result = AuditBuilder(history, online_map).build(None if store is None else Path(store))
     if page is not None:
+        from harness.online.audit_rendering import render_audit
+        from harness.report.page import write_page
+
         if Path(page).suffix.lower() not in (".html", ".htm"):
             raise InputError(f"{page}: the page's name must end in .html")
         refuse_a_run(Path(page).parent, _NOT_IN_A_RUN)

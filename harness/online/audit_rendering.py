@@ -82,7 +82,7 @@ def render_audit(audit: Audit) -> list[Block]:
     return [
         Headline(f"{verdict}.", _TONES[audit.verdict], _scope(audit), [facts]),
         Tiles(_figures(audit)),
-        Section("What to check", checks, "In this order."),
+        Notes(checks, "Check, in this order"),
         Section("Offline against online", [SideBySide([_plot(audit, c) for c in audit.cohorts])]),
         Section("Agreement", agreement),
         Section("Rivals", rivals),

@@ -65,6 +65,39 @@ def test_explain_starts_with_the_metric_that_failed_the_gate(shop):
     assert (explanation.findings[0].metric, explanation.unexplained) == ("completion", [])
 
 
+ONE_ARM = {"new": {"agent": "shop:reply", "params": {"broken": 1}}}
+
+
+@pytest.mark.parametrize(
+    ("limit", "after_the_crashes"),
+    [
+        ({"metric": "completion", "at_least": 0.9}, "c1 c5 c9"),
+        ({"metric": "completion", "at_most": 0.1}, "c2 c3 c6 c7 c10 c11"),
+        ({"metric": "reply_chars", "at_most": 1}, "c2 c3 c6 c7 c10 c11 c1 c5 c9"),
+    ],
+)
+def test_explain_lists_the_cases_in_which_one_arm_broke_a_limit(shop, limit, after_the_crashes):
+    explanation = harness.explain(shop.configure(arms=ONE_ARM, gate={"guardrails": limit}).run())
+
+    [unmet] = explanation.limits
+    assert unmet.cases == ["c0", "c4", "c8", *after_the_crashes.split()]
+    assert str(explanation).startswith(f"{limit['metric']} of new is ")
+    assert str(explanation).endswith(" c0")
+
+
+def test_a_limit_on_a_slice_lists_only_the_cases_of_that_slice(shop):
+    case = json.loads((shop.folder / "suite.jsonl").read_text().splitlines()[0])
+    cases = [
+        case | {"id": f"c{n}", "opening": f"Refund order {n}", "tags": {"rest": str(n % 4)}}
+        for n in range(40)
+    ]
+    gate = {"guardrails": {"metric": "completion", "at_least": 0.5}, "slices": "rest=1"}
+
+    [unmet] = harness.explain(shop.configure(cases, arms=ONE_ARM, gate=gate).run()).limits
+
+    assert unmet.cases == [f"c{n}" for n in range(1, 40, 4)]
+
+
 def test_explain_says_when_no_finding_is_about_what_failed_the_gate(shop):
     explanation = harness.explain(shop.run())
 
