@@ -40,9 +40,8 @@ def curate_suite(
 
     `out` is a .jsonl file or a folder. The same `out` resumes, and a larger `top_k` extends it.
     """
-    loaded = _for_curation(
-        load_config(config, seed=seed, fresh=fresh or None), top_k, cutoff, order
-    )
+    loaded = load_config(config, seed=seed, fresh=fresh or None)
+    loaded = _for_curation(loaded, top_k, cutoff, order)
     spec = loaded.curate
     files = CurationFiles.at(Path(out))
     files.refuse_to_lose_work()
@@ -64,9 +63,8 @@ def dry_curate(
     fresh: bool = False,
 ) -> Spending:
     """Count the calls that `curate_suite` would make, with no model up."""
-    loaded = _for_curation(
-        load_config(config, seed=seed, fresh=fresh or None), top_k, cutoff, order
-    )
+    loaded = load_config(config, seed=seed, fresh=fresh or None)
+    loaded = _for_curation(loaded, top_k, cutoff, order)
     conversations = read_conversations(logs, columns, on_unreadable=tolerance(skip_unreadable)[1])
     return estimate_curation(Pool(conversations, loaded.curate, loaded.seed), loaded, top_k)
 

@@ -49,8 +49,8 @@ def sweep(
     request = parse_request(budgets, _all_depths(found) if depths is None else depths, unit)
     if isinstance(found, Config):
         folder = folder or _new_folder(found)
-        sweep_run = _checked(SweepRun(found, request, folder, ray), metric, history)
-        run = sweep_run.finish()
+        _check_before_playing(found, metric, history)
+        run = SweepRun(found, request, folder, ray).finish()
         runs = {run: read_source(run)}
     else:
         runs = {run: read_source(run) for run in found}
@@ -88,7 +88,8 @@ def dry_sweep(
             f"{loaded[0]} is only read, which takes no model call: leave out --dry-run"
         )
     sweep_run = SweepRun(loaded, request, _folder(out) or _new_folder(loaded))
-    return _checked(sweep_run, metric, _history(online)).price()
+    _check_before_playing(loaded, metric, _history(online))
+    return sweep_run.price()
 
 
 def _config_or_runs(source: ConfigSource | Sequence[StrPath], fresh: bool) -> Config | list[Path]:
@@ -125,9 +126,8 @@ def _new_folder(config: Config) -> Path:
     return config.path(config.store) / f"sweep-{new_run_id()}"
 
 
-def _checked(sweep_run: SweepRun, metric: str | None, history: History | None) -> SweepRun:
-    """What would stop the analysis is refused before any work is spent."""
-    plan = make_plan(sweep_run.config.model_copy(update={"depth": 0, "gate": None, "map": None}))
+def _check_before_playing(config: Config, metric: str | None, history: History | None) -> None:
+    """Refuse what would stop the analysis, before any work is spent."""
+    plan = make_plan(config.model_copy(update={"depth": 0, "gate": None, "map": None}))
     pairs_to_compare({Path("the config"): list(plan.config.arms)}, history)
     metric_for(metric_names(plan.config, plan.requirements), metric, online=history is not None)
-    return sweep_run
