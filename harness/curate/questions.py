@@ -13,7 +13,7 @@ from harness.curate.result import TurnRating
 from harness.models.calls import Calls
 from harness.scoring.judge import ATTEMPTS, Judge, Question
 from harness.scoring.judge_parsing import InvalidVerdictError, json_object
-from harness.scoring.transcript import HOW_TO_READ, transcript
+from harness.scoring.transcript import HOW_TO_READ, quote, transcript
 from harness.store.journal import CallKey
 
 _RATING_TASK = f"""\
@@ -48,8 +48,11 @@ _BRIEF_TASK = f"""\
 You brief an actor who will go on as the user of this conversation. Use only what the conversation \
 shows, and invent no facts. {HOW_TO_READ}"""
 _BRIEF_QUESTION = """\
-Describe the user in JSON, with one short sentence each: {"goal": "<what they want from this \
-conversation>", "persona": "<who they seem to be>", "style": "<how they write>"}"""
+Describe the user in JSON, with one short sentence each: {"goal": "<what they want now, in their \
+own words, starting with: I want>", "persona": "<who they seem to be>", \
+"style": "<how they write>"}"""
+# Without this, a small model gives the goal that the user has left behind on changing the subject.
+_LATEST_MESSAGE = "The user's latest message, which says what they want now, is:\n"
 
 _ONCE_MORE = " Give only the JSON."  # added once for each retry, so that the answer can differ
 _LONGEST_FIELD = 300
@@ -114,8 +117,9 @@ def _numbered(messages: Sequence[Message], ends: list[int]) -> str:
 
 async def infer_brief(judge: Judge, history: Sequence[Message], calls: Calls) -> Brief | None:
     """Ask for a brief. `history` ends at the cutoff, or later facts would reach the arm."""
+    shown = transcript(spoken(history)) + _LATEST_MESSAGE + quote(history[-1]["content"])
     for attempt in range(ATTEMPTS):
-        asked = transcript(spoken(history)) + _BRIEF_QUESTION + _ONCE_MORE * attempt
+        asked = shown + _BRIEF_QUESTION + _ONCE_MORE * attempt
         messages = [message("system", _BRIEF_TASK), message("user", asked)]
         request = judge.json_request(messages, _FIELDS)
         key = CallKey(len(history), "judge", "brief", attempt)
