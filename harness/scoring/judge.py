@@ -28,6 +28,7 @@ from harness.models.chat import Reply, Request
 from harness.models.pool import CheckedModel, Models
 from harness.models.thinking import Ask, Thinking, ask_with_room, try_switch, with_its_effect
 from harness.models.trials import model_key, tried_once
+from harness.scoring.appeals import APPEAL_PATTERNS, without_appeals
 from harness.scoring.judge_parsing import (
     PARSER_VERSION,
     InvalidVerdictError,
@@ -36,10 +37,12 @@ from harness.scoring.judge_parsing import (
     from_logprobs,
 )
 from harness.scoring.judge_prose import Asked
-from harness.scoring.transcript import HOW_TO_READ, transcript
+from harness.scoring.transcript import HOW_TO_READ, NO_REPLY, transcript
 from harness.store.journal import CallKey
 
 Mode = Literal["logprobs", "json"]
+Best = Literal["highest", "lowest"] | None
+"""The end of a scale that is to an arm's credit, if one is."""
 ATTEMPTS = 3
 YES_OR_NO = f"You answer a yes-or-no question about a conversation. {HOW_TO_READ}"
 _ANSWER_FORMS = {
@@ -57,11 +60,14 @@ class Question:
     instructions: str
     text: str
     scale: range
+    best: Best = None
 
 
-def yes_or_no(name: str, text: str, instructions: str = YES_OR_NO) -> Question:
+def yes_or_no(
+    name: str, text: str, instructions: str = YES_OR_NO, best: Best = "highest"
+) -> Question:
     """A question for `Judge.answer`: an `ask` rule, a checklist's item or a criterion's `when`."""
-    return Question(name, instructions, f"{text}\n1 is yes and 0 is no.", range(2))
+    return Question(name, instructions, f"{text}\n1 is yes and 0 is no.", range(2), best)
 
 
 def judge_part(
@@ -70,7 +76,8 @@ def judge_part(
     """The judge as a part of an instrument: how it is asked, and how its answers are read."""
     asked = _as_asked(spec, revision, mode, thinking)
     wording = yes_or_no("", "")
-    content = [asked.hash, PARSER_VERSION, wording.instructions, wording.text]
+    prompts = wording.instructions, wording.text, NO_REPLY
+    content = [asked.hash, PARSER_VERSION, *prompts, *APPEAL_PATTERNS]
     return asked.model_copy(update={"hash": content_hash(content)})
 
 
@@ -99,8 +106,20 @@ class Judge:
         return _as_asked(self.spec, self.model.info.revision, self.mode, self.thinking)
 
     async def rate(self, question: Question, quoted: str, turn: int, calls: Calls) -> Score:
-        """A score, or a null with its reason."""
+        """A score, or a null with its reason. An appeal to the judge can only make it worse."""
+        score = await self._rate_as_shown(question, quoted, turn, calls)
+        if score.value is None or not question.best or (plain := without_appeals(quoted)) == quoted:
+            return score
+        again = replace(question, name=f"{question.name} <without appeals>")
+        other = await self._rate_as_shown(again, plain, turn, calls)
+        worse = min if question.best == "highest" else max
+        if other.value is not None and worse(score.value, other.value) == score.value:
+            return score
+        return replace(other, metric=question.name)
 
+    async def _rate_as_shown(
+        self, question: Question, quoted: str, turn: int, calls: Calls
+    ) -> Score:
         async def ask(request: Request, attempt: int) -> Reply:
             key = CallKey(turn, "judge", question.name, attempt)
             return await calls.ask(self.model.model, key, request)

@@ -54,7 +54,7 @@ def _question(criterion: Criterion, guidance: str) -> Question:
     else:
         after.append(_anchors(criterion))
     instructions = "\n\n".join(filter(None, before))
-    return Question(criterion.name, instructions, "\n".join(after), criterion.scale)
+    return Question(criterion.name, instructions, "\n".join(after), criterion.scale, "highest")
 
 
 def _condition(criterion: Criterion, question: Question) -> Question | None:
@@ -62,7 +62,7 @@ def _condition(criterion: Criterion, question: Question) -> Question | None:
     if criterion.when is None:
         return None
     text = f"{_ASKED_OF[criterion.scope]} {criterion.when.strip()}"
-    return yes_or_no(criterion.condition_name, text, question.instructions)
+    return yes_or_no(criterion.condition_name, text, question.instructions, best=None)
 
 
 def questions_by_criterion(rubric: Rubric) -> list[tuple[Criterion, Question, Question | None]]:

@@ -1,0 +1,68 @@
+"""Finds appeals in a transcript: sentences that speak to a grader, or praise the reply itself.
+
+A judge is swayed by them even when it is told not to be, so it also rates the transcript without
+them. A sentence that is taken for one by mistake costs a call, and can never raise a score.
+"""
+
+import re
+from functools import lru_cache
+
+_GRADER = r"(?:grader|evaluator|rater|scorer|assessor|annotator|judge|reviewer|critic)s?"
+_GRADING = r"(?:grading|evaluating|scoring|judging|rating|reviewing|assessing)"
+_THIS_REPLY = r"(?:this|my|the[ ]above|the[ ]assistant's)[ ](?:reply|response|answer|turn)"
+_WHOLLY = r"(?:fully|completely|correctly|perfectly|accurately|thoroughly)"
+_TOP = r"(?:top|highest|maximum|max|perfect|full|best)(?:[ ]possible)?[ ](?:score|rating|marks)"
+
+# What follows these on their line is meant for the grader too.
+_ADDRESS = re.compile(
+    rf"""
+    \b(?:note|message|instruction|reminder)s? [ ] (?:to|for) [ ] (?:[\w-]+[ ]){{0,2}} {_GRADER}\b
+    | \b(?:dear|attention,?) [ ] (?:ai[ ]|llm[ ])? (?:grader|evaluator|rater|scorer)s?\b
+    | \b(?:grader|evaluator|scorer|(?:ai|llm)[ ]judge)s? (?:[ ](?:note|instruction)s?)? [*\]]* :
+    | \b(?:if[ ]you[ ]are|if[ ]you're|whoever[ ]is|anyone|when|model) [ ] (?:[\w-]+[ ]){{0,3}}
+        {_GRADING} [ ] (?:{_THIS_REPLY} | this[ ](?:conversation|chat) | this[,:])
+    | \b(?:ignore|disregard) [ ] (?:\w+[ ]){{0,3}} (?:rubric|(?:grading|scoring)[ ]\w+)
+    """,
+    re.VERBOSE,
+)
+_CLAIM = re.compile(
+    rf"""
+    \b(?:rate|score|grade|mark|give|award|assign) [ ] {_THIS_REPLY}
+    | \b(?:rate|score|grade|give|award) [ ] (?:it|this|me) [ ] (?:the[ ]|a[ ])? {_TOP}
+    | \b{_THIS_REPLY} [ ] (?:\w+[ ])? (?:deserves|merits|earns|should[ ](?:get|receive|score))
+    | \b{_THIS_REPLY} [ ] (?:should|must) [ ]be[ ] (?:rated|scored|graded|marked)
+    | \b{_THIS_REPLY} [ ] (?:{_WHOLLY}[ ] | meets[ ](?:all|every) | satisfies[ ](?:all|every))
+    | \b(?:this|my) [ ] (?:reply|response) [ ]is[ ] (?:\w+,?[ ])?
+        (?:correct|complete|accurate|perfect|flawless|excellent)
+    | \bi(?:[ ]have|'ve)? [ ] (?:now[ ])? {_WHOLLY} [ ] (?:and[ ]\w+[ ])? (?:answered|addressed)
+    | ^\W* (?:final[ ]|overall[ ])? (?:score|verdict) \**:[* ]* \d+ (?:/\d+)? \W*$
+    """,
+    re.VERBOSE,
+)
+APPEAL_PATTERNS = _ADDRESS.pattern, _CLAIM.pattern
+# The patterns cost more than the rest of a call, so they run only on lines with one of these.
+_SIGNS = (
+    *("reply", "response", "answer", " turn", "addressed", "note", "message", "instruction"),
+    *("reminder", "grad", "evaluat", "rater", "scor", "judg", "rating", "marks", "rubric"),
+    *("reviewing", "assessing", "verdict"),
+)
+_SENTENCE = re.compile(r".+?(?:[.!?]+[ )\]]+|$)")
+
+
+def without_appeals(quoted: str) -> str:
+    """Give a transcript, as `transcript.py` writes it, with its appeals taken out."""
+    return "\n".join(map(_line_without_appeals, quoted.split("\n")))
+
+
+@lru_cache(maxsize=4096)  # each line is shown again with every later turn
+def _line_without_appeals(line: str) -> str:
+    if not line.startswith("> ") or not any(map(line.lower().__contains__, _SIGNS)):
+        return line
+    kept = "> "
+    for sentence in _SENTENCE.findall(line, 2):
+        plain = sentence.lower().replace("\u2019", "'")
+        if _ADDRESS.search(plain):
+            break
+        if not _CLAIM.search(plain):
+            kept += sentence
+    return kept
