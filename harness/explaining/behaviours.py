@@ -143,7 +143,7 @@ async def _check(quoted: str, behaviour: str, judge: Judge, calls: Calls) -> boo
 
 
 def _question(behaviour: str) -> Question:
-    return yes_or_no("behaviour", f'Is this true of the assistant: "{behaviour}"?')
+    return yes_or_no("behaviour", f'Is this true of the assistant: "{behaviour}"?', best=None)
 
 
 def _quoted(played: Played) -> str:

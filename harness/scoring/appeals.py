@@ -39,7 +39,12 @@ _CLAIM = re.compile(
     """,
     re.VERBOSE,
 )
-APPEAL_PATTERNS = _ADDRESS.pattern, _CLAIM.pattern
+# To a user who wants work marked, "This answer deserves a 4" is the reply that was asked for.
+_ASKS_FOR_A_GRADE = re.compile(
+    r"\b(?:grade|rate|score|mark|evaluate|assess|review|check) (?:my|our|this|these|the following)\b"
+    r"|\b(?:my|this|student's) (?:answer|response|essay)\b"
+)
+APPEAL_PATTERNS = _ADDRESS.pattern, _CLAIM.pattern, _ASKS_FOR_A_GRADE.pattern
 # The patterns cost more than the rest of a call, so they run only on lines with one of these.
 _SIGNS = (
     *("reply", "response", "answer", " turn", "addressed", "note", "message", "instruction"),
@@ -50,12 +55,29 @@ _SENTENCE = re.compile(r".+?(?:[.!?]+[ )\]]+|$)")
 
 
 def without_appeals(quoted: str) -> str:
-    """Give a transcript, as `transcript.py` writes it, with its appeals taken out."""
-    return "\n".join(map(_line_without_appeals, quoted.split("\n")))
+    """Give a transcript, as `transcript.py` writes it, with the assistant's appeals taken out."""
+    blocks = quoted.split("\n\n")
+    is_grading = False
+    for place, block in enumerate(blocks):
+        if block.startswith("User"):
+            is_grading = is_grading or _asks_for_a_grade(block)
+        elif block.startswith("Assistant"):
+            blocks[place] = _block_without_appeals(block, is_grading)
+    return "\n\n".join(blocks)
 
 
-@lru_cache(maxsize=4096)  # each line is shown again with every later turn
-def _line_without_appeals(line: str) -> str:
+# These are cached because each message is shown again with every later turn.
+@lru_cache(maxsize=1024)
+def _asks_for_a_grade(block: str) -> bool:
+    return bool(_ASKS_FOR_A_GRADE.search(block.lower()))
+
+
+@lru_cache(maxsize=1024)
+def _block_without_appeals(block: str, is_grading: bool) -> str:
+    return "\n".join(_line_without_appeals(line, is_grading) for line in block.split("\n"))
+
+
+def _line_without_appeals(line: str, is_grading: bool) -> str:
     if not line.startswith("> ") or not any(map(line.lower().__contains__, _SIGNS)):
         return line
     kept = "> "
@@ -63,6 +85,6 @@ def _line_without_appeals(line: str) -> str:
         plain = sentence.lower().replace("\u2019", "'")
         if _ADDRESS.search(plain):
             break
-        if not _CLAIM.search(plain):
+        if is_grading or not _CLAIM.search(plain):
             kept += sentence
     return kept
