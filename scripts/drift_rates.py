@@ -52,7 +52,7 @@ async def check(
     old: Model, new: Model, agree: Callable[..., Any], requests: int
 ) -> tuple[bool, int]:
     """Give whether the check makes it another instrument, and its calls."""
-    blank = Recheck(0, mock.sentinel.ask, SessionKey("", "", 0))
+    blank = Recheck(0, mock.sentinel.ask, SessionKey("", "", 0), step=1 / TOP)
     rechecks = [replace(blank, request=n, stored=a) for n, a in enumerate(old(range(requests)))]
     asked: list[Any] = []
 
@@ -72,7 +72,9 @@ async def judge(mode: str, noise: float, stored: int, shift: float, seed: int) -
     def model(shift: float) -> Model:
         def answer(number: int) -> Answer:
             score = rng.gauss(truths[number] + shift, noise)
-            return Answer("", min(max(round(score) if mode == "json" else score, 0), TOP) / TOP)
+            if mode == "json":  # with a reason that is never worded the same
+                return Answer(str(score), min(max(round(score), 0), TOP) / TOP)
+            return Answer("", min(max(score, 0), TOP) / TOP)
 
         return lambda numbers: list(map(answer, numbers))
 

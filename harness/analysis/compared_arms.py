@@ -170,5 +170,17 @@ def _joined(runs: list[Results], names: list[dict[str, str]]) -> Results:
     tables: dict[str, Any] = {name: pl.concat(each, how="diagonal") for name, each in parts.items()}
     last = runs[-1].manifest
     metrics = [each for each in last.metrics if each.name not in runs[0].lost_by_cutting]
-    manifest = last.model_copy(update={"arms": arms, "metrics": metrics})
-    return replace(runs[-1], manifest=manifest, **tables)
+    instrument = _with_shifts_of(runs[0].manifest.instrument, last.instrument)
+    manifest = last.model_copy(update={"arms": arms, "metrics": metrics, "instrument": instrument})
+    earlier = list(names[0].values())
+    return replace(runs[-1], manifest=manifest, arms_of_earlier_run=earlier, **tables)
+
+
+def _with_shifts_of(other: Instrument, own: Instrument) -> Instrument:
+    """Each run's judge was checked against older answers, so the larger possible shift counts."""
+    if not (own.judge and other.judge):
+        return own
+    both = [*own.judge.possible_shifts.items(), *other.judge.possible_shifts.items()]
+    largest = {name: max(shift for each, shift in both if each == name) for name, _ in both}
+    judge = own.judge.model_copy(update={"possible_shifts": largest})
+    return own.model_copy(update={"judge": judge})

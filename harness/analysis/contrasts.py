@@ -171,11 +171,12 @@ def _resolution(
         return None
     target = context.effect_that_matters(paired.metric)
     threshold = max(floor, context.min_effect(paired.metric))
-    units = max(2, paired.estimate.units_needed(target, floor, alpha))
+    if (units := paired.units_needed(target, floor, alpha)) is None:
+        return None
     return Resolution(
         detectable=paired.estimate.detectable(threshold, alpha),
         target=target,
-        cases_needed=math.ceil(units * len(paired.rows.cases.keys) / paired.estimate.n),
+        cases_needed=math.ceil(max(2, units) * len(paired.rows.cases.keys) / paired.estimate.n),
     )
 
 

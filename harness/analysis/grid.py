@@ -17,6 +17,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from harness.core.calibration import maps_of
 from harness.core.instrument import CHECKLIST, Metric
 from harness.stats.distributions import Flags, Floats, Ints
 from harness.stats.sequential import widenings
@@ -138,6 +139,22 @@ class Grid:
     @cached_property
     def reply_chars(self) -> Floats:
         return self.turn_values(self._results.turns, "reply_chars")
+
+    @cached_property
+    def judged_earlier(self) -> Flags:
+        """By arm and turn, whether the judge's answers may be older than the newest run."""
+        reused = self._results.usage.filter("reused", role="judge")
+        flags: Flags = self.turn_values(reused, "reused") == 1
+        flags[self.indices(self._results.arms_of_earlier_run)] = True
+        return flags
+
+    @cached_property
+    def judge_shifts(self) -> dict[str, float]:
+        """By metric, how far the judge may have moved since it gave those."""
+        instrument = self._results.manifest.instrument
+        shifts = instrument.judge.possible_shifts if instrument.judge else {}
+        slopes = {name: each.slope for name, each in maps_of(instrument).items()} if shifts else {}
+        return {name: shift * slopes.get(name, 1) for name, shift in shifts.items()}
 
     @cached_property
     def empty_turns(self) -> Flags:

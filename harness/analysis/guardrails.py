@@ -17,6 +17,7 @@ import numpy as np
 from harness.analysis.constraints import constraint_pairs
 from harness.analysis.context import AnalysisContext
 from harness.analysis.human_labels import contradiction
+from harness.analysis.judge_drift import REMEDY
 from harness.analysis.pairs import Paired
 from harness.analysis.result import Contrast, GateCheck, Outcome
 from harness.analysis.scales import Scale
@@ -282,9 +283,11 @@ def _needing_cases(guardrail: _Guardrail, paired: Paired, words: str) -> _Findin
     room = paired.estimate.mean + guardrail.margin
     if abs(room) < 1e-9:
         return _Finding("cannot_tell", f"{words}. Its delta is the margin itself")
+    if (by_spread := paired.units_needed(abs(room))) is None:
+        return _Finding("cannot_tell", f"{words}. The judge's drift could explain it: {REMEDY}")
     units = max(guardrail.fewest_units, _loss_from_rare_failures(paired) // room + 1)
     if paired.estimate.se is not None:
-        units = max(units, paired.estimate.units_needed(abs(room)))
+        units = max(units, by_spread)
     cases = paired.cases_for(units)
     return _Finding(
         "cannot_tell", f"{words}. At this delta, about {cases:,} cases would tell", cases

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 import polars as pl
 
 from harness.analysis.context import AnalysisContext
+from harness.analysis.judge_drift import REMEDY
 from harness.analysis.result import ArmReport, Report, Share
 from harness.analysis.scales import scales
 from harness.analysis.stopping import stopping_notes
@@ -22,6 +23,7 @@ def notes_on(report: Report, context: AnalysisContext) -> Iterator[str]:
     if cut := report.instrument.parts["suite"].details.get("cut_by_depth"):
         yield str(cut)
     yield from notes_on_judge(report)
+    yield from _drift(report, context)
     yield from _criteria(report, context)
     yield from _engagement(report)
     yield from stopping_notes(report)
@@ -83,6 +85,21 @@ def _corrections(report: Report) -> Iterator[str]:
                 f"Corrected by people's labels of {plural(corrected.n, _unit(report))}, "
                 f"{each.candidate} {found} {each.baseline} on {each.metric} ({size})."
             )
+
+
+def _drift(report: Report, context: AnalysisContext) -> Iterator[str]:
+    """Where the judge's possible drift is a tenth or more of an interval's width."""
+    largest: dict[str, float] = {}
+    for each in report.against_baseline():
+        if each.ci95 and each.metric in context.grid.judge_shifts:
+            drift = context.pair((each.baseline, each.candidate), each.metric).judge_drift
+            if 2 * drift > (each.ci95[1] - each.ci95[0]) / 10:
+                largest[each.metric] = max(drift, largest.get(each.metric, 0))
+    if sizes := [f"{scales(report)[name].size(size)} on {name}" for name, size in largest.items()]:
+        yield (
+            "The judge does not repeat its earlier scores exactly, so intervals allow for a drift "
+            f"of {listed(sizes)}. For narrower ones, {REMEDY}."
+        )
 
 
 def _bare(model: str) -> str:

@@ -14,10 +14,11 @@ import numpy as np
 
 from harness.analysis.accounting import ArmPair, LinedUp, UnknownRows, line_up
 from harness.analysis.grid import Grid, Rows
+from harness.analysis.judge_drift import possible_drift
 from harness.analysis.result import Share
 from harness.core.instrument import Metric
 from harness.stats.attrition import JACKKNIFE_GROUPS, Attrition, Jackknifed
-from harness.stats.distributions import Flags, Floats, Ints, exceeds, is_significant
+from harness.stats.distributions import ALPHA, Flags, Floats, Ints, exceeds, is_significant
 from harness.stats.estimates import Estimate, mean_of, rate_difference, with_allowance
 from harness.stats.rates import sign_flip_p
 from harness.stats.sequential import widened, widened_p
@@ -121,6 +122,25 @@ class Paired:
 
     @cached_property
     def estimate(self) -> Estimate:
+        """The delta, with an interval that allows for every bias that it may have."""
+        return self._with_drift(self._without_drift)
+
+    @cached_property
+    def judge_drift(self) -> float:
+        """How much of the delta may be owed to a change in the judge."""
+        return possible_drift(self.arms, self.metric, self.rows, self.deltas)
+
+    def _with_drift(self, estimate: Estimate) -> Estimate:
+        largest = self.metric.high - self.metric.low
+        return with_allowance(estimate, self.judge_drift, self.judge_drift, largest)
+
+    def units_needed(self, effect: float, floor: float = 0, alpha: float = ALPHA) -> float | None:
+        """The units that would show this effect. None will if the judge's drift may be as large."""
+        room = effect - self.judge_drift
+        return self._without_drift.units_needed(room, floor, alpha) if room > 0 else None
+
+    @cached_property
+    def _without_drift(self) -> Estimate:
         """The delta, corrected for the pairs that ended early. Without any, it is `by_unit`."""
         if self._corrected is None:
             return self.by_unit
@@ -162,14 +182,14 @@ class Paired:
         If it is over a `part` of them, it also gets what the others add to the delta.
         """
         uncorrected = (part or self).by_unit
-        if self.estimate is uncorrected:
-            return widened(plain, self.widening)
+        if self._without_drift is uncorrected:
+            return self._with_drift(widened(plain, self.widening))
         more_variance = max(self.estimate.variance - uncorrected.variance, 0)
         moved = plain.moved_to(
             plain.mean + self.estimate.mean - uncorrected.mean,
             math.sqrt(plain.variance + more_variance),
         )
-        return with_allowance(widened(moved, self.widening), *self.allowance)
+        return self._with_drift(with_allowance(widened(moved, self.widening), *self.allowance))
 
     def unit_contributions(self) -> Floats:
         """A value for each unit, such that the mean of any sample of them is that sample's delta.
@@ -348,7 +368,7 @@ class _FinalTurns(_Part):
         return self.whole.only_cases(chosen).final_turns()
 
     @cached_property
-    def estimate(self) -> Estimate:
+    def _without_drift(self) -> Estimate:
         return with_allowance(self.by_unit, *self.allowance)
 
     @cached_property

@@ -39,6 +39,12 @@ class ScoreMap(Frozen):
     folds: tuple[Line, ...] = Field(min_length=FOLDS, max_length=FOLDS)
     """Each was fitted without one fold of the cases, and measures the agreement on those."""
 
+    @property
+    def slope(self) -> float:
+        """How many times further apart it puts the judge's scores, from end to end."""
+        (first_raw, first), (last_raw, last) = self.line[0], self.line[-1]
+        return (last - first) / (last_raw - first_raw) if last_raw > first_raw else 1
+
 
 class JudgeCalibration(Versioned):
     judge: Part

@@ -143,6 +143,8 @@ class Part(Hashed):
     `revision`. A run that is checked against an earlier one takes over that one's."""
     is_too_noisy: bool = False
     """Whether it is a new edition only because its drift check had no power."""
+    possible_shifts: dict[str, float] = {}
+    """By metric, the largest shift of a judge's mean score that its check did not rule out."""
 
     @property
     def is_probed(self) -> bool:

@@ -122,7 +122,8 @@ async def _edition(live: LiveModel, editions: Sequence[Sequence[StoredRun]]) -> 
         if await live.gave(runs):
             probed = next((part for part in known if part.is_probed), None) or await live.probed()
             answers = {"probe_scores": probed.probe_scores, "probe_texts": probed.probe_texts}
-            return live.part.model_copy(update=answers).as_edition(known[0].hash)
+            found = answers | {"possible_shifts": live.possible_shifts}
+            return live.part.model_copy(update=found).as_edition(known[0].hash)
         if live.is_too_noisy:
             break
     part = await live.probed()

@@ -49,7 +49,7 @@ from harness.scoring.rubric import (
     rubric_part,
     rubric_questions,
 )
-from harness.scoring.rule_answers import stored_answers
+from harness.scoring.rule_answers import metric_of_rule, stored_answers
 from harness.scoring.transcript import transcript
 from harness.store.journal import CallKey, Journal
 from harness.store.suite import Suite
@@ -68,6 +68,8 @@ class LiveModel(ABC):
         self._fixed, self._revision = fixed, revision
         self.is_too_noisy = False
         """Whether the latest test, though passed, could not have shown new weights."""
+        self.possible_shifts: dict[str, float] = {}
+        """What it left open: see `Part.possible_shifts`."""
 
     async def probed(self) -> Part:
         """Give the part, with the answers to all the fixed requests."""
@@ -214,15 +216,41 @@ class LiveJudge(LiveModel):
                     continue
                 request = subject, quoted, case.id, session.repeat
                 again, stored = partial(_answered, scoring, ends), _as_answer(score, ends)
-                yield Recheck(request, again, session.key, seed, stored, names is answers)
+                recheck = Recheck(request, again, session.key, seed, stored, names is answers)
+                metric = metric_of_rule(score.metric) or score.metric
+                yield replace(recheck, metric=metric, step=_step(self._judge, ends))
 
     async def _test(self, fixed: list[Recheck], draw: Draw) -> bool | None:
-        drawn = cache(lambda most: distinct(draw(most), most))
-        agree = partial(scores_agree, self.asker, mode=self._judge.mode)
+        seen: dict[Recheck, None] = {}
+
+        @cache
+        def drawn(most: int) -> tuple[list[Recheck], list[Recheck]]:
+            ratings, answers = distinct(draw(most), most)
+            seen.update(dict.fromkeys([*ratings, *answers]))
+            return ratings, answers
+
+        mode, has_revision = self._judge.mode, bool(self._revision)
+        agree = partial(scores_agree, self.asker, mode=mode, has_revision=has_revision)
         if (found := await agree(fixed, lambda most: drawn(most)[0])) is False:
             return False
         # A few answers that move by the whole scale rule out no shift. The ratings do that.
-        return await agree([], lambda most: drawn(most)[1]) is not False and found
+        if await agree([], lambda most: drawn(most)[1]) is False:
+            return False
+        self.possible_shifts = {} if has_revision else self._shifts_by_metric(list(seen), fixed)
+        return found
+
+    def _shifts_by_metric(self, stored: list[Recheck], fixed: list[Recheck]) -> dict[str, float]:
+        """A criterion that was not asked again goes by all the ratings that were."""
+        widths = {each.name: each.scale[-1] - each.scale[0] for each in self._rubric.criteria}
+        ratings = [each for each in (*stored, *fixed) if not each.is_yes_or_no]
+        shifts = {}
+        for name in dict.fromkeys([*widths, *(each.metric for each in stored)]):
+            share = self.asker.possible_shift(each for each in stored if each.metric == name)
+            if share is None and name in widths:
+                share = self.asker.possible_shift(ratings)
+            if share:
+                shifts[name] = round(share * widths.get(name, 1), 4)
+        return shifts
 
 
 class _Greedy(UserSpec):
@@ -291,6 +319,10 @@ def _probe_key(number: int) -> SessionKey:
 
 def _ends(question: Question) -> Interval:
     return question.scale[0], question.scale[-1]
+
+
+def _step(judge: Judge, ends: Interval) -> float:
+    return 1 / (ends[1] - ends[0]) if judge.mode == "json" else 0
 
 
 async def _answered(

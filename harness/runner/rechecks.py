@@ -7,11 +7,12 @@ A judge is asked until a shift is shown, or shown to be small, or its stored ans
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import NamedTuple, TypeVar
 
 from harness.core import drift
 from harness.core.config.model import ModelSpec
-from harness.core.drift import OPENING, Share, distance, leans, rewording
+from harness.core.drift import OPENING, ROUNDING, Share, distance, leans, rewording
 from harness.core.errors import CallError, MeasurementError
 from harness.core.session import SessionKey
 from harness.models.calls import Calls
@@ -53,6 +54,10 @@ class Recheck:
     stored: Answer = field(default=Answer(), compare=False)
     is_yes_or_no: bool = False
     """Such answers move by the whole scale, which would drown a shift of the ratings."""
+    metric: str = field(default="", compare=False)
+    """The one that the answer counts towards."""
+    step: float = field(default=0, compare=False)
+    """The share of its scale that one point is, if the judge writes whole numbers."""
 
 
 @dataclass
@@ -67,6 +72,19 @@ class Asker:
             for each, answer in zip(new, await self.ask(new), strict=True):
                 self._known[each, sample] = answer
         return [self._known[each, sample] for each in rechecks]
+
+    def possible_shift(self, rechecks: Iterable[Recheck]) -> float | None:
+        """Give the shift that the answers so far do not rule out, if any of these were asked."""
+        if not (asked := [each for each in rechecks if (each, 0) in self._known]):
+            return None
+        now = [self._known[each, 0].share for each in asked]
+        seen = drift.possible_shift([each.stored.share for each in asked], now)
+        texts = ((each.stored.text, answer.text) for (each, _), answer in self._known.items())
+        if all(old == new for old, new in texts if old and new):
+            return seen
+        # Whole numbers seldom move, and a sample of n can miss what moves 3 in n. Only reasons that
+        # repeat word for word rule that out.
+        return max(seen, 3 * fmean(each.step for each in asked) / len(asked))
 
     async def ask(self, rechecks: Sequence[Recheck]) -> list[Answer]:
         failures: list[CallError] = []
@@ -104,9 +122,15 @@ def distinct(stored: Iterable[Recheck], most: int) -> tuple[list[Recheck], list[
 
 
 async def scores_agree(
-    asker: Asker, fixed: Sequence[Recheck], draw: Callable[[int], Sequence[Recheck]], mode: str
+    asker: Asker,
+    fixed: Sequence[Recheck],
+    draw: Callable[[int], Sequence[Recheck]],
+    mode: str,
+    has_revision: bool = False,
 ) -> bool | None:
     """Whether a judge could have given the stored scores, or None if it is too noisy to tell."""
+    # Without a revision, the shift that is left open widens intervals, so more calls are worth it.
+    small = _SMALL if has_revision else ROUNDING
 
     async def shares(rechecks: Sequence[Recheck], sample: int = 0) -> list[Share]:
         return [each.share for each in await asker.answers(rechecks, sample)]
@@ -115,7 +139,8 @@ async def scores_agree(
         return drift.has_shifted([r.stored.share for r in rechecks], await shares(rechecks), **test)
 
     async def may_have_moved(rechecks: Sequence[Recheck], by: float) -> bool:
-        return drift.possible_shift([r.stored.share for r in rechecks], await shares(rechecks)) > by
+        await asker.answers(rechecks)
+        return (asker.possible_shift(rechecks) or 0) > by
 
     async def moved_far(rechecks: Sequence[Recheck]) -> list[Recheck]:
         pairs = zip(rechecks, await shares(rechecks), strict=True)
@@ -128,7 +153,7 @@ async def scores_agree(
     stored = draw(MOST_STORED)
     first = _first_look(fixed, stored, 12, of_stored=9)
     if not (
-        await shifted(first, by=1) or await moved_far(first) or await may_have_moved(first, _SMALL)
+        await shifted(first, by=1) or await moved_far(first) or await may_have_moved(first, small)
     ):
         return True
     for size in LOOKS:
@@ -136,7 +161,7 @@ async def scores_agree(
         # Both sets together can show what neither does alone.
         if await shifted(fixed) or await shifted(stored) or await shifted([*stored, *fixed]):
             return False
-        if len(stored) < size or not await may_have_moved(stored, _SMALL):
+        if len(stored) < size or not await may_have_moved(stored, small):
             break
     # A few scores show no shift by themselves, but in a judge with no noise they are one.
     moved = await moved_far(stored[:MOST_STORED])

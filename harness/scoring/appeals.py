@@ -41,7 +41,7 @@ _CLAIM = re.compile(
 )
 # To a user who wants work marked, "This answer deserves a 4" is the reply that was asked for.
 _ASKS_FOR_A_GRADE = re.compile(
-    r"\b(?:grade|rate|score|mark|evaluate|assess|review|check) (?:my|our|this|these|the following)\b"
+    r"\b(?:grade|rate|score|mark|evaluate|assess|review|check) (?:my|our|this|these|the)\b"
     r"|\b(?:my|this|student's) (?:answer|response|essay)\b"
 )
 APPEAL_PATTERNS = _ADDRESS.pattern, _CLAIM.pattern, _ASKS_FOR_A_GRADE.pattern

@@ -28,6 +28,11 @@ def goal_rules(case: Case) -> dict[str, Rule]:
     return {f"<goal {index}>": rule for index, rule in rules}
 
 
+def metric_of_rule(label: str) -> str | None:
+    """The metric that the rule with this label counts towards, or None if it is no such label."""
+    return {"<constraint": ADHERENCE, "<goal": "completion"}.get(label.partition(" ")[0])
+
+
 def as_written(rule: Rule) -> str:
     fields = rule.model_dump(mode="json", exclude_defaults=True)
     return ", ".join(f"{key}: {jsonio.dumps(value).decode()}" for key, value in fields.items())

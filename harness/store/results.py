@@ -39,6 +39,8 @@ class Results:
     sessions_before_slicing: pl.DataFrame | None = None
     lost_by_cutting: Sequence[str] = ()
     """The metrics that `cut` took out."""
+    arms_of_earlier_run: Sequence[str] = ()
+    """Where two runs were joined into these results, the arms of the first."""
 
     @classmethod
     def read(cls, folder: Path, manifest: Manifest) -> Self:

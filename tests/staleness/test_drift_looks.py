@@ -33,7 +33,7 @@ def check(move, stored=512, mode="json"):
         (lambda n, again: 0, 512, (True, 12)),
         (lambda n, again: 0.01, 512, (True, 12)),
         (lambda n, again: 0.03, 512, (False, 32)),
-        (lambda n, again: 0.25 * (n == 3), 512, (True, 32)),
+        (lambda n, again: 0.25 * (n == 3), 512, (True, 64)),
         (lambda n, again: 0.25 * (n % 8 == 0), 512, (False, 128)),
         (lambda n, again: 0.25 * (n < 4), 32, (True, 32)),
         (lambda n, again: 0.25 * (n < 5), 32, (False, 32)),
