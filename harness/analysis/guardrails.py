@@ -271,7 +271,7 @@ def _forfeits(paired: Paired) -> Flags:
     """By arm and row, whether the arm is at the minimum there because it had failed."""
     rows, grid = paired.rows, paired.rows.grid
     sessions = np.repeat(rows.sessions.keys, rows.sessions.sizes)
-    at = np.ix_(grid.indices(paired.arms), sessions)
+    at = np.ix_(np.array(grid.indices(paired.arms)), sessions)
     flags: Flags = grid.failed[at] & (rows.per_session or grid.length[at] <= rows.turns)
     return flags
 

@@ -85,7 +85,7 @@ def turns_given_up(context: AnalysisContext, name: str, arm: str) -> Ints:
     """
     grid, place = context.grid, context.grid.arms.index(arm)
     if name not in grid.values or _has_a_baseline(context, arm):
-        return np.zeros_like(grid.length[place])
+        return np.zeros(len(grid.session_case), np.int64)
     uncounted = sessions_with(grid, "gave_up")[place]
     if _has_a_limit(context, COMPLETION.name):
         uncounted = uncounted & np.isnan(grid.values_of(arm, COMPLETION.name))
