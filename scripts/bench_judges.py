@@ -97,11 +97,12 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("venvs", type=Path, help="as for bench_run")
     parser.add_argument("--pid", type=int, help="the server's, to count its CPU time, not waiting")
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     options = parser.parse_args()
     replies, port = rated_replies(options.chats), options.port
     judges = {"harness": partial(own_scores, options.chats, replies, port)} | {
         peer: partial(peer_scores, peer, installed(peer, options.venvs), replies, port)
-        for peer in PEERS
+        for peer in options.peers
     }
     scores = {}
     for name, score in judges.items():
@@ -111,7 +112,7 @@ def main() -> None:
         cost = ", ".join(f"{n / len(replies):.1f} {what}" for what, n in result["cost"].items())
         print(f"{name} scored {given.count()} of {len(replies)}. For each: {cost}", flush=True)
     metric = Metric(name="impression", kind="graded", low=0, high=2, scorer="judge")
-    for peer in PEERS:
+    for peer in options.peers:
         change = change_in_agreement(replies, scores[peer], scores["harness"], metric)
         print(f"From {peer} to the harness: {change!r}")
 
