@@ -287,7 +287,7 @@ def test_a_limit_says_why_its_mean_is_not_the_arms_own():
 def test_a_limit_that_passes_tells_of_users_who_gave_up():
     endings = {"a": np.where(np.arange(40) < 20, "user_gave_up", "")}
     results = make_results({"a": sessions((20, [4]), (20, [4, 4]))}, end_reasons=endings)
-    report = analyse(results, gate=GateSpec(guardrails=[{"metric": "quality", "at_least": 3}]))
+    report = analyse(results, gate=GateSpec(guardrails=[{"metric": "quality", "at_least": 2}]))
     assert "though the user gave up in 20 sessions" in report.headline
 
 

@@ -74,5 +74,5 @@ def test_a_resume_asks_again_what_the_judge_saw_a_reference_for(judged):
 def test_the_wording_of_a_yes_or_no_question_is_part_of_the_instrument(monkeypatch):
     spec = JudgeSpec(model="judge")
     before = judge.judge_part(spec, None, "json")
-    monkeypatch.setattr(judge.yes_or_no, "__defaults__", ("Answer yes or no.",))
+    monkeypatch.setattr(judge.yes_or_no, "__defaults__", ("Answer yes or no.", "highest"))
     assert judge.judge_part(spec, None, "json").hash != before.hash

@@ -101,8 +101,8 @@ def test_a_model_that_is_still_thinking_has_lost_no_code_word(project, server):
     answering = serving(words_of, "true")
 
     def respond(body):
-        thinks_on = is_probe(body) and len(words_of(body["messages"])) > 100
         tokens = len(words_of(body["messages"]))
+        thinks_on = body["model"] == "arm" and is_probe(body) and tokens > 100
         return completion("", "length", prompt_tokens=tokens) if thinks_on else answering(body)
 
     server.respond = respond
