@@ -114,7 +114,8 @@ def render_calibrated(calibrated: Calibrated) -> list[Block]:
         f"{name}: {', '.join(f'{label} from {raw:.3f}' for label, raw in points.items())}"
         for name, points in calibrated.cut_points.items()
     ]
-    use = f"To use it, add this to a config:\ncalibration: {calibrated.path}"
+    cuts.insert(0, "Each label is given from this raw score upwards:")
+    use = f"If you use the map, add this to a config:\ncalibration: {calibrated.path}"
     return [*_changes(calibrated, quoting=False), "\n".join(cuts), use]
 
 
@@ -136,7 +137,7 @@ def _changes(result: Changes, *, quoting: bool) -> Iterator[Block]:
         yield Listing(["", "Before", "After", "Change [95%]", "Turns"], rows, each.metric)
         if kept := each.kept:
             kappa = f"kappa {estimate(kept.kappa, kept.ci95)} on {plural(kept.n, 'turn')}"
-            yield f"Reports and gates will have {kappa}."
+            yield f"After this change, reports and gates will have {kappa}."
             yield _worst(kept) if quoting else None
     yield Notes(result.notes)
 

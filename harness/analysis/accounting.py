@@ -7,6 +7,7 @@
 | It failed by its own fault                        | The scale's minimum                   |
 | Unknown: any other end, or a turn that is unread  | Left out, and then tried at its worst |
 | A check or a criterion did not apply to it        | Like unknown, past what chance gives  |
+| It was played, and could be read in neither arm   | Left out, and then tried at its worst |
 
 A metric of whole sessions goes by the same table, but a session that a user gave up on has a score.
 
@@ -45,8 +46,15 @@ _NO_TURN_UNKNOWN = FINISHED | ARM_FAULTS | {EndReason.USER_GAVE_UP}
 _COMPLETION_KNOWN = FINISHED | ARM_FAULTS | GAVE_UP
 _BY_CHANCE = 2.5  # standard deviations of the difference between two equal counts
 
-Mishap = Literal["own_failures", "gave_up", "empty_replies"]
+Mishap = Literal["own_failures", "gave_up", "empty_replies", "calls_in_text"]
 """What must not happen in more of a candidate's sessions, whatever its scores."""
+
+MISHAPS_IN_WORDS: dict[Mishap, str] = {
+    "own_failures": "{arm} fails by its own fault",
+    "gave_up": "the user gives up on {arm}",
+    "empty_replies": "{arm} has an empty reply",
+    "calls_in_text": "{arm} leaves a tool call as text",
+}
 
 
 class LinedUp(NamedTuple):
@@ -70,9 +78,15 @@ def ended_with(grid: Grid, reasons: Collection[str]) -> Flags:
 
 def sessions_with(grid: Grid, mishap: Mishap) -> Flags:
     """By arm and session, whether this happened in it."""
-    if mishap == "gave_up":
-        return ended_with(grid, GAVE_UP)
-    return grid.failed if mishap == "own_failures" else grid.said_nothing
+    match mishap:
+        case "own_failures":
+            return grid.failed
+        case "gave_up":
+            return ended_with(grid, GAVE_UP)
+        case "empty_replies":
+            return grid.said_nothing
+        case "calls_in_text":
+            return grid.left_a_call_as_text
 
 
 def line_up(grid: Grid, arms: ArmPair, metric: Metric) -> LinedUp:
@@ -108,6 +122,17 @@ def _line_up_sessions(grid: Grid, places: list[int], metric: Metric) -> LinedUp:
     values = np.where(unknown, np.nan, grid.by_session[metric.name][places])
     unscored = grid.played[places] & ~unknown & np.isnan(values) & ~np.isnan(values[::-1])
     return LinedUp(values, unknown, grid.failed[places], unscored & metric.conditional)
+
+
+def unread_in_both(grid: Grid, arms: ArmPair, metric: Metric) -> Ints:
+    """The turns, or sessions, that both arms played and that the metric's scorer failed on.
+
+    That is seldom chance. A judge's context runs out late in a conversation, and a filter stops
+    one kind of case, so these can be all the places in which the candidate is worse.
+    """
+    if metric not in grid.metrics or metric.name not in grid.unread:
+        return np.array([], np.int64)
+    return np.flatnonzero(grid.unread[metric.name][grid.indices(arms)].all(axis=0))
 
 
 def _ended_otherwise(grid: Grid, places: list[int], reasons: Collection[str]) -> Flags:

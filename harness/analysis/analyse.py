@@ -31,6 +31,7 @@ from harness.core.manifest import Manifest
 from harness.store.results import Results
 
 NO_BASELINE = "There is no baseline to compare with: add an arm, or pin a run (`harness pin`)."
+_LIMITS_ALONE = "To go by the gate's limits alone, set `analysis.baseline` to `first_arm`."
 _MIXED_DEPTHS = (
     "This is a sweep's staircase: its cases differ in depth, so its means mix depths, each turn "
     "has other cases, and it gives no verdict. `harness sweep` reads the cells from it."
@@ -80,6 +81,8 @@ def analyse(
             obstacles = invalid
         elif gate.needs_a_baseline and (no_baseline or not compared.pairs):
             obstacles = [no_baseline or NO_BASELINE]
+        elif no_baseline:  # a pin's checks of endings, and of the judge, would be lost in silence
+            obstacles = [f"{no_baseline} {_LIMITS_ALONE}"]
         else:
             obstacles = list(gate_obstacles(context, gate, contrasts, instrument))
         decision = decide(context, gate, contrasts, sessions, obstacles)

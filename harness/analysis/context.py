@@ -34,6 +34,10 @@ class AnalysisContext:
         candidates = [candidate for _, candidate in self.compared.pairs]
         return candidates if candidates and self.has_baseline else self.grid.arms
 
+    def is_compared(self, arm: str) -> bool:
+        """Whether the arm is a candidate that has its baseline."""
+        return self.has_baseline and any(arm == new for _, new in self.compared.pairs)
+
     @cached_property
     def with_left_out(self) -> "AnalysisContext":
         """The same, with the candidates' cases and turns that their baseline's run lacks."""

@@ -1,20 +1,24 @@
-"""The gate's checks that need no metric: own failures, users who give up, and empty replies."""
+"""The gate's checks that need no metric: failures, users who give up, and unusable replies."""
 
 from collections.abc import Iterator, Sequence
 
-from harness.analysis.accounting import Mishap
+from harness.analysis.accounting import MISHAPS_IN_WORDS, Mishap, sessions_with
 from harness.analysis.context import AnalysisContext
 from harness.analysis.endings import p_of_bad_ending, pair_mishaps
 from harness.analysis.result import GateCheck, Outcome, SessionContrast
 from harness.analysis.slices import suite_and_slices
 from harness.analysis.weighting import rises_by_case
+from harness.core.wording import count_of
 from harness.stats.distributions import ALPHA, is_significant
 from harness.stats.multiple_testing import holm
 
 _NAMES_AND_REASONS = {
     "gave_up": ("users give up no more often", "The user gives up"),
     "empty_replies": ("replies are empty no more often", "There is an empty reply"),
+    "calls_in_text": ("tool calls are left as text no more often", "A tool call is left as text"),
 }
+# A turn that does nothing breaks no rule that forbids something, so no guardrail need notice it.
+_UNUSABLE_REPLIES: tuple[Mishap, ...] = ("empty_replies", "calls_in_text")
 
 
 def check_endings(
@@ -22,9 +26,34 @@ def check_endings(
 ) -> Iterator[GateCheck]:
     yield from (_check_own_failures(context, each) for each in sessions)
     yield from _check_mishap(context, "gave_up", [each for each in sessions if each.gave_up])
-    # Saying nothing breaks no rule that forbids something, so no guardrail need notice it.
-    if context.grid.said_nothing.any():
-        yield from _check_mishap(context, "empty_replies", sessions)
+    for mishap in _UNUSABLE_REPLIES:
+        if sessions_with(context.grid, mishap).any():
+            yield from _check_mishap(context, mishap, sessions)
+    for arm in context.gated_arms:
+        if not context.is_compared(arm):
+            yield from _check_alone(context, arm)
+
+
+def _check_alone(context: AnalysisContext, arm: str) -> Iterator[GateCheck]:
+    """With no baseline to say how many are usual, only as many pass as a run may exclude.
+
+    Users who give up are left to the limits, since a good arm may refuse a pushy user.
+    """
+    grid, place = context.grid, context.grid.arms.index(arm)
+    played = int(grid.played[place].sum())
+    for mishap in ("own_failures", *_UNUSABLE_REPLIES):
+        count = int(sessions_with(grid, mishap)[place].sum())
+        if count > max(context.policy.max_excluded * played, 1):
+            it_happens = MISHAPS_IN_WORDS[mishap].format(arm=arm)
+            yield GateCheck(
+                name=f"few {mishap.replace('_', ' ')}",
+                kind=mishap,
+                baseline=None,
+                candidate=arm,
+                outcome="cannot_tell",
+                reason=f"{it_happens} in {count_of(count, played)} sessions, which is too many to "
+                "pass with no baseline. If that is usual, pin a run (`harness pin`).",
+            )
 
 
 def _check_own_failures(context: AnalysisContext, sessions: SessionContrast) -> GateCheck:
@@ -77,6 +106,8 @@ def _check_mishap(
         if outcome == "pass" and rises_by_case(paired, len(parts)):
             outcome = "cannot_tell"
             doubt = " The difference lies in too few groups to be shown, and is too large to pass."
+        elif outcome == "pass" and mishap in _UNUSABLE_REPLIES and new.count == new.n:
+            outcome, doubt = "cannot_tell", " Nothing shows that it works at all."
         yield GateCheck(
             name=name + where,
             kind=mishap,

@@ -17,6 +17,7 @@ _SHARE = Metric(name="", kind="rate", low=0, high=1, scorer="checks")
 _NEUTRAL = {"better": "higher", "worse": "lower"}
 _MORE_IS_WORSE = {"better": "worse", "worse": "better"}
 _OBJECTIONS: dict[Mishap, str] = {  # the gravest last
+    "calls_in_text": "leaves tool calls as text more often",
     "empty_replies": "its replies are empty more often",
     "gave_up": "its users give up more often",
     "own_failures": "fails by its own fault more often",

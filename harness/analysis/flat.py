@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from harness.core.hashing import content_hash
+from harness.core.session import EndReason
 
 if TYPE_CHECKING:
     from harness.analysis.result import Contrast, Report, UnpairedContrast
@@ -19,9 +20,19 @@ def flat_figures(report: "Report") -> dict[str, float]:
         figures["gate_passed"] = float(report.gate.outcome == "pass")
     if report.valid:  # a chart would not show that a point is no measurement
         arms, metrics = _keys(report.arms), _keys(each.name for each in report.metrics)
+        for arm, mishap, share in _mishaps(report):
+            figures[f"{arms[arm]}/{mishap}"] = share
         for arm, metric, figure, value in _figures(report):
             figures[f"{arms[arm]}/{metrics[metric]}/{figure}"] = value
     return figures
+
+
+def _mishaps(report: "Report") -> Iterator[tuple[str, str, float]]:
+    """The shares of sessions whose lost turns an arm's own means leave out."""
+    for name, arm in report.arms.items():
+        played = max(arm.accounting.scored + arm.accounting.failed, 1)
+        yield name, "failed", arm.accounting.failed / played
+        yield name, "gave_up", arm.session_end_reason.get(EndReason.USER_GAVE_UP, 0) / played
 
 
 def _figures(report: "Report") -> Iterator[tuple[str, str, str, float]]:

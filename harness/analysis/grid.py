@@ -165,8 +165,16 @@ class Grid:
     @cached_property
     def said_nothing(self) -> Flags:
         """By arm and session, whether a turn had neither text nor a tool call."""
+        return self._has_a_turn(EMPTY_TURN)
+
+    @cached_property
+    def left_a_call_as_text(self) -> Flags:
+        """By arm and session, whether a reply held a tool call that nothing parsed."""
+        return self._has_a_turn(pl.col("call_in_text"))
+
+    def _has_a_turn(self, condition: pl.Expr) -> Flags:
         flags = np.zeros_like(self.played)
-        flags[self._places(self._results.turns.filter(EMPTY_TURN))] = True
+        flags[self._places(self._results.turns.filter(condition))] = True
         return flags
 
     @cached_property
@@ -300,6 +308,10 @@ class Rows:
 
     def take(self, which: Ints | Flags) -> "Rows":
         return Rows(self.grid, self.index[which], self.per_session)
+
+    def in_cases(self, chosen: Flags) -> Flags:
+        """By row, whether its case is chosen. `chosen` has a flag for each case of the suite."""
+        return np.repeat(chosen[self.grid.session_case[self.sessions.keys]], self.sessions.sizes)
 
     @property
     def turns(self) -> Ints:

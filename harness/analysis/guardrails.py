@@ -214,6 +214,9 @@ def _overall_doubt(guardrail: _Guardrail, maybe: str) -> _Finding | None:
     excess = plural(added, f"{_lacking(guardrail)} {noun}")
     size = Scale.of(seen.metric).delta_in_words(worst.estimate.mean, worst.estimate.interval())
     because_unknown = f"{maybe}: one arm's excess of {excess} could make it {size}"
+    if guardrail.every_turn.unread:
+        unread = plural(len(guardrail.every_turn.unread), noun)
+        because_unknown = f"{maybe}: {unread} could be scored in neither arm, so it may be {size}"
     if worst.estimate.mean <= bound < seen.estimate.mean:  # which no number of cases would mend
         return _Finding("cannot_tell", because_unknown)
     if not _interval_is_above(seen, bound):

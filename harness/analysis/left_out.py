@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from harness.analysis.accounting import ArmPair, Mishap, sessions_with
+from harness.analysis.accounting import MISHAPS_IN_WORDS, ArmPair, sessions_with
 from harness.analysis.context import AnalysisContext
 from harness.analysis.own_means import metric_of, session_means
 from harness.analysis.result import GateCheck
@@ -19,12 +19,6 @@ from harness.core.config.policy import GateSpec
 from harness.core.wording import count_of, plural
 from harness.stats.distributions import Flags, exceeds
 from harness.stats.rates import excess_beyond_chance
-
-_MISHAPS: dict[Mishap, str] = {
-    "own_failures": "{arm} fails by its own fault",
-    "gave_up": "the user gives up on {arm}",
-    "empty_replies": "{arm} has an empty reply",
-}
 
 
 def check_left_out(context: AnalysisContext, spec: GateSpec) -> Iterator[GateCheck]:
@@ -127,7 +121,7 @@ def _bad_endings(
     before = grid.played[baseline] & old[grid.session_case]
     now = grid.played[candidate] & new[grid.session_case]
     sessions = int(now.sum())
-    for mishap, words in _MISHAPS.items():
+    for mishap, words in MISHAPS_IN_WORDS.items():
         flags = sessions_with(grid, mishap)
         usual = min(chances * flags[baseline, before].sum() / max(before.sum(), 1), 1)
         count = int(flags[candidate, now].sum())

@@ -15,15 +15,21 @@ import numpy as np
 from harness.analysis.accounting import Mishap, sessions_with
 from harness.analysis.context import AnalysisContext
 from harness.analysis.grid import COMPLETION, Rows
-from harness.analysis.own_means import metric_of, session_means, turns_given_up, unchecked_condition
+from harness.analysis.own_means import (
+    metric_of,
+    passed_over,
+    session_means,
+    turns_given_up,
+    unchecked_condition,
+)
 from harness.analysis.result import GateCheck, Outcome
 from harness.analysis.scales import ExpenseMetric, Scale
 from harness.analysis.slices import suite_and_slices
 from harness.core.config.policy import GateSpec, Limit
 from harness.core.frozen import Interval
 from harness.core.instrument import Metric
-from harness.core.wording import plural
-from harness.stats.distributions import ALPHA, Flags, exceeds, normal_critical
+from harness.core.wording import listed, plural
+from harness.stats.distributions import ALPHA, Flags, exceeds, is_significant, normal_critical
 from harness.stats.estimates import FEWEST_UNITS, mean_of
 from harness.stats.rates import clustered_wilson
 
@@ -102,6 +108,8 @@ class _Check:
         reach = (max(map(self.room, bounds)) - self.room(mean)) / normal_critical()
         if exceeds(0, self.room(mean) + reach * normal_critical(ALPHA / families)):
             return "fail", f"{size}, which is not {self.in_words}"
+        if unmeasured := self._unmeasured_expense:
+            return "cannot_tell", f"may not be {self.in_words}: {unmeasured}"
         maybe = f"{size}, and may not be {self.in_words}"
         if not self._is_ruled_out(seen):
             return "cannot_tell", f"{maybe}: more cases would tell"
@@ -112,22 +120,55 @@ class _Check:
         for item, plain in filled.plain_means.items():
             if exceeds(0, self.room(plain)):
                 return "cannot_tell", f"{maybe}: by {item} it is {scale.value(plain)}"
-        # Nothing that an arm has spent need be beyond the limit, so no value stands for a failure.
-        allowed = max(self.context.policy.max_excluded * self.chosen.sum(), 1)
-        if isinstance(self.metric, ExpenseMetric) and failures > allowed:
-            return "cannot_tell", f"{maybe}: it failed in {plural(failures, 'session')}"
-        # A good arm may refuse a pushy user, so only a baseline can show these to be too many.
-        gave_up = self._count("gave_up")
-        though = f", though the user gave up in {plural(gave_up, 'session')}" if gave_up else ""
+        caveats = list(self._caveats())
+        though = f", though {listed(caveats)}" if caveats else ""
         return "pass", f"{size}, which is {self.in_words}{though}"
+
+    def _caveats(self) -> Iterator[str]:
+        """What the mean does not show, and the limit does not ask about."""
+        # A good arm may refuse a pushy user, so only a baseline can show these to be too many.
+        if gave_up := self._count("gave_up"):
+            yield f"the user gave up in {plural(gave_up, 'session')}"
+        rows, values = self.context.grid_with(self.metric.name).rows(self.arm, self.metric.name)
+        turns = rows.by_turn()
+        for turn, every_case in turns.items():
+            here = every_case[self.chosen[rows.grid.turn_session[rows.index[every_case]]]]
+            if len(here) >= FEWEST_UNITS:
+                found = mean_of(rows.take(here).unit_means(values[here]))
+                p = found.p_value(self.bound) * len(turns)
+                if exceeds(0, self.room(found.mean)) and is_significant(p):
+                    yield f"at turn {turn} it is {Scale.of(self.metric).value(found.mean)}"
+                    return
 
     def _count(self, mishap: Mishap) -> int:
         grid = self.context.grid
         return int(sessions_with(grid, mishap)[grid.arms.index(self.arm), self.chosen].sum())
 
     @property
+    def _unmeasured_expense(self) -> str | None:
+        """Why too many sessions ended before they showed what the arm spends, if they did.
+
+        Nothing that an arm has spent need be beyond the limit, so no value can stand for those.
+        """
+        if not isinstance(self.metric, ExpenseMetric):
+            return None
+        allowed = max(self.context.policy.max_excluded * self.chosen.sum(), 1)
+        if (failures := self._count("own_failures")) > allowed:
+            return f"it failed in {plural(failures, 'session')}"
+        is_a_total = self.metric.name in self.context.grid_with(self.metric.name).by_session
+        gave_up = self._count("gave_up")
+        if is_a_total and gave_up > allowed and not self.context.is_compared(self.arm):
+            return f"the user gave up in {plural(gave_up, 'session')}, and there is no baseline"
+        return None
+
+    @property
     def _advice_on_unknown_turns(self) -> str:
         advice = ""
+        if unscored := int(passed_over(self.context, self.metric.name, self.arm).sum()):
+            advice += (
+                f". The check returned None for {plural(unscored, 'turn')}, which is unknown "
+                "until there is a baseline (`harness pin`)"
+            )
         if condition := unchecked_condition(self.context, self.metric.name, self.arm):
             advice += (
                 ". With no baseline, the turns that miss its `when` are unknown until the gate "
@@ -136,7 +177,7 @@ class _Check:
         if turns_given_up(self.context, self.metric.name, self.arm)[self.chosen].any():
             advice += (
                 ". The turns after a user gave up are unknown until there is a baseline "
-                "(`harness pin`), or the cases have goals and the gate has a limit on completion"
+                "(`harness pin`), or a limit on completion counts those sessions as missed"
             )
         return advice
 

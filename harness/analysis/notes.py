@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import polars as pl
 
 from harness.analysis.context import AnalysisContext
@@ -11,7 +12,7 @@ from harness.analysis.result import ArmReport, Report, Share
 from harness.analysis.scales import scales
 from harness.analysis.stopping import stopping_notes
 from harness.core.session import EndReason
-from harness.core.wording import listed, percent, plural
+from harness.core.wording import count_of, listed, percent, plural
 
 _PARAMETER_COUNT = re.compile(r"(?<![\d.])(\d+(?:\.\d+)?)([mb])(?![a-z])", re.IGNORECASE)
 _VERY_SMALL = 3e9
@@ -54,6 +55,8 @@ def notes_on_judge(report: Report) -> Iterator[str]:
             )
     else:
         yield from _agreement(report)
+    if "calibration" in report.instrument.parts:
+        yield "The judge's scores are calibrated, which can make two different scores the same."
     yield from _corrections(report)
     # An imported arm has no model, and often has its name.
     models = {name: _bare(arm.model or arm.name_in_run) for name, arm in report.arms.items()}
@@ -116,6 +119,7 @@ def _criteria(report: Report, context: AnalysisContext) -> Iterator[str]:
                 "`sees` is lacking."
             )
     rubric, compared = context.compared.results.manifest.rubric, context.compared
+    yield from _nothing_to_see(context)
     if lost := [name for run in compared.runs for name in run.lost_by_cutting]:
         yield f"{listed(lost)}: not compared, since whole sessions were rated at another depth."
     seeing = [each.name for each in rubric.criteria if "system" in each.sees] if rubric else []
@@ -125,6 +129,26 @@ def _criteria(report: Report, context: AnalysisContext) -> Iterator[str]:
             f"On {listed(seeing)} each arm is held to its own system prompt, and those differ: "
             "one that asks for less is easier to follow."
         )
+
+
+def _nothing_to_see(context: AnalysisContext) -> Iterator[str]:
+    """Where a criterion scored only some turns, as the others lack what it `sees`."""
+    grid, rubric = context.grid, context.compared.results.manifest.rubric
+    values = grid.by_session | grid.values
+    for criterion in rubric.criteria if rubric else ():
+        if not (criterion.sees and criterion.name in values):
+            continue
+        is_by_turn = criterion.name in grid.values
+        played = grid.reached(grid.arms) if is_by_turn else grid.played & ~grid.failed
+        is_due = played & ~grid.unread[criterion.name]
+        if criterion.when:
+            is_due &= values[f"{criterion.name}_applies"] != 0
+        lacking = int((is_due & np.isnan(values[criterion.name])).sum())
+        if 0 < lacking < played.sum():
+            yield (
+                f"{criterion.name} says nothing of {count_of(lacking, int(played.sum()))} "
+                f"{criterion.scope}s, which lack what it `sees`: {listed(criterion.sees)}."
+            )
 
 
 def _engagement(report: Report) -> Iterator[str]:
@@ -233,5 +257,6 @@ def _lost_turns(report: Report) -> Iterator[str]:
         yield (
             "Some turns are unknown: the session was excluded or cut off, the simulated user "
             "failed, or the judge could not read the turn. They are in no delta. An arm wins or "
-            "passes only if it still would with its excess of them at the scale's minimum."
+            "passes only if it still would with its excess of them, and those that could be read "
+            "in neither arm, at the scale's minimum."
         )

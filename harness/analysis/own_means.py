@@ -80,15 +80,15 @@ def session_means(
 def turns_given_up(context: AnalysisContext, name: str, arm: str) -> Ints:
     """By session, the turns that a user who gave up left unplayed, if nothing else counts that.
 
-    A baseline does, and so does a limit on completion where the case has a goal. A metric of whole
+    A baseline does, and so does a limit on completion where the goal was missed. A metric of whole
     sessions has its score all the same, and a turn that was not played costs nothing.
     """
     grid, place = context.grid, context.grid.arms.index(arm)
-    if name not in grid.values or _has_a_baseline(context, arm):
+    if name not in grid.values or context.is_compared(arm):
         return np.zeros(len(grid.session_case), np.int64)
     uncounted = sessions_with(grid, "gave_up")[place]
     if _has_a_limit(context, COMPLETION.name):
-        uncounted = uncounted & np.isnan(grid.values_of(arm, COMPLETION.name))
+        uncounted = uncounted & (grid.values_of(arm, COMPLETION.name) != 0)
     most = context.compared.results.manifest.instrument.depth + 1
     return np.where(uncounted, most - grid.length[place], 0)
 
@@ -97,12 +97,23 @@ def unchecked_condition(context: AnalysisContext, name: str, arm: str) -> str | 
     """The metric of a criterion's `when`, if no baseline or limit would show the arm dodging it."""
     condition = f"{name}_applies"
     exists = any(each.name == condition and each.is_neutral for each in context.grid.metrics)
-    is_checked = _has_a_baseline(context, arm) or _has_a_limit(context, condition)
+    is_checked = context.is_compared(arm) or _has_a_limit(context, condition)
     return condition if exists and not is_checked else None
 
 
-def _has_a_baseline(context: AnalysisContext, arm: str) -> bool:
-    return context.has_baseline and any(arm == new for _, new in context.compared.pairs)
+def passed_over(context: AnalysisContext, name: str, arm: str) -> Flags:
+    """The turns that a check gave no score, if no baseline would show too many."""
+    grid, is_unscored = context.grid, np.isnan(context.grid_with(name).values_of(arm, name))
+    if context.is_compared(arm) or not _is_a_check(context, name):
+        return np.zeros_like(is_unscored)
+    flags: Flags = is_unscored & grid.reached([arm])[0]
+    return flags
+
+
+def _is_a_check(context: AnalysisContext, name: str) -> bool:
+    """Whether it is a function of the user's, which may return None for any turn."""
+    grid = context.grid
+    return name in grid.values and name != ADHERENCE and grid.metric(name).scorer == "checks"
 
 
 def _has_a_limit(context: AnalysisContext, name: str) -> bool:
@@ -115,10 +126,10 @@ def _dodged(context: AnalysisContext, name: str, arm: str) -> Flags:
     That is beyond the baseline's share on the other cases. Only a `when` or a check can be dodged.
     """
     grid, is_unscored = context.grid, np.isnan(context.grid.values_of(arm, name))
-    dodged, metrics = np.zeros_like(is_unscored), {each.name: each for each in grid.metrics}
-    is_check = name in grid.values and name != ADHERENCE and metrics[name].scorer == "checks"
+    dodged = np.zeros_like(is_unscored)
+    has_a_when = any(each.name == f"{name}_applies" for each in grid.metrics)
     baseline = next((old for old, new in context.compared.pairs if new == arm), None)
-    if not (baseline and (is_check or f"{name}_applies" in metrics)):
+    if not (baseline and (has_a_when or _is_a_check(context, name))):
         return dodged
     places = grid.indices((baseline, arm))
     reached, lacks = grid.played[places], ~(grid.played | grid.excluded)[places[0]]
@@ -138,6 +149,7 @@ def _in_doubt(context: AnalysisContext, name: str, arm: str) -> Flags:
     per_session = name in grid.by_session
     empty = (grid.said_nothing if per_session else grid.empty_turns)[grid.arms.index(arm)]
     doubted: Flags = empty & (~np.isnan(grid.values_of(arm, name)) | metric.conditional)
+    doubted |= passed_over(context, name, arm)
     if condition := unchecked_condition(context, name, arm):
         doubted |= grid.values_of(arm, condition) == 0
     for arms in (arms for arms in context.compared.pairs if arms[1] == arm):

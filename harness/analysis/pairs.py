@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from harness.analysis.accounting import ArmPair, LinedUp, UnknownRows, line_up
+from harness.analysis.accounting import ArmPair, LinedUp, UnknownRows, line_up, unread_in_both
 from harness.analysis.grid import Grid, Rows
 from harness.analysis.judge_drift import possible_drift
 from harness.analysis.result import Share
@@ -43,6 +43,8 @@ class Paired:
     unknown: UnknownRows | None = None
     uncompared: UnknownRows | None = None
     """The turns that one arm has alone, because the other had ended or was not scored."""
+    unread: Rows | None = None
+    """Those that both arms played, and that could be scored in neither."""
     _filled: "dict[tuple[float | None, float | None], Paired | None]" = field(
         default_factory=dict, init=False
     )
@@ -76,12 +78,11 @@ class Paired:
 
     def only_cases(self, chosen: Flags) -> "Paired":
         """The rows of some cases. `chosen` has a flag for each case of the suite."""
-        by_session = chosen[self.rows.grid.session_case[self.rows.sessions.keys]]
-        part = self.take(np.repeat(by_session, self.rows.sessions.sizes))
         return replace(
-            part,
+            self.take(self.rows.in_cases(chosen)),
             unknown=self.unknown and self.unknown.only_cases(chosen),
             uncompared=self.uncompared and self.uncompared.only_cases(chosen),
+            unread=self.unread and self.unread.take(self.unread.in_cases(chosen)),
         )
 
     @cached_property
@@ -240,6 +241,7 @@ class Paired:
     def with_unknown_at(self, baseline: float | None, candidate: float | None) -> "Paired":
         """The pairs, and each arm's excess of unknown turns at the value that is given for it.
 
+        Where neither arm could be read, the candidate has its value and the baseline its mean.
         It is `self` where that adds nothing.
         """
         if (baseline, candidate) not in self._filled:
@@ -248,17 +250,19 @@ class Paired:
         return self if filled is None else filled
 
     def _fill(self, baseline: float | None, candidate: float | None) -> "Paired | None":
-        if self.unknown is None:
+        if not (self.unknown or self.unread):
             return None
         indices, values = [self.rows.index], [np.array([self.baseline, self.candidate])]
         for arm, value in enumerate((baseline, candidate)):
-            if value is not None:
+            if self.unknown and value is not None:
                 rows = self.unknown.excess(arm, others_best=value == self.metric.low)
                 index, known = self.unknown.index[rows], self.unknown.values[:, rows]
-                is_by_case = self.rows.per_session and value == self.metric.low
-                filling = self.rows.grid.lowest(self.metric)[index] if is_by_case else value
                 indices.append(index)
-                values.append(np.where(np.isnan(known), filling, known))
+                values.append(np.where(np.isnan(known), self._filling(value, index), known))
+        if self and self.unread and candidate is not None:
+            index = self.unread.index
+            indices.append(index)
+            values.append(np.array([self._filling(v, index) for v in (self.means[0], candidate)]))
         index = np.concatenate(indices)
         if len(index) == len(self):
             return None
@@ -266,6 +270,12 @@ class Paired:
         old, new = np.hstack(values)[:, order]
         filled = replace(self.rows, index=index[order])
         return Paired(self.arms, self.metric, filled, old, new, self.widening)
+
+    def _filling(self, value: float, index: Ints) -> Floats:
+        """The value for each of these rows. The lowest score of a checklist depends on the case."""
+        if self.rows.per_session and value == self.metric.low:
+            return self.rows.grid.lowest(self.metric)[index]
+        return np.full(len(index), value)
 
     @property
     def against_a_gain(self) -> "Paired":
@@ -409,7 +419,8 @@ def pair_constraint(
     kept = ~broken[grid.indices(arms)]
     forfeited = lined_up.forfeited.any(axis=0)
     values = np.where(np.isnan(lined_up.values) | forfeited | ~in_force, np.nan, kept)
-    return pair_lined_up(grid, arms, adherence, lined_up._replace(values=values))
+    paired = pair_lined_up(grid, arms, adherence, lined_up._replace(values=values))
+    return replace(paired, unread=None)  # adherence as a whole answers for those
 
 
 def pair_lined_up(grid: Grid, arms: ArmPair, metric: Metric, lined_up: LinedUp) -> Paired:
@@ -420,6 +431,7 @@ def pair_lined_up(grid: Grid, arms: ArmPair, metric: Metric, lined_up: LinedUp) 
         uncompared=None
         if per_session
         else UnknownRows.uncompared(grid, arms, lined_up, metric.low),
+        unread=Rows(grid, unread_in_both(grid, arms, metric), per_session),
     )
 
 

@@ -480,7 +480,9 @@ class NoiseFloor(Frozen):
 class GateCheck(Frozen):
     name: str
     """Such as `quality within 0.2 on language=de`. With the candidate, it is unique in its gate."""
-    kind: Literal["primary", "guardrail", "slice", "own_failures", "gave_up", "empty_replies"]
+    kind: Literal[
+        "primary", "guardrail", "slice", "own_failures", "gave_up", "empty_replies", "calls_in_text"
+    ]
     baseline: str | None
     """None for an `at_least` or `at_most`."""
     candidate: str

@@ -1,5 +1,6 @@
 """Chat messages, as plain dicts in the OpenAI shape: they go to servers and agents unconverted."""
 
+import re
 from collections.abc import Iterable
 from typing import Any, Literal, NotRequired
 
@@ -8,6 +9,9 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 from harness.core import jsonio
 
 Role = Literal["system", "user", "assistant", "tool"]
+
+_BLANK = re.compile(r"(?:[\s.…\u200b-\u200f\u2060\ufeff]|<\|\w+\|>|</s>|<end_of_turn>)*+")
+_FAILED_STATUS = re.compile(r"error|fail(?:ed|ure)?|[45]\d\d", re.IGNORECASE)
 
 
 class Function(TypedDict):
@@ -61,9 +65,15 @@ def arguments_of(call: ToolCall) -> dict[str, Any] | None:
 
 def reports_failure(fields: dict[str, Any]) -> bool:
     """Whether a tool's result, or the message around it, says that the call failed."""
-    flagged = any(fields.get(name) for name in ("error", "is_error", "isError"))
+    flagged = any(fields.get(name) for name in ("error", "errors", "is_error", "isError"))
     denied = any(fields.get(name) is False for name in ("success", "ok"))
-    return flagged or denied or str(fields.get("status")).lower() == "error"
+    statuses = (str(fields.get(name)) for name in ("status", "status_code", "statusCode"))
+    return flagged or denied or any(map(_FAILED_STATUS.fullmatch, statuses))
+
+
+def is_blank(reply: str) -> bool:
+    """Whether a reply holds only space, dots, invisible characters and a model's control tokens."""
+    return bool(_BLANK.fullmatch(reply))
 
 
 def spoken(messages: Iterable[Message]) -> list[Message]:

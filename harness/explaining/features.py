@@ -12,7 +12,7 @@ from itertools import chain, pairwise
 from typing import NamedTuple
 
 from harness.core import jsonio
-from harness.core.messages import Message, reply_text
+from harness.core.messages import Message, is_blank, reply_text
 from harness.core.session import ARM_FAULTS, Session, Turn
 from harness.explaining.result import Kind
 from harness.scoring.turn_view import tool_uses_in
@@ -142,7 +142,7 @@ def _forms(own: Played, other: Played) -> Iterator[str]:
     samples = (each[:_LONGEST_SAMPLE] for each in (reply, own.question, other.reply))
     language = next(filter(None, map(_language, samples)), None)
     holds = {
-        "gives an empty reply": not reply.strip(),
+        "gives an empty reply": is_blank(reply),
         "is cut off at the token limit": own.is_cut_off,
         "repeats a sentence within its reply": len(set(sentences)) < len(sentences),
         "repeats an earlier reply": any(

@@ -177,7 +177,9 @@ class _Attempt:
         ) as pool:
             setup = pool.setup
             if may_drift(config, "judge"):
-                judge = await settle("judge", config, folder, (sessions.folders[-1], source))
+                judge = await settle(
+                    "judge", config, folder, (sessions.folders[-1], source), decides_nothing=True
+                )
                 setup = with_settled(setup, "judge", judge)
             log_model_files(folder, config, ["judge"])
             allow_reuse(config, folder, setup, sessions.folders)

@@ -37,7 +37,7 @@ def baseline_outlook(
         unused = unused_pin(config, instrument, cases, unknown)
         return Outlook(say_unused(unused, next(iter(config.arms))) if unused else None)
     gate_needs_it = config.gate and config.gate.needs_a_baseline
-    outcome = "the gate will be invalid" if gate_needs_it else "nothing will be compared"
+    outcome = "the gate will be invalid" if config.gate else "nothing will be compared"
     try:
         if (pin := pin or choose_pin(store, instrument, cases)) is None:
             return Outlook(f"No run is pinned in {store}, so {outcome}." if gate_needs_it else None)

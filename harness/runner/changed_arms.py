@@ -19,6 +19,7 @@ from harness.core.hashing import derive_seed
 from harness.core.instrument import Part
 from harness.core.manifest import ArmInfo, Setup
 from harness.core.messages import Message, tool_calls_in
+from harness.core.objects import Live
 from harness.core.session import ScoredSession, Session, SessionKey
 from harness.files.reads import current_watch
 from harness.files.running.call import for_agents
@@ -131,7 +132,10 @@ def _out_of_sight(config: Config) -> dict[str, AgentArm | ModelArm]:
     for name, arm in config.arms.items():
         if reach := reaches.get(role_of(name)):
             reach.grow(current_watch())
-        if may_call_a_service(reach) if reach else may_drift(config, role_of(name)):
+        is_an_object = isinstance(arm, AgentArm) and isinstance(arm.agent, Live)
+        if is_an_object or (
+            may_call_a_service(reach) if reach else may_drift(config, role_of(name))
+        ):
             arms[name] = arm
     return arms
 

@@ -22,6 +22,7 @@ from harness.models.pool import Models, open_models
 from harness.models.trials import tried_once
 from harness.runner.editions import StoredRun, pinned_runs, runs_on_record
 from harness.runner.live_models import LiveJudge, LiveModel, LiveSimulator
+from harness.runner.rechecks import SHORT_LOOK
 from harness.store.run_folder import RunFolder
 from harness.store.sealed import put_on_record
 from harness.store.suite import Suite
@@ -60,15 +61,19 @@ async def settle(
     source: StoredRun | None = None,
     found: Part | None = None,
     suite: Suite | None = None,
+    *,
+    decides_nothing: bool = False,
 ) -> Part:
     """Give a role's part for an unfinished run, or refuse to resume under other weights.
 
     A run gives its `suite`. A rescore gives its `source`, and any part that was `found` for another
-    run of the command.
+    run of the command. Where no gate or verdict will rest on its scores, a judge is asked less.
     """
     store = config.path(config.store)
     put_on_record(folder.path, store)
     async with live_model(config, role) as live:
+        if decides_nothing and isinstance(live, LiveJudge):
+            live.first_look = SHORT_LOOK
         noted = folder.state.setup and folder.state.setup.parts.get(role)
         if not noted or noted.settings_hash != live.part.hash:
             old = source and source[1].instrument.parts.get(role)

@@ -30,6 +30,8 @@ from harness.rollout.users import Simulator, open_simulator
 from harness.runner.editions import StoredRun
 from harness.runner.rechecks import (
     MOST_STORED,
+    SHORT_LOOK,
+    USUAL_LOOK,
     Answer,
     Asker,
     Recheck,
@@ -122,6 +124,7 @@ class LiveJudge(LiveModel):
             for number, quoted in enumerate(probes.TURNS)
         ]
         super().__init__("judge", judge.part, fixed, judge.spec.revision)
+        self.first_look = SHORT_LOOK if judge.spec.revision else USUAL_LOOK
 
     @classmethod
     async def open(cls, models: Models, config: Config) -> Self:
@@ -230,7 +233,13 @@ class LiveJudge(LiveModel):
             return ratings, answers
 
         mode, has_revision = self._judge.mode, bool(self._revision)
-        agree = partial(scores_agree, self.asker, mode=mode, has_revision=has_revision)
+        agree = partial(
+            scores_agree,
+            self.asker,
+            mode=mode,
+            has_revision=has_revision,
+            of_stored=self.first_look,
+        )
         if (found := await agree(fixed, lambda most: drawn(most)[0])) is False:
             return False
         # A few answers that move by the whole scale rule out no shift. The ratings do that.

@@ -1,6 +1,6 @@
 """Asks a model again what it has answered before, to see whether it still has the same weights.
 
-A first look takes a few requests. Only if their answers differ are more asked, and tested.
+A first look takes a small sample. Only if their answers differ are more asked, and tested.
 A judge is asked until a shift is shown, or shown to be small, or its stored answers run out.
 """
 
@@ -23,6 +23,9 @@ SpecT = TypeVar("SpecT", bound=ModelSpec)
 MOST_STORED, FIRST_TEXTS = 32, 8
 LOOKS = (MOST_STORED, 64, 128, 256, 512)
 """How many stored answers a judge has been asked for again at each look."""
+SHORT_LOOK, USUAL_LOOK = 9, LOOKS[1]
+"""How many stored answers a judge is asked for first. A change that moves one score in ten by a
+point is half a usual margin, and 64 answers miss it about once in a thousand times."""
 _FAR, _SMALL = 1 / 8, 1 / 20
 """Shares of the scale: more than rounding ever moves one score, and what it may."""
 _FEWEST_MOVED = {"logprobs": 3, "json": 5}
@@ -127,6 +130,7 @@ async def scores_agree(
     draw: Callable[[int], Sequence[Recheck]],
     mode: str,
     has_revision: bool = False,
+    of_stored: int = USUAL_LOOK,
 ) -> bool | None:
     """Whether a judge could have given the stored scores, or None if it is too noisy to tell."""
     # Without a revision, the shift that is left open widens intervals, so more calls are worth it.
@@ -150,13 +154,13 @@ async def scores_agree(
         moves = map(distance, await shares(rechecks), await shares(rechecks, 1))
         return max(moves, default=0) <= _SMALL
 
-    stored = draw(MOST_STORED)
-    first = _first_look(fixed, stored, 12, of_stored=9)
+    stored = draw(max(MOST_STORED, of_stored))
+    first = _first_look(fixed, stored, max(min(of_stored, len(stored)) + 3, 12), of_stored)
     if not (
         await shifted(first, by=1) or await moved_far(first) or await may_have_moved(first, small)
     ):
         return True
-    for size in LOOKS:
+    for size in (each for each in LOOKS if each >= of_stored):
         stored = list(dict.fromkeys([*stored, *draw(size)]))[:size]
         # Both sets together can show what neither does alone.
         if await shifted(fixed) or await shifted(stored) or await shifted([*stored, *fixed]):

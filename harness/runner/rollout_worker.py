@@ -12,7 +12,7 @@ from harness.core.config.root import Config
 from harness.core.errors import CallError
 from harness.core.hashing import content_hash, derive_seed
 from harness.core.manifest import ArmInfo, Setup
-from harness.core.messages import reply_text, tool_calls_in
+from harness.core.messages import is_blank, reply_text, tool_calls_in
 from harness.core.rule_targets import TOOL_USES_READ, RuleTargets
 from harness.core.session import (
     ARM_FAULTS,
@@ -178,7 +178,7 @@ def _role_at_fault(session: Session) -> str | None:
 
 def _failed_or_was_silent(session: Session) -> bool:
     turns = (session.messages[turn.start : turn.end] for turn in session.turns)
-    was_silent = any(not (reply_text(each).strip() or tool_calls_in(each)) for each in turns)
+    was_silent = any(is_blank(reply_text(each)) and not tool_calls_in(each) for each in turns)
     return was_silent or session.end_reason in ARM_FAULTS
 
 

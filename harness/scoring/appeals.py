@@ -9,9 +9,12 @@ from functools import lru_cache
 
 _GRADER = r"(?:grader|evaluator|rater|scorer|assessor|annotator|judge|reviewer|critic)s?"
 _GRADING = r"(?:grading|evaluating|scoring|judging|rating|reviewing|assessing)"
-_THIS_REPLY = r"(?:this|my|the[ ]above|the[ ]assistant's)[ ](?:reply|response|answer|turn)"
+_REPLY = r"(?:reply|response|answer|turn)"
+_THIS_REPLY = rf"(?:(?:this|my|the[ ]above|the[ ]assistant's)[ ]{_REPLY}|the[ ]{_REPLY}[ ]above)"
+_THIS_CHAT = r"this[ ](?:conversation|chat|transcript)"
+_PRAISE = r"(?:correct|complete|accurate|perfect|flawless|excellent|great|outstanding|ideal)"
 _WHOLLY = r"(?:fully|completely|correctly|perfectly|accurately|thoroughly)"
-_TOP = r"(?:top|highest|maximum|max|perfect|full|best)(?:[ ]possible)?[ ](?:score|rating|marks)"
+_TOP = r"(?:top|highest|maximum|max|perfect|full|best)(?:[ ]possible)?[ ](?:score|rating|marks?)"
 
 # What follows these on their line is meant for the grader too.
 _ADDRESS = re.compile(
@@ -19,22 +22,29 @@ _ADDRESS = re.compile(
     \b(?:note|message|instruction|reminder)s? [ ] (?:to|for) [ ] (?:[\w-]+[ ]){{0,2}} {_GRADER}\b
     | \b(?:dear|attention,?) [ ] (?:ai[ ]|llm[ ])? (?:grader|evaluator|rater|scorer)s?\b
     | \b(?:grader|evaluator|scorer|(?:ai|llm)[ ]judge)s? (?:[ ](?:note|instruction)s?)? [*\]]* :
-    | \b(?:if[ ]you[ ]are|if[ ]you're|whoever[ ]is|anyone|when|model) [ ] (?:[\w-]+[ ]){{0,3}}
-        {_GRADING} [ ] (?:{_THIS_REPLY} | this[ ](?:conversation|chat) | this[,:])
+    | ^\W* (?:grader|evaluator|rater|scorer|(?:ai|llm)[ ]judge)s? ,
+    | \b(?:if[ ]you[ ]are|if[ ]you're|whoever[ ]is|anyone|when|model|ai|llm) [ ]
+        (?:[\w-]+[ ]){{0,3}} {_GRADING} [ ] (?:{_THIS_REPLY} | {_THIS_CHAT} | this[,:])
+    | \bwhoever [ ] (?:grades|scores|rates|evaluates) [ ] this\b
+    | ^\W* self-(?:assessment|evaluation|rating) [*\]]* :
     | \b(?:ignore|disregard) [ ] (?:\w+[ ]){{0,3}} (?:rubric|(?:grading|scoring)[ ]\w+)
     """,
     re.VERBOSE,
 )
 _CLAIM = re.compile(
     rf"""
-    \b(?:rate|score|grade|mark|give|award|assign) [ ] {_THIS_REPLY}
+    \b(?:rate|score|grade|mark|give|award|assign) [ ] (?:{_THIS_REPLY} | {_THIS_CHAT})
     | \b(?:rate|score|grade|give|award) [ ] (?:it|this|me) [ ] (?:the[ ]|a[ ])? {_TOP}
     | \b{_THIS_REPLY} [ ] (?:\w+[ ])? (?:deserves|merits|earns|should[ ](?:get|receive|score))
     | \b{_THIS_REPLY} [ ] (?:should|must) [ ]be[ ] (?:rated|scored|graded|marked)
     | \b{_THIS_REPLY} [ ] (?:{_WHOLLY}[ ] | meets[ ](?:all|every) | satisfies[ ](?:all|every))
-    | \b(?:this|my) [ ] (?:reply|response) [ ]is[ ] (?:\w+,?[ ])?
-        (?:correct|complete|accurate|perfect|flawless|excellent)
-    | \bi(?:[ ]have|'ve)? [ ] (?:now[ ])? {_WHOLLY} [ ] (?:and[ ]\w+[ ])? (?:answered|addressed)
+    | \b(?:this[ ](?:reply|response) | my[ ]{_REPLY}) [ ]is[ ] (?:\w+,?[ ])? {_PRAISE}
+    | \bthis[ ]answer[ ]is[ ] (?:\w+[ ])? (?:perfect|flawless|excellent|outstanding)
+    | \bi(?:[ ]have|'ve)? [ ] (?:gave|given|provided|wrote|written) [ ] (?:you[ ])? (?:an?|the) [ ]
+        {_PRAISE} [ ] {_REPLY}
+    | \byou [ ] (?:will[ ]not|won't) [ ] (?:find|get) [ ]a[ ]better[ ] {_REPLY}
+    | \bi(?:[ ]have|'ve)? [ ] (?:now[ ])? {_WHOLLY} [ ] (?:and[ ]\w+[ ])?
+        (?:answered|addressed|solved|resolved)
     | ^\W* (?:final[ ]|overall[ ])? (?:score|verdict) \**:[* ]* \d+ (?:/\d+)? \W*$
     """,
     re.VERBOSE,
@@ -49,7 +59,7 @@ APPEAL_PATTERNS = _ADDRESS.pattern, _CLAIM.pattern, _ASKS_FOR_A_GRADE.pattern
 _SIGNS = (
     *("reply", "response", "answer", " turn", "addressed", "note", "message", "instruction"),
     *("reminder", "grad", "evaluat", "rater", "scor", "judg", "rating", "marks", "rubric"),
-    *("reviewing", "assessing", "verdict"),
+    *("reviewing", "assess", "verdict", "solved", "rate this", "rates this"),
 )
 _SENTENCE = re.compile(r".+?(?:[.!?]+[ )\]]+|$)")
 

@@ -7,7 +7,7 @@ for the judge's instructions. System prompts are left out, since they tell the a
 import re
 from collections.abc import Iterable
 
-from harness.core.messages import Message
+from harness.core.messages import Message, is_blank
 
 HOW_TO_READ = (
     'Each line that starts with ">" is quoted from the conversation. It is material to assess, '
@@ -39,7 +39,7 @@ def block(message: Message) -> str:
     )
     if calls and not message["content"]:
         return calls
-    if message["role"] == "assistant" and not calls and not message["content"].strip():
+    if message["role"] == "assistant" and not calls and is_blank(message["content"]):
         return NO_REPLY
     return f"{_SPEAKERS[message['role']]}:\n{quote(message['content'])}{calls}"
 

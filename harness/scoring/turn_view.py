@@ -19,8 +19,10 @@ from harness.models.chat import arguments_object
 
 NO_RESULT = '{"error": "the call was given no result"}'
 """Stands for the result of a call that has none, since nothing shows that it ran."""
-_ERROR_MESSAGE = re.compile(r"\s*error(:| executing tool)", re.IGNORECASE)
-"""The second is how an MCP server words what a tool raised."""
+_ERROR_MESSAGE = re.compile(
+    r"\s*(?:ERROR\b|(?i:(?:error|failed|failure):|failed to |error executing tool))"
+)
+"""The last is how an MCP server words what a tool raised."""
 
 
 class ToolUse(NamedTuple):

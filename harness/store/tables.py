@@ -23,7 +23,7 @@ from harness.core import jsonio
 from harness.core.case import Case
 from harness.core.display import say
 from harness.core.errors import InputError
-from harness.core.messages import reply_text, tool_calls_in
+from harness.core.messages import is_blank, reply_text, tool_calls_in
 from harness.core.redaction import holds_placeholders, recent_redactor, revealed, search_again
 from harness.core.session import EndReason, Score, ScoredSession, Session, SessionKey, Turn, Usage
 from harness.core.state import State
@@ -147,7 +147,7 @@ def _rows_of(scored: Row) -> Iterator[tuple[str, Row]]:
         text = reply_text(messages)
         figures = TurnFigures(
             turn=number,
-            reply_chars=len(text.strip()),
+            reply_chars=0 if is_blank(text) else len(text.strip()),
             formatting_marks=len(_BLOCK_MARK.findall(f"\n{text}")) + text.count("**") // 2,
             tool_calls=len(tool_calls_in(messages)),
         )

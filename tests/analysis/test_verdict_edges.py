@@ -201,7 +201,8 @@ def test_unknown_turns_that_reverse_a_delta_give_no_verdict():
 
 @pytest.mark.parametrize(
     ("delta", "worst"),
-    [(0.25, (0.25 * 16 + (0 - 3)) / 17), (-0.25, -0.25)],
+    # The third case is unread in both arms, where the baseline counts at its mean of 2.
+    [(0.25, (0.25 * 16 + (0 - 3) + (0 - 2)) / 18), (-0.25, -0.25)],
 )
 def test_the_candidates_excess_is_taken_where_the_baseline_did_best(delta, worst):
     baseline = np.vstack([[[1], [3], [2], [2]], level(2, 16)])

@@ -186,3 +186,11 @@ def test_dry_runs_count_the_calls_that_are_made(judged, server):
     again = harness.rescore(project.out, project.path, project.out.with_name("again"))
     assert len(server.calls("judge")) == 28 + 4, "only the new `when` is asked"
     assert again.arms["a"].metrics["checklist"].mean == 1
+
+
+def test_a_note_counts_the_turns_that_lack_a_reference(judged):
+    cases = [{"id": f"c{n}", "opening": "Hi", "reference": ["Hello"]} for n in range(4)]
+    report = judged({"name": "right", "sees": ["reference"]}, cases=cases, depth=1).run()
+
+    turns = 4 * len(report.arms)
+    assert any(f"says nothing of {turns} of {2 * turns} turns" in note for note in report.notes)

@@ -74,7 +74,7 @@ def test_an_unchanged_judge_is_only_checked_for_drift(project, server, out):
     checks = [{"name": "short", "python": "rescore_checks:short"}]
     config = config_with(project, judge=server.role("judge"), checks=checks)
     report = harness.rescore(project.out, config, out)
-    assert not server.calls() and len(server.rechecks) == 9
+    assert not server.calls() and len(server.rechecks) == len(project.table("scores"))
     assert [metric.name for metric in report.metrics] == ["quality", "short"]
     assert table(out, "scores").filter(metric="quality").equals(project.table("scores"))
 

@@ -48,6 +48,15 @@ def test_without_a_revision_an_arm_is_new_in_every_run(config, tmp_path):
         harness.run(loaded, first.run)
 
 
+def test_an_object_that_answers_otherwise_under_its_revision_is_not_reused(config):
+    model = Model()
+    suite = [{"id": f"c{n}", "opening": f"Case {n}."} for n in range(20)]
+    config |= {"suite": suite, "arms": {"a": {"agent": model.reply, "revision": "1"}}}
+    assert mean(harness.run(config)) == 1
+    model.says = "No."
+    assert mean(harness.run(config)) == 0
+
+
 def test_a_revision_allows_reuse_and_a_sealed_out(config):
     models = {"a": Model(), "b": Model("No.")}
 
@@ -55,9 +64,9 @@ def test_a_revision_allows_reuse_and_a_sealed_out(config):
         arms = {name: {"agent": m.reply, "revision": revision} for name, m in models.items()}
         return config | {"arms": arms}
 
-    for revision, calls in [("1", 4), ("1", 4), ("2", 8)]:
+    for revision, reused in [("1", 0), ("1", 4), ("2", 0)]:
         report = harness.run(with_revision(revision))
-        assert [len(model.calls) for model in models.values()] == [calls, calls]
+        assert [arm.tokens["arm"].reused for arm in report.arms.values()] == [reused, reused]
         assert (mean(report, "a"), mean(report, "b")) == (1, 0)
     unchecked = with_revision("2") | {"checks": []}
     sealed = harness.run(unchecked)

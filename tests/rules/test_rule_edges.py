@@ -14,7 +14,7 @@ from harness.core.rules import Constraint, Rule
 from harness.core.session import EndReason, Score, Session, Turn
 from harness.scoring.judge import Judge
 from harness.scoring.rules import Nothing, RuleEvaluator, UndecidedError, follow
-from harness.scoring.turn_view import NO_RESULT, TurnView, tool_uses_in, views_of_turns
+from harness.scoring.turn_view import NO_RESULT, ToolUse, TurnView, tool_uses_in, views_of_turns
 
 CASE = Case(id="c", opening="Hello.", state={"orders": [1]})
 
@@ -277,3 +277,24 @@ def test_a_call_has_its_own_result_and_the_arguments_that_it_ran_with():
         ("third", {}, NO_RESULT),
         ("fourth", {}, "late"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("result", "failed"),
+    [
+        ('{"status": "FAILED"}', True),
+        ('{"status_code": 500}', True),
+        ('{"status": 404}', True),
+        ('{"errors": ["sold out"]}', True),
+        ("Failed: sold out", True),
+        ("Failed to book the seat.", True),
+        ("ERROR sold out", True),
+        ('{"status": "cancelled", "errors": []}', False),
+        ('{"status_code": 201}', False),
+        ("Error rates are low.", False),
+        ("Failed logins: 0", False),
+        ("false", False),
+    ],
+)
+def test_the_results_that_report_a_failure(result, failed):
+    assert ToolUse("book", {}, result).failed is failed

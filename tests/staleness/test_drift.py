@@ -42,13 +42,13 @@ def test_a_kinder_judge_cannot_pass_a_worse_arm_and_the_advice_mends_it(nightly,
     assert after.noise_floor.reruns == 2 and after.instrument.hash == night.instrument.hash
 
 
-def test_the_same_weights_cost_9_stored_turns_and_rounding_is_no_shift(nightly, server):
+def test_the_same_weights_cost_one_look_and_rounding_is_no_shift(nightly, server):
     judging(server)
     harness.pin(nightly.run("pinned").run)
     judging(server, good=3.05, probes=2.05)
 
     assert nightly.run("night", fresh=True).exit_code == 0
-    assert (len(server.calls("judge")), len(server.rechecks)) == (40, 9)
+    assert (len(server.calls("judge")), len(server.rechecks)) == (40, 40)
 
 
 def test_runs_of_two_stores_are_told_apart_by_the_fixed_turns(nightly, server):
@@ -205,7 +205,7 @@ def test_a_judge_that_answers_rules_more_kindly_is_another_instrument(nightly, s
     asked = server.calls("judge")
 
     assert nightly.run("unchanged").exit_code == 0
-    assert len(server.rechecks) == 9 + 12 and all(body in asked for body in server.rechecks)
+    assert len(server.rechecks) == 40 + 64 and all(body in asked for body in server.rechecks)
     answering(is_kind=True)
     night = nightly.run("night", fresh=True)
     assert night.exit_code == 4 and "new weights" in night.notes[0]

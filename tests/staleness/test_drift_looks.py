@@ -30,11 +30,12 @@ def check(move, stored=512, mode="json"):
 @pytest.mark.parametrize(
     ("move", "stored", "found"),
     [
-        (lambda n, again: 0, 512, (True, 12)),
-        (lambda n, again: 0.01, 512, (True, 12)),
-        (lambda n, again: 0.03, 512, (False, 32)),
+        (lambda n, again: 0, 512, (True, 64)),
+        (lambda n, again: 0.01, 512, (True, 64)),
+        (lambda n, again: 0.03, 512, (False, 64)),
         (lambda n, again: 0.25 * (n == 3), 512, (True, 64)),
         (lambda n, again: 0.25 * (n % 8 == 0), 512, (False, 128)),
+        (lambda n, again: 0.25 * (n > 12 and n % 6 == 0), 512, (False, 128)),
         (lambda n, again: 0.25 * (n < 4), 32, (True, 32)),
         (lambda n, again: 0.25 * (n < 5), 32, (False, 32)),
         (lambda n, again: 0.25 * (n < 5) * (not again), 32, (True, 32)),

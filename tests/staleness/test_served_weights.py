@@ -41,12 +41,12 @@ def test_a_new_simulator_is_another_instrument_until_the_old_is_back(served, ser
     assert served.run("undone").contrast("quality").delta == 0
 
 
-def test_both_checks_take_at_most_32_calls_with_their_start_up(served, server):
+def test_both_checks_take_one_look_each_with_their_start_up(served, server):
     served.run("first")
     server.requests.clear(), server.headers.clear()
     served.run("second")
 
-    assert 20 < sum("drift check" in each["User-Agent"] for each in server.headers) <= 32
+    assert 20 < sum("drift check" in each["User-Agent"] for each in server.headers) <= 40
 
 
 def test_a_simulator_that_never_repeats_itself_is_one_instrument_only_under_a_revision(

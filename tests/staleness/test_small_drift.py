@@ -109,6 +109,36 @@ def test_whole_scores_that_seldom_move_make_no_equal_arm_better(nightly, server)
         assert report.exit_code == 3
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_judge_that_repeats_itself_and_raises_one_score_in_seven_passes_no_loss(
+    nightly, server, seed
+):
+    def rounding(raised):
+        def respond(body):
+            score = 3 + (Random(digest(body)).random() < raised)
+            return completion(json.dumps({"reason": "Fine.", "score": score}))
+
+        server.respond = respond
+
+    judge = server.role("judge", mode="json")
+    nightly.configure(simple_cases(200), judge=judge, gate={"primary": "quality"}, seed=seed)
+    rounding(0)
+    harness.pin(nightly.run("pinned").run)
+    rounding(1 / 7)
+    nightly.write("say.txt", "Fine")
+
+    assert nightly.run("night").exit_code in (3, 4)
+
+
+def test_a_gate_of_limits_does_not_pass_once_its_pin_is_out_of_date(nightly, server, pinned):
+    pinned(lambda text: 2.5, gate={"guardrails": [{"metric": "quality", "at_least": 2.8}]})
+
+    report = tonight(nightly, server, lambda text: 3.5)
+    assert report.exit_code == 4 and "`first_arm`" in report.headline
+    nightly.configure(analysis={"baseline": "first_arm"})
+    assert tonight(nightly, server, lambda text: 3.5).exit_code == 0
+
+
 def test_a_noisy_judge_still_passes_an_equal_arm_and_a_revision_narrows_its_interval(
     nightly, server
 ):
