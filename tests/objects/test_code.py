@@ -64,11 +64,13 @@ def test_a_revision_allows_reuse_and_a_sealed_out(config):
         arms = {name: {"agent": m.reply, "revision": revision} for name, m in models.items()}
         return config | {"arms": arms}
 
-    for revision, reused in [("1", 0), ("1", 4), ("2", 0)]:
+    # A repeat asks for four first replies, to test the revision, and plays no later turn.
+    config |= {"depth": 1, "user": lambda messages: "And?"}
+    for revision, calls in [("1", 8), ("1", 12), ("2", 20)]:
         report = harness.run(with_revision(revision))
-        assert [arm.tokens["arm"].reused for arm in report.arms.values()] == [reused, reused]
+        assert [len(model.calls) for model in models.values()] == [calls, calls]
         assert (mean(report, "a"), mean(report, "b")) == (1, 0)
-    unchecked = with_revision("2") | {"checks": []}
+    unchecked = with_revision("2") | {"checks": [], "depth": 0, "user": None}
     sealed = harness.run(unchecked)
     assert harness.run(unchecked, sealed.run).runs == sealed.runs
 

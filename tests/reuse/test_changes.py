@@ -220,7 +220,7 @@ def test_no_check_is_made_twice_in_a_night_on_which_the_pinned_arm_plays_new_cas
     harness.pin(project.out)
     nights.run()
     usual = len(server.requests)
-    assert usual <= 41
+    assert usual <= 44
     greetings = [
         json.dumps(b) for b in server.requests if b["messages"][-1]["content"] == "Say OK."
     ]
@@ -231,4 +231,5 @@ def test_no_check_is_made_twice_in_a_night_on_which_the_pinned_arm_plays_new_cas
     assert len(server.requests) - len(server.calls()) == usual
     project.configure([*simple_cases(4), simple_cases(6)[5]], arms=nights.arms("a"))
     nights.run()
+    usual += 18  # the judge is also checked on the last night's scores
     assert len(server.requests) - len(server.calls()) == usual
