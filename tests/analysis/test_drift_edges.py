@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from harness.analysis.compared_arms import refuse_mixed_depths
 from harness.core.calibration import FOLDS, JudgeCalibration, ScoreMap
 from tests.analysis.edges import level, outcomes, report_of, with_metric, within
 from tests.support.runs import JUDGE, make_results
@@ -62,3 +63,14 @@ def test_a_guardrail_must_hold_with_the_drift_against_it(delta, outcome):
 
     assert outcomes(report) == [outcome]
     assert ("drift could explain it" in report.headline) == (outcome != "pass")
+
+
+@pytest.mark.parametrize("shifts", [(0.2, 0.1), (0.1, 0.2), (0, 0.2)])
+def test_two_runs_allow_for_the_larger_of_their_drifts(shifts):
+    def run(arm, score, shift):
+        possible = {"quality": shift, "other": 1} if shift else {}
+        judge = JUDGE.model_copy(update={"possible_shifts": possible})
+        return make_results({arm: level(score)}, parts={"judge": judge})
+
+    compared = refuse_mixed_depths(run("a", 2, shifts[0]), run("b", 2.5, shifts[1]))
+    assert reach(compared) == pytest.approx(0.2)

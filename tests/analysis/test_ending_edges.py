@@ -5,7 +5,8 @@ import pytest
 
 from harness.analysis.ending_checks import check_endings
 from harness.analysis.endings import session_contrasts
-from tests.analysis.edges import ending, first, level
+from harness.core.config.policy import AnalysisSpec
+from tests.analysis.edges import ending, first, level, outcomes, report_of, within
 from tests.analysis.worlds import context_of
 from tests.support.runs import make_results
 
@@ -60,3 +61,15 @@ def test_empty_replies_are_checked_only_where_there_is_one():
 
     assert [each.kind for each in checks()] == ["own_failures"]
     assert [each.kind for each in checks(reply_chars=chars)] == ["own_failures", "empty_replies"]
+
+
+def test_an_arm_that_is_always_silent_fails_against_one_that_speaks():
+    run = make_results({"a": level(2), "b": level(2)}, reply_chars={"b": 0})
+    assert outcomes(report_of(run, within()), "empty_replies") == ["fail"]
+
+
+@pytest.mark.parametrize(("candidates", "outcome"), [("b", "fail"), ("bcd", "cannot_tell")])
+def test_a_failure_for_crashes_allows_for_the_number_of_candidates(candidates, outcome):
+    arms = {arm: level(2) for arm in f"a{candidates}"}
+    run = make_results(arms, end_reasons={"b": ending("arm_error", 5)})
+    assert outcomes(report_of(run, within(), AnalysisSpec()), "own_failures")[0] == outcome

@@ -413,3 +413,43 @@ def test_the_baselines_expense_is_needed_for_a_margin(asked, is_usable):
     results = spending("latency", 1, a=np.where(first(10), NAN, 1), b=[1] * 20)
 
     assert bool(obstacles(results, {"metric": "latency", asked: 2})) != is_usable
+
+
+@pytest.mark.parametrize(
+    ("metric", "given_up", "arms", "outcome"),
+    [
+        ("corrections", 1, "b", "pass"),
+        ("corrections", 2, "b", OPEN),
+        ("corrections", 2, "ab", "pass"),
+        ("reply_chars", 2, "b", "pass"),
+    ],
+)
+def test_users_who_gave_up_leave_a_total_unknown_with_no_baseline(metric, given_up, arms, outcome):
+    endings = {"b": ending("user_gave_up", given_up)}
+    run = make_results({arm: level(3, turns=2) for arm in arms}, end_reasons=endings)
+    assert limits(run, at_most(100, metric), max_excluded=0) == [outcome]
+
+
+@pytest.mark.parametrize(("arms", "outcome"), [("b", OPEN), ("ab", "pass")])
+def test_a_baseline_shows_how_often_a_check_has_no_score(arms, outcome):
+    scores = {"polite": np.tile([NAN, 4], (20, 1)), "quality": level(3, turns=2)}
+    run = with_metric(make_results(dict.fromkeys(arms, scores)), scorer="checks")
+    assert limits(run, at_least(3, "polite")) == [outcome]
+
+
+@pytest.mark.parametrize(("crashes", "arms", "exit_code"), [(1, "b", 0), (2, "b", 3), (2, "ab", 0)])
+def test_a_baseline_shows_how_many_crashes_are_usual(crashes, arms, exit_code):
+    endings = dict.fromkeys(arms, ending("arm_error", crashes))
+    run = make_results({arm: level(4) for arm in arms}, end_reasons=endings)
+    gate = GateSpec(guardrails=[at_least(1)])
+    assert report_of(run, gate, AnalysisSpec()).exit_code == exit_code
+
+
+@pytest.mark.parametrize(
+    ("last_turn", "caveat"),
+    [(level(1), ", though at turn 2 it is 1.00"), (2 + deltas(-0.25, 0.03), ""), (level(3), "")],
+)
+def test_a_pass_names_a_turn_that_is_shown_to_be_beyond_the_limit(last_turn, caveat):
+    run = {"a": np.hstack([level(4, turns=2), last_turn])}
+    report = report_of(run, GateSpec(guardrails=[at_least(2)]))
+    assert report.headline.endswith(f"which is at least 2{caveat}.")

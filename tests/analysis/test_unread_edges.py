@@ -48,3 +48,10 @@ def test_a_slice_answers_only_for_its_own():
     tags = [{"size": size} for size in np.repeat(["long", "short"], [30, 170])]
     gate = within(0.5, slices=["size=long", "size=short"])
     assert outcomes(report_of(run_of(0, 30, tags=tags), gate)) == ["pass", "cannot_tell", "pass"]
+
+
+def test_a_slice_with_nothing_else_cannot_be_tested():
+    tags = [{"size": size} for size in np.repeat(["long", "short"], [30, 170])]
+    run = make_results({"a": level(3, CASES), "b": level(3, CASES)}, tags=tags)
+    run = unread(unread(run, "a", 30), "b", 30)
+    assert outcomes(report_of(run, within(1, slices=["size=long"]))) == ["pass", "cannot_tell"]

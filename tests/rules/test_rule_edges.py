@@ -298,3 +298,8 @@ def test_a_call_has_its_own_result_and_the_arguments_that_it_ran_with():
 )
 def test_the_results_that_report_a_failure(result, failed):
     assert ToolUse("book", {}, result).failed is failed
+
+
+def test_a_null_is_compared_and_not_taken_for_a_forbidden_value():
+    rule = Constraint(name="low", state="total", at_most=3)
+    assert holds(rule, view_of(state={"total": None})) is not False
