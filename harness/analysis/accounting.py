@@ -130,7 +130,7 @@ def unread_in_both(grid: Grid, arms: ArmPair, metric: Metric) -> Ints:
     That is seldom chance. A judge's context runs out late in a conversation, and a filter stops
     one kind of case, so these can be all the places in which the candidate is worse.
     """
-    if metric not in grid.metrics or metric.name not in grid.unread:
+    if metric.name not in grid.unread:
         return np.array([], np.int64)
     return np.flatnonzero(grid.unread[metric.name][grid.indices(arms)].all(axis=0))
 

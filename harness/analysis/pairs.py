@@ -250,11 +250,11 @@ class Paired:
         return self if filled is None else filled
 
     def _fill(self, baseline: float | None, candidate: float | None) -> "Paired | None":
-        if not (self.unknown or self.unread):
+        if self.unknown is None:
             return None
         indices, values = [self.rows.index], [np.array([self.baseline, self.candidate])]
         for arm, value in enumerate((baseline, candidate)):
-            if self.unknown and value is not None:
+            if value is not None:
                 rows = self.unknown.excess(arm, others_best=value == self.metric.low)
                 index, known = self.unknown.index[rows], self.unknown.values[:, rows]
                 indices.append(index)

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from harness.analysis.compared_arms import refuse_mixed_depths
+from harness.analysis.compared_arms import ComparedArms
 from harness.core.calibration import FOLDS, JudgeCalibration, ScoreMap
 from tests.analysis.edges import level, outcomes, report_of, with_metric, within
 from tests.support.runs import JUDGE, make_results
@@ -72,5 +72,5 @@ def test_two_runs_allow_for_the_larger_of_their_drifts(shifts):
         judge = JUDGE.model_copy(update={"possible_shifts": possible})
         return make_results({arm: level(score)}, parts={"judge": judge})
 
-    compared = refuse_mixed_depths(run("a", 2, shifts[0]), run("b", 2.5, shifts[1]))
+    compared = ComparedArms.across(run("a", 2, shifts[0]), run("b", 2.5, shifts[1]))
     assert reach(compared) == pytest.approx(0.2)

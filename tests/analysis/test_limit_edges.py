@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from harness.analysis.analyse import analyse
 from harness.analysis.compared_arms import ComparedArms
 from harness.analysis.context import AnalysisContext
 from harness.analysis.expenses import turn_expenses
@@ -453,3 +454,10 @@ def test_a_pass_names_a_turn_that_is_shown_to_be_beyond_the_limit(last_turn, cav
     run = {"a": np.hstack([level(4, turns=2), last_turn])}
     report = report_of(run, GateSpec(guardrails=[at_least(2)]))
     assert report.headline.endswith(f"which is at least 2{caveat}.")
+
+
+@pytest.mark.parametrize(("why_none", "exit_code"), [(None, 0), ("The pin is stale.", 4)])
+def test_limits_alone_do_not_stand_in_for_a_pin_that_cannot_be_used(why_none, exit_code):
+    gate = GateSpec(guardrails=[at_least(1)])
+    report = analyse(make_results({"a": level(4)}), gate=gate, no_baseline=why_none)
+    assert report.exit_code == exit_code
