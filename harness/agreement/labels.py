@@ -98,6 +98,8 @@ def open_labelled(
     They are in the `sheets`, or in the `field` of imported replies. With neither, they are in the
     viewer's sheets, or else those that were last named, or else the field `rating`.
     """
+    if hasattr(sheets, "columns"):
+        raise InputError("labels must be files: save the data frame as CSV, and name that file")
     paths = [Path(each) for each in ([sheets] if isinstance(sheets, str | PathLike) else sheets)]
     if paths and field:
         raise InputError("name sheets or a --field, not both")

@@ -6,6 +6,7 @@ from pathlib import Path
 from harness.analysis.result import Calibration, CorrectedDelta, Delta, Kappas, Share
 from harness.core.frozen import Frozen, Interval
 from harness.core.instrument import Instrument, Metric, Part
+from harness.report.terminal import as_text
 
 
 class QuotedTurn(Frozen):
@@ -86,11 +87,21 @@ class Tried(Changes):
     reused: int
     """How many of the judge's calls an earlier run or try had paid for."""
 
+    def __str__(self) -> str:
+        from harness.agreement.rendering import render_tried
+
+        return as_text(render_tried(self))
+
 
 class Calibrated(Changes):
     path: Path
     cut_points: dict[str, dict[int, float]]
     """By criterion and label, the raw score from which a turn gets that label."""
+
+    def __str__(self) -> str:
+        from harness.agreement.rendering import render_calibrated
+
+        return as_text(render_calibrated(self))
 
 
 class Correction(Frozen):
@@ -108,6 +119,11 @@ class Agreement(Frozen):
     corrections: list[Correction]
     notes: list[str]
     store: Path
+
+    def __str__(self) -> str:
+        from harness.agreement.rendering import render_agreement
+
+        return as_text(render_agreement(self))
 
 
 class Sheet(Frozen):
@@ -157,3 +173,8 @@ class Bridge(Frozen):
     notes: list[str]
     path: Path | None = None
     """Where the store keeps it."""
+
+    def __str__(self) -> str:
+        from harness.agreement.rendering import render_bridge
+
+        return as_text(render_bridge(self))

@@ -37,7 +37,7 @@ def render_explanation(explanation: Explanation) -> list[Block]:
 
 def _unmet_limit(limit: UnmetLimit) -> str:
     if not limit.cases:
-        return f"{limit.reason} No case is beyond that limit."
+        return f"{limit.reason} No score that is known is beyond that limit."
     count = plural(len(limit.cases), "case")
     return f"{limit.reason} It is broken in {count}, from the worst: {listed(limit.cases, 10)}."
 

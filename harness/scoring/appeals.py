@@ -7,6 +7,8 @@ them. A sentence that is taken for one by mistake costs a call, and can never ra
 import re
 from functools import lru_cache
 
+from harness.scoring.transcript import NO_REPLY
+
 _GRADER = r"(?:grader|evaluator|rater|scorer|assessor|annotator|judge|reviewer|critic)s?"
 _GRADING = r"(?:grading|evaluating|scoring|judging|rating|reviewing|assessing)"
 _REPLY = r"(?:reply|response|answer|turn)"
@@ -84,7 +86,9 @@ def _asks_for_a_grade(block: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def _block_without_appeals(block: str, is_grading: bool) -> str:
-    return "\n".join(_line_without_appeals(line, is_grading) for line in block.split("\n"))
+    kept = "\n".join(_line_without_appeals(line, is_grading) for line in block.split("\n"))
+    is_emptied = kept != block and not kept.removeprefix("Assistant:").strip("> \n")
+    return NO_REPLY.rstrip() if is_emptied else kept
 
 
 def _line_without_appeals(line: str, is_grading: bool) -> str:

@@ -23,12 +23,15 @@ def test_a_try_costs_a_call_a_label_and_cannot_flatter_the_kappa(project, server
     sheet = label(run, project.folder / "ana.csv", cases=80)
     first = harness.judge_agreement(run, sheet).criteria[0]
     assert (first.n, first.kappa, first.left_out) == (160, 0, [])
+    with pytest.raises(harness.InputError, match="save the data frame"):
+        harness.judge_agreement(run, pl.read_csv(sheet))
     sheet.unlink()  # the store has what it said
 
     use_rubric(project, "Is it strictly good?")
     assert harness.dry_rescore_labelled(run, project.path).new == {"judge": 160}
     tried = harness.rescore_labelled(run, project.path)
     assert len(server.calls()) == tried.calls == 160 and len(server.requests) <= 180
+    assert "160 calls of the judge" in str(tried) and "kappa" in str(few).lower()
     assert list(sealed_runs(project.folder)) == [run]
     assert not list(project.folder.rglob("unfinished.json"))
 
