@@ -15,7 +15,10 @@ from harness.stats.multiple_testing import holm
 _NAMES_AND_REASONS = {
     "gave_up": ("users give up no more often", "The user gives up"),
     "empty_replies": ("replies are empty no more often", "There is an empty reply"),
-    "calls_in_text": ("tool calls are left as text no more often", "There is a tool call left as text"),
+    "calls_in_text": (
+        "tool calls are left as text no more often",
+        "There is a tool call left as text",
+    ),
 }
 # A turn that does nothing breaks no rule that forbids something, so no guardrail need notice it.
 _UNUSABLE_REPLIES: tuple[Mishap, ...] = ("empty_replies", "calls_in_text")

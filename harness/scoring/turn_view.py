@@ -1,7 +1,6 @@
 """A session as rules and checks see it."""
 
 import ast
-import copy
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple
 from harness.core import jsonio
 from harness.core.case import Case
 from harness.core.copy_on_read import private_copy
-from harness.core.messages import Message, arguments_of, reply_text, reports_failure
+from harness.core.messages import Message, arguments_of, copies_of, reply_text, reports_failure
 from harness.core.session import Session, Turn
 from harness.core.state import State, states_after
 from harness.models.chat import arguments_object
@@ -113,7 +112,7 @@ class TurnView:
         return replace(
             self,
             case=self.case.private_copy(),
-            messages=copy.deepcopy(self.messages),
+            messages=copies_of(self.messages),
             state=private_copy(self.state),
         )
 
