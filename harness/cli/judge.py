@@ -101,8 +101,9 @@ def rescore(
     result = harness.rescore_many(runs, config, out, **options)
     rows = [[str(each.run), each.headline] for each in (*result.carried, *result.reports)]
     show(result, lambda: [Listing(["Run", "Result"], rows)], as_json)
-    if not all(report.valid for report in result.reports):
-        raise typer.Exit(ExitCode.NO_MEASUREMENT)
+    for code in (ExitCode.NO_MEASUREMENT, ExitCode.GATE_FAILED, ExitCode.CANNOT_TELL):
+        if any(report.exit_code == code for report in result.reports):
+            raise typer.Exit(code)
 
 
 @judge.command()

@@ -39,6 +39,8 @@ _TOO_MANY_WORDS = 2**18
 """More than the context of any model that is weak enough to forget a code word."""
 _SAMPLE = 1000  # characters; reading all of a prompt takes longer than serialising it
 _ONE_TOKEN_EACH = (string.digits + string.punctuation + "\n").encode()
+# Chinese and the like take 0.7 to 1.5 tokens a character. Too low a guess would let a cut pass.
+_STARTS_A_WIDE_CHARACTER = bytes(range(0xE0, 0x100))
 # A template's own tokens could hide a small loss, so a made-up conversation whose count is at least
 # this share of its words vouches only for prompts up to a smaller share of its size.
 _LEAST_COUNTED, _VOUCHED_FOR = 0.9, 0.75
@@ -198,7 +200,8 @@ def _estimated_tokens(request: Request) -> int:
     step = len(text) // _SAMPLE | 1  # odd, or "1 2 3" could read as nothing but spaces
     sample = text[::step].encode(errors="replace")
     in_words = len(sample.translate(None, _ONE_TOKEN_EACH))
-    return step * (len(sample) - in_words + in_words // 4)
+    wide = len(sample) - len(sample.translate(None, _STARTS_A_WIDE_CHARACTER))
+    return step * (len(sample) - in_words + (in_words + 3 * wide) // 4)
 
 
 def _with_words(request: Request, count: int) -> Request:

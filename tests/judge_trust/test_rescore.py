@@ -6,8 +6,10 @@ import threading
 
 import polars as pl
 import pytest
+from typer.testing import CliRunner
 
 import harness
+from harness.cli.app import app
 from harness.rescoring.api import rescore_many
 from harness.store.pins import read_pins
 from harness.store.sealed import is_sealed, read_manifest
@@ -224,3 +226,16 @@ def test_a_classifier_scores_again_only_when_its_weights_changed(project, server
     assert not server.requests
     (moved,) = harness.judge_bridge(out, retrained.run).metrics
     assert moved.new.name == "engagement"
+
+
+@pytest.mark.parametrize(("limits", "code"), [((1, 1), 0), ((1, 3.5), 1)])
+def test_the_gravest_of_several_runs_sets_the_exit_code(project, server, limits, code):
+    server.respond = lambda body: verdict(body, 3) if body["model"] == "judge" else None
+    for number, limit in enumerate(limits):
+        gate = {"guardrails": [{"metric": "quality", "at_least": limit}]}
+        project.configure(simple_cases(20), gate=gate).run(f"run-{number}")
+    runs = [str(project.out.with_name(f"run-{number}")) for number in range(2)]
+    config = config_with(project, judge=server.role("judge"))
+    options = ["--config", str(config), "--out", str(project.folder / "again")]
+
+    assert CliRunner().invoke(app, ["rescore", *runs, *options]).exit_code == code

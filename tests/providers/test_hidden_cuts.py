@@ -107,3 +107,17 @@ def test_a_model_that_is_still_thinking_has_lost_no_code_word(project, server):
 
     server.respond = respond
     assert play(project, depth=5)["end_reason"] == "max_turns"
+
+
+def test_a_cut_is_seen_in_text_that_takes_a_token_for_each_character(project, server):
+    answering = serving(keeping_the_end, "none")
+
+    def respond(body):
+        if body["model"] == "arm" and not is_probe(body):
+            return completion("订" * 400, prompt_tokens=0)
+        return answering(body)
+
+    server.respond = respond
+    session = play(project, depth=5)
+
+    assert session["end_reason"] == "arm_context_overflow" and session["end_turn"] <= 3
