@@ -188,6 +188,15 @@ def test_dry_runs_count_the_calls_that_are_made(judged, server):
     assert again.arms["a"].metrics["checklist"].mean == 1
 
 
+@pytest.mark.parametrize("scope", ["turn", "session"])
+def test_a_when_that_does_not_hold_is_no_missing_reference(judged, scope):
+    cases = [{"id": f"c{n}", "opening": f"Hi {n}", "reference": "Hello"} for n in range(4)]
+    criterion = {"name": "right", "sees": ["reference"], "when": "Asked?", "scope": scope}
+    project = judged(criterion, answer=lambda text: int("Hi 0" not in text), cases=cases, depth=1)
+
+    assert not any("says nothing of" in note for note in project.run().notes)
+
+
 def test_a_note_counts_the_turns_that_lack_a_reference(judged):
     cases = [{"id": f"c{n}", "opening": "Hi", "reference": ["Hello"]} for n in range(4)]
     report = judged({"name": "right", "sees": ["reference"]}, cases=cases, depth=1).run()
