@@ -38,6 +38,10 @@ class AnalysisContext:
         """Whether the arm is a candidate that has its baseline."""
         return self.has_baseline and any(arm == new for _, new in self.compared.pairs)
 
+    def mishaps_allowed(self, sessions: int) -> float:
+        """How many of so many sessions may go wrong without keeping a gate from passing."""
+        return max(self.policy.max_excluded * sessions, 1)
+
     @cached_property
     def with_left_out(self) -> "AnalysisContext":
         """The same, with the candidates' cases and turns that their baseline's run lacks."""

@@ -46,7 +46,7 @@ def _check_alone(context: AnalysisContext, arm: str) -> Iterator[GateCheck]:
     played = int(grid.played[place].sum())
     for mishap in ("own_failures", *_UNUSABLE_REPLIES):
         count = int(sessions_with(grid, mishap)[place].sum())
-        if count > max(context.policy.max_excluded * played, 1):
+        if count > context.mishaps_allowed(played):
             it_happens = MISHAPS_IN_WORDS[mishap].format(arm=arm)
             yield GateCheck(
                 name=f"few {mishap.replace('_', ' ')}",

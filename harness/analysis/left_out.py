@@ -126,5 +126,5 @@ def _bad_endings(
         usual = min(chances * flags[baseline, before].sum() / max(before.sum(), 1), 1)
         count = int(flags[candidate, now].sum())
         excess = excess_beyond_chance(count, sessions, usual)
-        if excess > max(1, whole.policy.max_excluded * (now | before).sum()):
+        if excess > whole.mishaps_allowed((now | before).sum()):
             yield f"there {words.format(arm=arms[1])} in {count_of(count, sessions)} sessions"

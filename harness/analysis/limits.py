@@ -152,7 +152,7 @@ class _Check:
         """
         if not isinstance(self.metric, ExpenseMetric):
             return None
-        allowed = max(self.context.policy.max_excluded * self.chosen.sum(), 1)
+        allowed = self.context.mishaps_allowed(self.chosen.sum())
         if (failures := self._count("own_failures")) > allowed:
             return f"it failed in {plural(failures, 'session')}"
         is_a_total = self.metric.name in self.context.grid_with(self.metric.name).by_session

@@ -118,8 +118,8 @@ def _criteria(report: Report, context: AnalysisContext) -> Iterator[str]:
                 f"{name} has no score for {listed(lacking)}: its `when` never held, or what it "
                 "`sees` is lacking."
             )
-    rubric, compared = context.compared.results.manifest.rubric, context.compared
     yield from _nothing_to_see(context)
+    rubric, compared = context.compared.results.manifest.rubric, context.compared
     if lost := [name for run in compared.runs for name in run.lost_by_cutting]:
         yield f"{listed(lost)}: not compared, since whole sessions were rated at another depth."
     seeing = [each.name for each in rubric.criteria if "system" in each.sees] if rubric else []

@@ -484,7 +484,7 @@ class GateCheck(Frozen):
         "primary", "guardrail", "slice", "own_failures", "gave_up", "empty_replies", "calls_in_text"
     ]
     baseline: str | None
-    """None for an `at_least` or `at_most`."""
+    """None for a check of one arm alone, such as an `at_least` or `at_most`."""
     candidate: str
     metric: str | None = None
     outcome: Outcome

@@ -155,7 +155,9 @@ async def scores_agree(
         return max(moves, default=0) <= _SMALL
 
     stored = draw(max(MOST_STORED, of_stored))
-    first = _first_look(fixed, stored, max(min(of_stored, len(stored)) + 3, 12), of_stored)
+    # Three fixed requests join the stored ones, or as many as make a short look of them.
+    first_size = max(len(stored[:of_stored]), SHORT_LOOK) + 3
+    first = _first_look(fixed, stored, first_size, of_stored)
     if not (
         await shifted(first, by=1) or await moved_far(first) or await may_have_moved(first, small)
     ):
