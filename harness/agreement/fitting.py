@@ -63,9 +63,9 @@ def _fit_line(rows: pl.DataFrame, metric: Metric) -> Line:
         cuts = np.linspace(raw[place], raw[place + 1], above - below + 2)[1:-1]
         points += zip(cuts, np.arange(below, above) + 0.5, strict=True)
     points.append((raw[-1], labels[-1]))
-    # Where the scale has room, a later arm can be worse or better than any that was labelled.
-    if metric.low < min(points[0]):
-        points.insert(0, (metric.low, metric.low))
-    if metric.high > max(points[-1]):
-        points.append((metric.high, metric.high))
+    # A later arm can be worse or better than any that was labelled, and a flat end would hide it.
+    if metric.low < raw[0]:
+        points = [(metric.low, metric.low), *(each for each in points if each[1] > metric.low)]
+    if metric.high > raw[-1]:
+        points = [*(each for each in points if each[1] < metric.high), (metric.high, metric.high)]
     return tuple((float(x), float(y)) for x, y in points)

@@ -101,6 +101,16 @@ def test_whole_scores_that_are_right_stay_as_they_are(tmp_path):
     assert fitted.notes == ["The map is not shown to raise the kappa of quality."]
 
 
+def test_scores_beyond_those_that_were_labelled_still_differ(tmp_path):
+    truth = np.random.default_rng(0).integers(5, size=(20, 3))
+    fitted = calibrated(tmp_path, 2 + truth / 4, truth)
+    line = np.array(json.loads(fitted.path.read_text())["maps"]["quality"]["line"])
+
+    mapped = np.interp(np.linspace(0, 4, 17), *line.T)
+    assert (np.diff(mapped) > 0).all()
+    assert mapped[8:13].round().tolist() == [0, 1, 2, 3, 4]
+
+
 @pytest.mark.parametrize(
     ("shape", "spread", "message"),
     [((9, 5), 1, "45 turns of 9 cases"), ((29, 1), 1, "at least 30"), ((20, 2), 0, "same score")],
