@@ -1,7 +1,8 @@
 """People's labels: how a store keeps them, and what they add to a report.
 
 The store has the judge's agreement with people on each criterion, which any run under that judge
-and rubric finds. It also has the labels themselves, which correct their own sessions' deltas.
+and rubric finds. It also has the labels themselves, which correct the deltas of any run that
+holds the labelled conversations: their own, a rescore of it, or a repeat with the same replies.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -36,7 +37,7 @@ from harness.core.manifest import Manifest
 from harness.stats.distributions import Floats, exceeds, is_significant
 from harness.stats.estimates import prediction_powered
 from harness.store.records import read_records, write_record
-from harness.store.results import SESSION_KEY
+from harness.store.results import SESSION_KEY, Results
 
 AGREEMENTS, LABELS = "agreements", "labels"
 TURN_KEY = [*SESSION_KEY, "turn"]
@@ -54,11 +55,14 @@ class _StoredAgreement(Versioned):
 
 
 class _StoredLabels(Versioned):
-    """Labels on one criterion. They depend on the rubric only, and so serve under any judge."""
+    """One arm's labels on one criterion, which serve under any judge."""
 
     metric: str
     turns: list[tuple[str, str, int, int, float]]
     """The arm, case, repeat and turn, and the mean over raters."""
+    scale: tuple[float, float] | None = None
+    conversations: list[tuple[str, int, str | None]] = []
+    """The case, the repeat and a hash of each labelled session."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +108,7 @@ def save_agreement(store: Path, instrument: Instrument, found: Calibration) -> N
 def save_labels(store: Path, compared: ComparedArms, metric: str, labels: pl.DataFrame) -> None:
     """Store a criterion's labels, in place of those of these runs."""
     means = labels.filter(metric=metric).group_by(TURN_KEY).agg(pl.mean("label"))
+    criterion = next(each for each in compared.results.manifest.metrics if each.name == metric)
     for arm, (run, name_in_run) in compared.origins.items():
         rows = means.filter(arm=arm).sort(TURN_KEY).rows()
         if own := [(labelled_arm(compared, arm, row[1]), *row[1:]) for row in rows]:
@@ -111,7 +116,21 @@ def save_labels(store: Path, compared: ComparedArms, metric: str, labels: pl.Dat
             beside = [each.manifest.origin.id for each in compared.runs]
             stem = _labels_prefix(compared.runs[run].manifest)
             stem += content_hash((metric, name_in_run, beside))
-            write_record(store / LABELS, stem, _StoredLabels(metric=metric, turns=own))
+            hashes = _conversations(compared.results, arm)
+            record = _StoredLabels(
+                metric=metric,
+                turns=own,
+                scale=(criterion.low, criterion.high),
+                conversations=[(*key, hashes[key]) for key in sorted({row[1:3] for row in rows})],
+            )
+            write_record(store / LABELS, stem, record)
+
+
+def _conversations(results: Results, arm: str) -> dict[tuple[str, int], str | None]:
+    """By case and repeat, a hash of all that a rater saw. A run of an older release has none."""
+    sessions = results.sessions.filter(arm=arm).join(results.cases, "case_id")
+    rows = sessions.select("case_id", "repeat", pl.col("hash") + pl.col("messages_hash"))
+    return {(case_id, repeat): hashed for case_id, repeat, hashed in rows.iter_rows()}
 
 
 def find_labels(store: Path, compared: ComparedArms) -> HumanLabels:
@@ -141,19 +160,41 @@ def find_labels(store: Path, compared: ComparedArms) -> HumanLabels:
 
 
 def _stored_labels(store: Path, compared: ComparedArms) -> dict[str, list[pl.DataFrame]]:
+    """By criterion, each arm's labels. Those given for this run and rubric replace any others."""
     frames: dict[str, list[pl.DataFrame]] = {}
-    for run, results in enumerate(compared.runs):
-        names = [name for name, origin in compared.origins.items() if origin.run == run]
-        for each in read_records(store / LABELS, _labels_prefix(results.manifest), _StoredLabels):
-            rows = [
-                (name, case_id, *rest)
-                for arm, case_id, *rest in each.turns
-                for name in names
-                if arm == labelled_arm(compared, name, case_id)
-            ]
+    every_record = list(read_records(store / LABELS, "", _StoredLabels))
+    for arm in compared.origins if every_record else ():
+        own = list(_own_labels(store, compared, arm))
+        unlabelled = {each.metric for each in every_record} - {each.metric for each in own}
+        others = [each for each in every_record if each.metric in unlabelled]
+        for each in [*own, *_of_the_same_conversations(others, compared.results, arm)]:
+            rows = [(arm, *row[1:]) for row in each.turns]
             frame = pl.DataFrame(rows, KEY_TYPES | {"label": pl.Float64}, orient="row")
             frames.setdefault(each.metric, []).append(frame)
     return frames
+
+
+def _own_labels(store: Path, compared: ComparedArms, arm: str) -> Iterator[_StoredLabels]:
+    manifest = compared.runs[compared.origins[arm].run].manifest
+    for each in read_records(store / LABELS, _labels_prefix(manifest), _StoredLabels):
+        if turns := [row for row in each.turns if row[0] == labelled_arm(compared, arm, row[1])]:
+            yield each.model_copy(update={"turns": turns})
+
+
+def _of_the_same_conversations(
+    records: Sequence[_StoredLabels], results: Results, arm: str
+) -> Iterator[_StoredLabels]:
+    """The records whose sessions this arm repeats, on a criterion of the same name and scale.
+
+    It must repeat all that it played, since those that recur by chance are no random sample.
+    """
+    hashes = _conversations(results, arm)
+    scales = {m.name: (m.low, m.high) for m in results.manifest.metrics if m.is_criterion}
+    for each in records:
+        played = [row for row in each.conversations if row[:2] in hashes]
+        is_repeated = all(row[2] and row[2] == hashes[row[:2]] for row in played)
+        if played and is_repeated and each.scale == scales.get(each.metric):
+            yield each
 
 
 def with_agreement(instrument: InstrumentReport, human: HumanLabels) -> InstrumentReport:

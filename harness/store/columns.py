@@ -26,6 +26,11 @@ class _CaseColumns:
 
 
 @dataclass
+class _SessionFigures:
+    messages_hash: str | None = None
+
+
+@dataclass
 class TurnFigures:
     """The columns of `turns` that are worked out from the messages."""
 
@@ -74,7 +79,7 @@ _KEY = {name: _columns(Session)[name] for name in SESSION_KEY}
 
 TABLES = {
     "cases": _columns(_CaseColumns),
-    "sessions": _columns(Session),
+    "sessions": _columns(Session, _SessionFigures),
     "turns": _KEY | _columns(TurnFigures, Turn),
     "scores": _KEY | _columns(Score),
     "usage": _KEY | _columns(Usage),

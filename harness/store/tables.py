@@ -23,6 +23,7 @@ from harness.core import jsonio
 from harness.core.case import Case
 from harness.core.display import say
 from harness.core.errors import InputError
+from harness.core.hashing import content_hash
 from harness.core.messages import is_blank, reply_text, tool_calls_in
 from harness.core.redaction import holds_placeholders, recent_redactor, revealed, search_again
 from harness.core.session import EndReason, Score, ScoredSession, Session, SessionKey, Turn, Usage
@@ -139,7 +140,7 @@ def _rows_within_limit(given: ScoredSession | Row, serialised: bytes) -> Iterato
 def _rows_of(scored: Row) -> Iterator[tuple[str, Row]]:
     session = scored["session"]
     key = {column: session[column] for column in SESSION_KEY}
-    yield "sessions", session | {"turns": None}
+    yield "sessions", session | {"turns": None, "messages_hash": content_hash(session["messages"])}
     for name in ("scores", "usage"):
         yield from ((name, key | row) for row in scored[name])
     for number, turn in enumerate(session["turns"]):
@@ -185,6 +186,7 @@ def read_sessions(
         key = SessionKey(*_key_of(row))
         row["messages"] = [{k: v for k, v in m.items() if v is not None} for m in row["messages"]]
         row["end_reason"] = EndReason(row["end_reason"])
+        del row["messages_hash"]
         yield ScoredSession(Session(**row, turns=turns.of(key)), scores.of(key), usage.of(key))
 
 

@@ -189,7 +189,8 @@ def test_later_reports_carry_the_agreement_and_the_corrected_delta(tmp_path):
         settings = config.model_copy(update={"gate": gate})
         return harness.load_report(write_run(run.with_name(name), results, settings))
 
-    second = later("second", make_results(judged))
+    others = make_results(judged)
+    second = later("second", replace(others, turns=others.turns.with_columns(reply_chars=77)))
     assert second.instrument.human_calibration_kappa == found.criteria[0].kappa
     assert (second.instrument.calibration_n, second.gate.outcome) == (1500, "pass")
     assert second.contrast("quality").corrected is None  # the labels are of other sessions

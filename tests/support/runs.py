@@ -220,6 +220,7 @@ def _sessions(results):
             messages.append(message("assistant", text[: turn["reply_chars"]]))
             played.append(Turn(len(messages) - 1, len(messages), turn["completed"]))
         row |= {"messages": messages, "turns": played, "end_reason": EndReason(row["end_reason"])}
+        row.pop("messages_hash", None)
         yield ScoredSession(
             Session(**row), [Score(**s) for s in scores[key]], [Usage(**u) for u in usage[key]]
         )
