@@ -1,9 +1,10 @@
 """Guardrails that need no baseline: an arm's own mean is `at_least` or `at_most` some value.
 
-A limit fails if the mean is shown to be beyond it. It passes if that is ruled out: by the interval,
-for a failure too rare for the sample to hold, with all that is unknown at its worst, and however
-sessions are weighted. A session in which the arm failed is at its worst throughout. With no
-baseline, the turns after a user gave up are among the unknown ones.
+A limit fails if the mean is shown to be beyond it: overall, at one turn or on one constraint. It
+passes if that is ruled out overall: by the interval, for a failure too rare for the sample to hold,
+with all that is unknown at its worst, and however sessions are weighted. A session in which the arm
+failed is at its worst throughout. With no baseline, the turns after a user gave up are among the
+unknown ones.
 """
 
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from harness.analysis.context import AnalysisContext
 from harness.analysis.grid import COMPLETION, Rows
 from harness.analysis.own_means import (
     metric_of,
+    parts_of_mean,
     passed_over,
     session_means,
     turns_given_up,
@@ -28,8 +30,8 @@ from harness.analysis.slices import suite_and_slices
 from harness.core.config.policy import GateSpec, Limit
 from harness.core.frozen import Interval
 from harness.core.instrument import Metric
-from harness.core.wording import listed, plural
-from harness.stats.distributions import ALPHA, Flags, exceeds, is_significant, normal_critical
+from harness.core.wording import plural
+from harness.stats.distributions import ALPHA, Flags, Floats, exceeds, normal_critical
 from harness.stats.estimates import FEWEST_UNITS, mean_of
 from harness.stats.rates import clustered_wilson
 
@@ -83,6 +85,9 @@ class _Check:
         rows, means, turns = Rows(self.context.grid, index, True), means[index], turns[index]
         if len(rows.units.keys) < (FEWEST_UNITS if self.where else 2):
             return None
+        return self._mean_of(rows, means, turns)
+
+    def _mean_of(self, rows: Rows, means: Floats, turns: Floats) -> _Mean:
         if self.metric.kind == "rate":
             held, trials = rows.unit_sums(means * turns), rows.unit_sums(turns)
             mean = float(held.sum() / trials.sum())
@@ -104,10 +109,10 @@ class _Check:
         size = f"is {scale.value(mean, bounds)}"
         if failures and self.metric != COMPLETION:  # which the arm's own mean does not count
             size += f" with {plural(failures, 'failed session')} at the worst"
-        # A failure allows for all the limits that are looked at.
-        reach = (max(map(self.room, bounds)) - self.room(mean)) / normal_critical()
-        if exceeds(0, self.room(mean) + reach * normal_critical(ALPHA / families)):
+        if self._is_shown_beyond(seen, families):
             return "fail", f"{size}, which is not {self.in_words}"
+        if part := self._part_beyond(families):
+            return "fail", f"is not {self.in_words} {part}, though overall it {size}"
         if unmeasured := self._unmeasured_expense:
             return "cannot_tell", f"may not be {self.in_words}: {unmeasured}"
         maybe = f"{size}, and may not be {self.in_words}"
@@ -120,25 +125,23 @@ class _Check:
         for item, plain in filled.plain_means.items():
             if exceeds(0, self.room(plain)):
                 return "cannot_tell", f"{maybe}: by {item} it is {scale.value(plain)}"
-        caveats = list(self._caveats())
-        though = f", though {listed(caveats)}" if caveats else ""
+        # A good arm may refuse a pushy user, so only a baseline can show these to be too many.
+        gave_up = self._count("gave_up")
+        though = f", though the user gave up in {plural(gave_up, 'session')}" if gave_up else ""
         return "pass", f"{size}, which is {self.in_words}{though}"
 
-    def _caveats(self) -> Iterator[str]:
-        """What the mean does not show, and the limit does not ask about."""
-        # A good arm may refuse a pushy user, so only a baseline can show these to be too many.
-        if gave_up := self._count("gave_up"):
-            yield f"the user gave up in {plural(gave_up, 'session')}"
-        rows, values = self.context.grid_with(self.metric.name).rows(self.arm, self.metric.name)
-        turns = rows.by_turn()
-        for turn, every_case in turns.items():
-            here = every_case[self.chosen[rows.grid.turn_session[rows.index[every_case]]]]
-            if len(here) >= FEWEST_UNITS:
-                found = mean_of(rows.take(here).unit_means(values[here]))
-                p = found.p_value(self.bound) * len(turns)
-                if exceeds(0, self.room(found.mean)) and is_significant(p):
-                    yield f"at turn {turn} it is {Scale.of(self.metric).value(found.mean)}"
-                    return
+    def _is_shown_beyond(self, found: _Mean, looks: int) -> bool:
+        reach = (max(map(self.room, found.bounds)) - self.room(found.mean)) / normal_critical()
+        return exceeds(0, self.room(found.mean) + reach * normal_critical(ALPHA / looks))
+
+    def _part_beyond(self, families: int) -> str | None:
+        """The first turn or constraint whose own mean is shown to be beyond the limit."""
+        parts = list(parts_of_mean(self.context, self.metric, self.arm, self.chosen))
+        for where, rows, values in parts:
+            found = self._mean_of(rows, values, np.ones(len(rows)))
+            if self._is_shown_beyond(found, families * len(parts)):
+                return f"{where}, where it is {Scale.of(self.metric).value(found.mean)}"
+        return None
 
     def _count(self, mishap: Mishap) -> int:
         grid = self.context.grid

@@ -1,15 +1,17 @@
 """One arm's mean in each of its sessions, for the checks that have no baseline to pair it with."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from harness.analysis.accounting import UnknownRows, line_up, sessions_with
 from harness.analysis.context import AnalysisContext
-from harness.analysis.grid import COMPLETION
+from harness.analysis.grid import COMPLETION, Rows
 from harness.core.instrument import CHECKLIST, Metric
 from harness.core.session import ADHERENCE
 from harness.stats.distributions import Flags, Floats, Ints
+from harness.stats.estimates import FEWEST_UNITS
 from harness.stats.rates import excess_beyond_chance
 
 
@@ -75,6 +77,31 @@ def session_means(
             lost, turns = lost | (hidden > 0), np.minimum(turns, 1)
     means = np.where(lost, at_worst, total / np.maximum(turns, 1))
     return SessionMeans(means, np.maximum(turns, lost * max(usual, 1)))
+
+
+def parts_of_mean(
+    context: AnalysisContext, metric: Metric, arm: str, chosen: Flags
+) -> Iterator[tuple[str, Rows, Floats]]:
+    """In the chosen sessions, each turn and constraint that has enough units to be tested alone.
+
+    An expense is a budget for all turns together, and a `when` is not meant to hold at each one.
+    """
+    grid, name = context.grid, metric.name
+    if name not in grid.values or metric.is_neutral or context.policy.turns == "final":
+        return
+    values = grid.values_of(arm, name)
+    scored = ~np.isnan(values) & chosen[grid.turn_session]
+    parts = {"": (scored, values)}
+    if name == ADHERENCE:
+        for constraint, broken in grid.broken_constraints([arm], at_least=FEWEST_UNITS):
+            kept = 1.0 - broken[grid.arms.index(arm)]
+            parts[f'on the constraint "{constraint}" '] = scored & grid.in_force(constraint), kept
+    for where, (wanted, each) in parts.items():
+        whole = Rows(grid, np.flatnonzero(wanted))
+        turns = {f"{where}at turn {n}": whole.take(here) for n, here in whole.by_turn().items()}
+        for words, rows in (({where.rstrip(): whole} if where else {}) | turns).items():
+            if len(rows) and len(rows.units.keys) >= FEWEST_UNITS:
+                yield words, rows, each[rows.index]
 
 
 def turns_given_up(context: AnalysisContext, name: str, arm: str) -> Ints:

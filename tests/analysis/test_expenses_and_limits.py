@@ -231,11 +231,11 @@ def test_a_limit_on_a_graded_score(cases, asked, outcome):
 
 
 def test_a_limit_is_on_the_last_turns_where_the_policy_says_so():
-    results = make_results({"a": np.tile([4.0, 2.0], (60, 1))})
+    results = make_results({"a": np.tile([1.0, 3.0], (60, 1))})
 
-    assert gate_on(results, metric="quality", at_least=2.5).outcome == "pass"
+    assert gate_on(results, metric="quality", at_least=2.5).outcome == "fail"
     final = AnalysisSpec(turns="final")
-    assert gate_on(results, final, metric="quality", at_least=2.5).outcome == "fail"
+    assert gate_on(results, final, metric="quality", at_least=2.5).outcome == "pass"
 
 
 def test_a_limit_on_a_metric_without_scores_is_invalid():

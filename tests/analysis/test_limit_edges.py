@@ -344,7 +344,7 @@ def test_the_worst_of_an_expense_that_nobody_spent_much_of(name, low):
 
 @pytest.mark.parametrize(("least", "outcome"), [(0.76, "pass"), (0.77, OPEN)])
 def test_a_steady_rate_allows_for_sessions_that_fail_throughout(least, outcome):
-    held = np.tile(np.arange(10) > 0, (20, 1))  # whose interval starts at 0.85
+    held = np.tile(~np.eye(10, dtype=bool), (2, 1))  # whose interval starts at 0.85
 
     assert limits({"a": {"adherence": held}}, at_least(least, "adherence")) == [outcome]
 
@@ -447,13 +447,16 @@ def test_a_baseline_shows_how_many_crashes_are_usual(crashes, arms, exit_code):
 
 
 @pytest.mark.parametrize(
-    ("last_turn", "caveat"),
-    [(level(1), ", though at turn 2 it is 1.00"), (2 + deltas(-0.25, 0.03), ""), (level(3), "")],
+    ("last_turn", "outcome"),
+    [
+        (level(1), "fail"),
+        (2 + deltas(-0.25, 0.03), "pass"),  # shown only without the allowance for 3 turns
+        (level(3), "pass"),
+    ],
 )
-def test_a_pass_names_a_turn_that_is_shown_to_be_beyond_the_limit(last_turn, caveat):
+def test_a_limit_fails_at_a_turn_that_is_shown_to_be_beyond_it(last_turn, outcome):
     run = {"a": np.hstack([level(4, turns=2), last_turn])}
-    report = report_of(run, GateSpec(guardrails=[at_least(2)]))
-    assert report.headline.endswith(f"which is at least 2{caveat}.")
+    assert report_of(run, GateSpec(guardrails=[at_least(2)])).gate.outcome == outcome
 
 
 @pytest.mark.parametrize(("why_none", "exit_code"), [(None, 0), ("The pin is stale.", 4)])
