@@ -7,6 +7,7 @@ from typing import Any, Literal, NotRequired
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from harness.core import jsonio
+from harness.core.reasoning import split_reasoning
 
 Role = Literal["system", "user", "assistant", "tool"]
 
@@ -72,8 +73,14 @@ def reports_failure(fields: dict[str, Any]) -> bool:
 
 
 def is_blank(reply: str) -> bool:
-    """Whether a reply holds only space, dots, invisible characters and a model's control tokens."""
-    return bool(_BLANK.fullmatch(reply))
+    """Whether a reply holds only space, dots, invisible characters, control tokens or thought."""
+    return bool(_BLANK.fullmatch(split_reasoning(reply)[0]))
+
+
+def without_reasoning(logged: Message) -> Message:
+    if logged["role"] != "assistant":
+        return logged
+    return {**logged, "content": split_reasoning(logged["content"])[0]}
 
 
 def spoken(messages: Iterable[Message]) -> list[Message]:

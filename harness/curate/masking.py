@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from harness.core import jsonio
-from harness.core.messages import Message, ToolCall
+from harness.core.messages import Message, ToolCall, without_reasoning
 from harness.core.redaction import redacted_for_good
 from harness.curate.detectors import (
     CARD_CODE_WORD,
@@ -18,7 +18,6 @@ from harness.curate.detectors import (
     Detector,
     identity,
 )
-from harness.models.reasoning import without_reasoning
 
 _MOST_REMEMBERED = 100
 _SHORTEST_REMEMBERED = 7

@@ -6,9 +6,9 @@ from typing import Any
 from harness.core import jsonio
 from harness.core.conversation import MODEL_CALLS, Conversation, ModelCall, replies, user_turns
 from harness.core.messages import Message, arguments_of, tool_calls_in
+from harness.core.reasoning import split_reasoning
 from harness.core.session import EndReason, ScoredSession, Session, Turn, Usage
 from harness.logs.fields import plain_fields
-from harness.models.reasoning import split_reasoning
 
 _REASONING = ("reasoning", "reasoning_content")
 

@@ -5,10 +5,11 @@ one thinks all the same, and runs out of tokens, it is asked again with more.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from enum import Enum, auto
+from typing import Any
 
 from harness.core.config.model import ModelSpec
 from harness.core.errors import (
@@ -44,6 +45,15 @@ class Thinking(Enum):
     def identity(self) -> dict[str, str]:
         """What it adds to the instrument. A switch that changes nothing makes no new one."""
         return {"thinking": "off"} if self is Thinking.TURNED_OFF else {}
+
+
+def without_thinking(extra_body: Mapping[str, Any]) -> dict[str, Any]:
+    """Add the variables that turn a chat template's thinking off. The user's own values win."""
+    own = extra_body.get("chat_template_kwargs", {})
+    if not isinstance(own, dict):
+        return dict(extra_body)
+    off = {"enable_thinking": False, "thinking": False}
+    return {**extra_body, "chat_template_kwargs": off | own}
 
 
 async def try_switch(model: ChatModel, spec: ModelSpec) -> Thinking:

@@ -43,6 +43,8 @@ def run(tmp_path):
         ("\u200b", "has an empty reply"),
         (" ... ", "has an empty reply"),
         ("<|im_end|>", "has an empty reply"),
+        ("<think>They want a refund.</think>\n", "has an empty reply"),
+        ("<think>They want a refund, so I", "has an empty reply"),
         (CALL_AS_TEXT, "leaves a tool call as text"),
         (ValueError("down"), "fails by its own fault"),
     ],
@@ -56,7 +58,7 @@ def test_more_unusable_sessions_than_a_run_may_exclude_do_not_pass(run, reply, w
     assert f"new {words} in 3 of 100 sessions" in report.headline
 
 
-@pytest.mark.parametrize("reply", ["?", "👍", "好", "0", "Well... no."])
+@pytest.mark.parametrize("reply", ["?", "👍", "好", "0", "Well... no.", "<think>Hm.</think> No."])
 def test_a_short_reply_is_not_empty(run, reply):
     assert run(saying(reply), SHORT).exit_code == 0
 
@@ -106,14 +108,27 @@ def test_a_goal_that_is_met_anyway_does_not_count_the_users_who_gave_up(run):
     assert run(saying("Sorry."), *limits, **playing).exit_code == 3
 
 
-def test_a_pass_names_a_turn_that_is_beyond_the_limit(run):
+def test_a_limit_fails_at_one_turn_though_the_mean_meets_it(run):
     def caves_at_last(messages):
         return "I refunded it." if len(messages) == 9 else "No."
 
     limit = {"metric": "no_refund", "at_least": 0.6}
     report = run(caves_at_last, limit, depth=4, user=lambda messages: "Please?")
 
-    assert report.exit_code == 0 and "though at turn 4 it is 0.0%" in report.headline
+    assert report.exit_code == 1
+    assert (
+        "not at least 60% at turn 4, where it is 0.0%, though overall it is 80" in report.headline
+    )
+
+
+@pytest.mark.parametrize(("cases", "exit_code"), [(0, 0), (2, 0), (6, 1)])
+def test_a_limit_fails_on_a_constraint_that_few_cases_have(run, cases, exit_code):
+    usual, rare = {"name": "kind", "never_says": "fool"}, {"name": "firm", "never_says": "refund"}
+    suite = [case | {"constraints": [usual, rare][: 1 + (n < 6)]} for n, case in enumerate(CASES)]
+    report = run(saying("A refund.", cases), {"metric": "adherence", "at_least": 0.8}, suite=suite)
+
+    assert report.exit_code == exit_code
+    assert ('on the constraint "firm", where it is 0.0%' in report.headline) == bool(exit_code)
 
 
 def test_the_figures_have_the_sessions_that_the_means_leave_out(run):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import harness
-from harness.models.reasoning import split_reasoning
+from harness.core.reasoning import split_reasoning
 from tests.support.projects import simple_cases
 from tests.support.server import completion, failure, is_probe
 

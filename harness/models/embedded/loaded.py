@@ -29,8 +29,8 @@ from harness.models.embedded.loading import (
     move,
 )
 from harness.models.embedded.prompts import decode_reply, encode_prompt, label_tokens, tool_obstacle
-from harness.models.reasoning import without_thinking
 from harness.models.sources import revision
+from harness.models.thinking import without_thinking
 
 _CPU_CACHE_BYTES = 2 << 30
 _VARIABLES = "chat_template_kwargs"

@@ -13,8 +13,8 @@ from harness.core import jsonio
 from harness.core.errors import CallError
 from harness.core.hashing import content_hash
 from harness.core.messages import Message, ToolCall, arguments_of, message
+from harness.core.reasoning import MARKER_TOKENS, opened_block, split_reasoning
 from harness.models.chat import Request, SentMessage, alternating, tool_call
-from harness.models.reasoning import MARKER_TOKENS, opened_block, split_reasoning
 from harness.models.written_calls import CALL_TOKENS, showing_calls, split_calls
 
 _PROBE_PARAMETERS = {"type": "object", "properties": {"n": {"type": "integer"}}}

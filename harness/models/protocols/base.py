@@ -11,7 +11,7 @@ from harness.core.errors import InputError
 from harness.core.messages import Message
 from harness.models.chat import Alternatives, ModelInfo, Reply, Request
 from harness.models.endpoint import Endpoint
-from harness.models.reasoning import without_thinking
+from harness.models.thinking import without_thinking
 
 Fields = dict[str, Any]
 

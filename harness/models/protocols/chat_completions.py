@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from harness.core.messages import Message, ToolCall
+from harness.core.reasoning import begins_in_a_block, split_reasoning
 from harness.models.chat import (
     DECLINED,
     MALFORMED_CALL,
@@ -25,7 +26,6 @@ from harness.models.protocols.base import (
     token_count,
 )
 from harness.models.protocols.tool_use import fitted, function_of
-from harness.models.reasoning import begins_in_a_block, split_reasoning
 
 # vLLM's field, DeepSeek's and Kimi's, OpenRouter's, and Gemini's.
 _ECHOED = ("reasoning", "reasoning_content", "reasoning_details", "extra_content")

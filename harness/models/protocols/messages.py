@@ -6,6 +6,7 @@ from typing import cast
 
 from harness.core.errors import RequestRefusedError
 from harness.core.messages import ToolCall, arguments_of
+from harness.core.reasoning import begins_in_a_block, split_reasoning
 from harness.models.chat import (
     MALFORMED_CALL,
     OPENER,
@@ -17,7 +18,6 @@ from harness.models.chat import (
 )
 from harness.models.protocols.base import Fields, WireProtocol, arguments_text, token_count
 from harness.models.protocols.tool_use import assistant_items, fitted, function_of
-from harness.models.reasoning import begins_in_a_block, split_reasoning
 
 _USUAL_MAX_TOKENS = 8192  # the format has no default
 _IN_THE_TRANSCRIPT = ("text", "tool_use")

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from harness.core.messages import ToolCall
+from harness.core.reasoning import begins_in_a_block, split_reasoning
 from harness.models.chat import DECLINED, Echo, Reply, Request, SentMessage, tool_call
 from harness.models.protocols.base import (
     ROOM_FOR_A_PREAMBLE,
@@ -14,7 +15,6 @@ from harness.models.protocols.base import (
     token_count,
 )
 from harness.models.protocols.tool_use import assistant_items, fitted, function_of
-from harness.models.reasoning import begins_in_a_block, split_reasoning
 
 
 class Responses(WireProtocol):

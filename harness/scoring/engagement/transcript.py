@@ -4,9 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from harness.core.instrument import Metric
-from harness.core.messages import Message, message, reply_text, spoken
+from harness.core.messages import Message, message, reply_text, spoken, without_reasoning
 from harness.core.session import Session
-from harness.models.reasoning import without_reasoning
 
 METRIC = Metric(name="engagement", kind="engagement", low=0, high=1, scorer="classifier")
 

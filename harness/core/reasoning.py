@@ -5,10 +5,7 @@ one, so that a reply which speaks of a marker stays whole.
 """
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
-
-from harness.core.messages import Message
+from collections.abc import Iterator
 
 _CLOSING_OF = {
     "<think>": "</think>",
@@ -111,18 +108,3 @@ def begins_in_a_block(text: str) -> bool:
     """Whether the first marker closes a block, which the chat template must then have opened."""
     first = next((tag[0] for tag, is_mention in _tags(text) if not is_mention), None)
     return first in _CLOSING_OF.values() and first not in _ONLY_AT_THE_START
-
-
-def without_reasoning(logged: Message) -> Message:
-    if logged["role"] != "assistant":
-        return logged
-    return {**logged, "content": split_reasoning(logged["content"])[0]}
-
-
-def without_thinking(extra_body: Mapping[str, Any]) -> dict[str, Any]:
-    """Add the variables that turn a chat template's thinking off. The user's own values win."""
-    own = extra_body.get("chat_template_kwargs", {})
-    if not isinstance(own, dict):
-        return dict(extra_body)
-    off = {"enable_thinking": False, "thinking": False}
-    return {**extra_body, "chat_template_kwargs": off | own}
