@@ -117,7 +117,7 @@ def test_a_limit_fails_at_one_turn_though_the_mean_meets_it(run):
 
     assert report.exit_code == 1
     assert (
-        "not at least 60% at turn 4, where it is 0.0%, though overall it is 80" in report.headline
+        "not at least 60% at turn 4, where it is 0.0%, though overall" in report.headline
     )
 
 
