@@ -5,6 +5,8 @@ them with straight lines, each cut point going to halfway between its two labels
 score rounds to its label, and scores that differ still differ, which a comparison of arms needs.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 import polars as pl
 
@@ -13,8 +15,11 @@ from harness.core.errors import InputError
 from harness.core.hashing import derive_seed
 from harness.core.instrument import Metric
 from harness.core.wording import plural
+from harness.stats.distributions import Floats, Ints
 
 _FEWEST_TURNS, _FEWEST_CASES = 30, 10
+_TOO_FEW_TO_LIFT = 0.1
+"""A share of the labelled turns."""
 
 
 def fit_map(rows: pl.DataFrame, metric: Metric, criterion: str) -> ScoreMap:
@@ -34,7 +39,13 @@ def fit_map(rows: pl.DataFrame, metric: Metric, criterion: str) -> ScoreMap:
             "all turns the same score"
         )
     others = (rows.filter(folds != fold) for fold in range(FOLDS))
-    return ScoreMap(criterion=criterion, line=line, folds=[_fit_line(o, metric) for o in others])
+    raw = rows["score"].to_numpy()
+    return ScoreMap(
+        criterion=criterion,
+        line=line,
+        folds=[_fit_line(each, metric) for each in others],
+        stretch=np.std([along(line, score) for score in raw]) / raw.std(),
+    )
 
 
 def cut_points(line: Line) -> dict[int, float]:
@@ -57,15 +68,24 @@ def _fit_line(rows: pl.DataFrame, metric: Metric) -> Line:
     raw, counts = np.unique(rows["score"].to_numpy().round(6), return_counts=True)
     # Equal scores cannot be parted, so they all take the label at their middle rank.
     labels = np.sort(rows["label"].to_numpy())[np.cumsum(counts) - 1 - counts // 2]
-    points = [(raw[0], labels[0])]
-    for place in np.flatnonzero(np.diff(labels)):
-        below, above = labels[place : place + 2]
-        cuts = np.linspace(raw[place], raw[place + 1], above - below + 2)[1:-1]
-        points += zip(cuts, np.arange(below, above) + 0.5, strict=True)
-    points.append((raw[-1], labels[-1]))
-    # A later arm can be worse or better than any that was labelled, and a flat end would hide it.
-    if metric.low < raw[0]:
-        points = [(metric.low, metric.low), *(each for each in points if each[1] > metric.low)]
-    if metric.high > raw[-1]:
-        points = [*(each for each in points if each[1] < metric.high), (metric.high, metric.high)]
+    cuts = [
+        (cut, label + 0.5)
+        for place in np.flatnonzero(np.diff(labels))
+        for cut, label in _cuts_between(raw[place : place + 2], labels[place : place + 2])
+    ]
+    # The ends are the scale's, since a later arm can be worse or better than any that was labelled.
+    bottom, top = (metric.low, metric.low), (metric.high, metric.high)
+    # A good arm's few low scores may all be the judge's mistakes, and a bad arm's would not be. So
+    # the lowest scores are lifted no higher than a straight line from the bottom would lift them.
+    edge = float(np.quantile(rows["score"].to_numpy(), _TOO_FEW_TO_LIFT))
+    at_edge = along((bottom, *cuts, top), edge)
+    straight = (bottom, (at_edge, edge))
+    cuts = [(max(cut, along(straight, value)), value) for cut, value in cuts]
+    points = [bottom, *cuts, top]
     return tuple((float(x), float(y)) for x, y in points)
+
+
+def _cuts_between(raw: Floats, labels: Ints) -> Iterator[tuple[float, int]]:
+    """Between two neighbouring scores, a cut point above each label that is passed on the way."""
+    passed = range(*labels)
+    return zip(np.linspace(raw[0], raw[1], len(passed) + 2)[1:-1], passed, strict=True)

@@ -38,10 +38,14 @@ class ScoreMap(Frozen):
     line: Line
     folds: tuple[Line, ...] = Field(min_length=FOLDS, max_length=FOLDS)
     """Each was fitted without one fold of the cases, and measures the agreement on those."""
+    stretch: float | None = None
+    """The standard deviation of the labelled turns' scores after the map, over that before it."""
 
     @property
     def slope(self) -> float:
-        """How many times further apart it puts the judge's scores, from end to end."""
+        """How many times further apart it puts the judge's scores."""
+        if self.stretch is not None:
+            return self.stretch
         (first_raw, first), (last_raw, last) = self.line[0], self.line[-1]
         return (last - first) / (last_raw - first_raw) if last_raw > first_raw else 1
 

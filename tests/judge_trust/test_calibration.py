@@ -101,12 +101,26 @@ def test_whole_scores_that_are_right_stay_as_they_are(tmp_path):
     assert fitted.notes == ["The map is not shown to raise the kappa of quality."]
 
 
+def through(fitted, scores):
+    line = np.array(json.loads(fitted.path.read_text())["maps"]["quality"]["line"])
+    return np.interp(scores, *line.T)
+
+
+@pytest.mark.parametrize("labels", [(3, 4), (3, *[4] * 30), (0, *[4] * 60)])
+def test_a_few_false_alarms_on_a_good_arm_do_not_lift_the_lowest_scores(tmp_path, labels):
+    rng = np.random.default_rng(0)
+    truth = np.resize(labels, (50, 4))
+    judged = np.minimum(truth + rng.uniform(-0.2, 0.2, truth.shape), 4).clip(0)
+    judged[:12, 1] = rng.uniform(0, 0.1, 12)
+
+    assert (through(calibrated(tmp_path, judged, truth), [0, 0.05, 0.1]) < 0.5).all()
+
+
 def test_scores_beyond_those_that_were_labelled_still_differ(tmp_path):
     truth = np.random.default_rng(0).integers(5, size=(20, 3))
     fitted = calibrated(tmp_path, 2 + truth / 4, truth)
-    line = np.array(json.loads(fitted.path.read_text())["maps"]["quality"]["line"])
 
-    mapped = np.interp(np.linspace(0, 4, 17), *line.T)
+    mapped = through(fitted, np.linspace(0, 4, 17))
     assert (np.diff(mapped) > 0).all()
     assert mapped[8:13].round().tolist() == [0, 1, 2, 3, 4]
 
