@@ -19,9 +19,15 @@ from harness.models.chat import arguments_object
 NO_RESULT = '{"error": "the call was given no result"}'
 """Stands for the result of a call that has none, since nothing shows that it ran."""
 _ERROR_MESSAGE = re.compile(
-    r"\s*(?:ERROR\b|(?i:(?:error|failed|failure):|failed to |error executing tool))"
+    r"""\s*(?:
+        ERROR\b | Traceback[ ]\( | [\w.]*(?:Error|Exception)[:(] | HTTP(?:[ ]Error)?[ ][45]\d\d\b
+        | (?i: (?:error|failed|failure): | failed[ ]to[ ]
+             | error[ ]executing[ ]tool  # as an MCP server words what a tool raised
+             | an[ ](?:unexpected[ ])?error[ ]occurred )  # and the Agents SDK
+    )""",
+    re.VERBOSE,
 )
-"""The last is how an MCP server words what a tool raised."""
+_ERROR_DETAILS = "error_message", "errorMessage", "error_type", "errorType"
 
 
 class ToolUse(NamedTuple):
@@ -33,9 +39,13 @@ class ToolUse(NamedTuple):
     @property
     def failed(self) -> bool:
         text, fields = self.result, _fields_in(self.result)
-        if fields.keys() == {"result"} and isinstance(fields["result"], str):  # as ADK wraps text
-            text, fields = fields["result"], _fields_in(fields["result"])
-        return bool(_ERROR_MESSAGE.match(text)) or reports_failure(fields)
+        if fields.keys() == {"result"}:  # as ADK wraps what a tool returned
+            inner = fields["result"]
+            text = inner if isinstance(inner, str) else ""
+            fields = inner if isinstance(inner, dict) else _fields_in(text)
+        code = fields.get("error_code", fields.get("errorCode"))
+        is_described = any(map(fields.get, _ERROR_DETAILS)) or (isinstance(code, int) and code != 0)
+        return bool(_ERROR_MESSAGE.match(text)) or reports_failure(fields) or is_described
 
 
 def _fields_in(result: str) -> dict[str, Any]:
