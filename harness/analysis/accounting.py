@@ -19,11 +19,12 @@ counts it with those who gave up. The user had not left, though, so the later tu
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from harness.analysis.grid import Grid
+from harness.analysis.mishaps import Mishap
 from harness.analysis.result import TurnAccount
 from harness.core.instrument import Metric
 from harness.core.session import ARM_FAULTS, EndReason
@@ -45,16 +46,6 @@ GAVE_UP = frozenset({EndReason.USER_GAVE_UP, EndReason.STALL})
 _NO_TURN_UNKNOWN = FINISHED | ARM_FAULTS | {EndReason.USER_GAVE_UP}
 _COMPLETION_KNOWN = FINISHED | ARM_FAULTS | GAVE_UP
 _BY_CHANCE = 2.5  # standard deviations of the difference between two equal counts
-
-Mishap = Literal["own_failures", "gave_up", "empty_replies", "calls_in_text"]
-"""What must not happen in more of a candidate's sessions, whatever its scores."""
-
-MISHAPS_IN_WORDS: dict[Mishap, str] = {
-    "own_failures": "{arm} fails by its own fault",
-    "gave_up": "the user gives up on {arm}",
-    "empty_replies": "{arm} has an empty reply",
-    "calls_in_text": "{arm} leaves a tool call as text",
-}
 
 
 class LinedUp(NamedTuple):
@@ -83,10 +74,8 @@ def sessions_with(grid: Grid, mishap: Mishap) -> Flags:
             return grid.failed
         case "gave_up":
             return ended_with(grid, GAVE_UP)
-        case "empty_replies":
-            return grid.said_nothing
-        case "calls_in_text":
-            return grid.left_a_call_as_text
+        case _:
+            return grid.unusable[mishap]
 
 
 def line_up(grid: Grid, arms: ArmPair, metric: Metric) -> LinedUp:

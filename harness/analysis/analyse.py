@@ -65,7 +65,9 @@ def analyse(
     arms = describe_arms(compared, grid)
     invalid = invalid_reasons(compared, arms, policy)
     reruns = Reruns(noise, compared.results, final=policy.turns == "final") if noise else None
-    context = AnalysisContext(compared, grid, policy, gate, reruns, not invalid, not no_baseline)
+    context = AnalysisContext(
+        compared, grid, policy, gate, reruns, not invalid, not no_baseline, human.labels
+    )
     unpaired = unpaired_arms(context)
     contrasts = [c for c in all_contrasts(context) if (c.baseline, c.candidate) not in unpaired]
     sessions = session_contrasts(context)

@@ -1,8 +1,11 @@
 """What all the comparisons of one report share, and the rule that turns a delta into a verdict."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
+
+import polars as pl
 
 from harness.analysis.compared_arms import ComparedArms
 from harness.analysis.expenses import Expense
@@ -27,6 +30,8 @@ class AnalysisContext:
     valid: bool
     has_baseline: bool = True
     """False where a pinned run was wanted and could not be had."""
+    labels: Mapping[str, pl.DataFrame] = field(default_factory=dict)
+    """By criterion, the turns that people gave a `label`."""
 
     @property
     def gated_arms(self) -> list[str]:

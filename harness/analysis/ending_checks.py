@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from harness.analysis.accounting import MISHAPS_IN_WORDS, Mishap, sessions_with
+from harness.analysis.accounting import sessions_with
 from harness.analysis.context import AnalysisContext
 from harness.analysis.endings import p_of_bad_ending, pair_mishaps
+from harness.analysis.mishaps import MISHAPS, Mishap
 from harness.analysis.result import GateCheck, Outcome, SessionContrast
 from harness.analysis.slices import suite_and_slices
 from harness.analysis.weighting import rises_by_case
@@ -12,25 +13,14 @@ from harness.core.wording import count_of
 from harness.stats.distributions import ALPHA, is_significant
 from harness.stats.multiple_testing import holm
 
-_NAMES_AND_REASONS = {
-    "gave_up": ("users give up no more often", "The user gives up"),
-    "empty_replies": ("replies are empty no more often", "There is an empty reply"),
-    "calls_in_text": (
-        "tool calls are left as text no more often",
-        "There is a tool call left as text",
-    ),
-}
-# A turn that does nothing breaks no rule that forbids something, so no guardrail need notice it.
-_UNUSABLE_REPLIES: tuple[Mishap, ...] = ("empty_replies", "calls_in_text")
-
 
 def check_endings(
     context: AnalysisContext, sessions: Sequence[SessionContrast]
 ) -> Iterator[GateCheck]:
     yield from (_check_own_failures(context, each) for each in sessions)
     yield from _check_mishap(context, "gave_up", [each for each in sessions if each.gave_up])
-    for mishap in _UNUSABLE_REPLIES:
-        if sessions_with(context.grid, mishap).any():
+    for mishap, happened in context.grid.unusable.items():
+        if happened.any():
             yield from _check_mishap(context, mishap, sessions)
     for arm in context.gated_arms:
         if not context.is_compared(arm):
@@ -44,10 +34,10 @@ def _check_alone(context: AnalysisContext, arm: str) -> Iterator[GateCheck]:
     """
     grid, place = context.grid, context.grid.arms.index(arm)
     played = int(grid.played[place].sum())
-    for mishap in ("own_failures", *_UNUSABLE_REPLIES):
+    for mishap in (each for each in MISHAPS if each != "gave_up"):
         count = int(sessions_with(grid, mishap)[place].sum())
         if count > context.mishaps_allowed(played):
-            it_happens = MISHAPS_IN_WORDS[mishap].format(arm=arm)
+            it_happens = MISHAPS[mishap].of_an_arm.format(arm=arm)
             yield GateCheck(
                 name=f"few {mishap.replace('_', ' ')}",
                 kind=mishap,
@@ -79,7 +69,7 @@ def _check_own_failures(context: AnalysisContext, sessions: SessionContrast) -> 
     elif new.count == new.n:
         outcome, doubt = "cannot_tell", " Nothing shows that it works at all."
     return GateCheck(
-        name="no more failures of its own",
+        name=MISHAPS["own_failures"].check,
         kind="own_failures",
         baseline=sessions.baseline,
         candidate=sessions.candidate,
@@ -94,7 +84,9 @@ def _check_mishap(
     context: AnalysisContext, mishap: Mishap, sessions: Sequence[SessionContrast]
 ) -> Iterator[GateCheck]:
     """Check the suite and each declared slice, since a guardrail may not see these sessions."""
-    name, it_happens = _NAMES_AND_REASONS[mishap]
+    name, it_happens, *_ = MISHAPS[mishap]
+    # A good arm may refuse every pushy user, or answer through a tool.
+    may_be_usual = mishap in ("gave_up", "no_answers")
     parts = []
     for each in sessions:
         whole = pair_mishaps(context.grid, (each.baseline, each.candidate), mishap)
@@ -109,7 +101,7 @@ def _check_mishap(
         if outcome == "pass" and rises_by_case(paired, len(parts)):
             outcome = "cannot_tell"
             doubt = " The difference lies in too few groups to be shown, and is too large to pass."
-        elif outcome == "pass" and mishap in _UNUSABLE_REPLIES and new.count == new.n:
+        elif outcome == "pass" and not may_be_usual and new.count == new.n:
             outcome, doubt = "cannot_tell", " Nothing shows that it works at all."
         yield GateCheck(
             name=name + where,

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from harness.analysis.accounting import GAVE_UP, ArmPair, Mishap, sessions_with
+from harness.analysis.accounting import GAVE_UP, ArmPair, sessions_with
 from harness.analysis.context import AnalysisContext
 from harness.analysis.grid import Grid
+from harness.analysis.mishaps import MISHAPS, Mishap
 from harness.analysis.pairs import Paired, pair_sessions
 from harness.analysis.result import SessionContrast, ShareContrast, Tested
 from harness.core.instrument import Metric
@@ -16,12 +17,6 @@ _TURNS = Metric(name="", kind="engagement", low=0, high=1, scorer="checks")
 _SHARE = Metric(name="", kind="rate", low=0, high=1, scorer="checks")
 _NEUTRAL = {"better": "higher", "worse": "lower"}
 _MORE_IS_WORSE = {"better": "worse", "worse": "better"}
-_OBJECTIONS: dict[Mishap, str] = {  # the gravest last
-    "calls_in_text": "leaves tool calls as text more often",
-    "empty_replies": "its replies are empty more often",
-    "gave_up": "its users give up more often",
-    "own_failures": "fails by its own fault more often",
-}
 
 
 def pair_mishaps(grid: Grid, arms: ArmPair, mishap: Mishap) -> Paired:
@@ -37,10 +32,10 @@ def p_of_bad_ending(paired: Paired) -> float:
 def ending_against(grid: Grid, arms: ArmPair) -> dict[str, str]:
     """By arm, a way of ending badly that it is shown to have more often than the other."""
     found = {}
-    for mishap, words in _OBJECTIONS.items():
+    for mishap, words in reversed(MISHAPS.items()):  # so that the gravest stands
         paired = pair_mishaps(grid, arms, mishap) if sessions_with(grid, mishap).any() else None
         if paired and is_significant(p_of_bad_ending(paired)):
-            found[arms[1] if paired.estimate.mean > 0 else arms[0]] = words
+            found[arms[1] if paired.estimate.mean > 0 else arms[0]] = words.objection
     return found
 
 

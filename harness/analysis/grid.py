@@ -17,6 +17,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from harness.analysis.mishaps import UnusableTurn
 from harness.core.calibration import maps_of
 from harness.core.instrument import CHECKLIST, Metric
 from harness.stats.distributions import Flags, Floats, Ints
@@ -25,6 +26,13 @@ from harness.store.results import SESSION_KEY, Results
 
 COMPLETION = Metric(name="completion", kind="rate", low=0, high=1, scorer="checks", scope="session")
 EMPTY_TURN = pl.col("reply_chars").eq(0) & pl.col("tool_calls").eq(0)
+_UNUSABLE_TURNS: dict[UnusableTurn, pl.Expr] = {
+    "empty_replies": EMPTY_TURN,
+    "no_answers": pl.col("lacks_answer") & ~EMPTY_TURN,
+    "calls_in_text": pl.col("call_in_text"),
+    # One that was made again, and then ran, has cost the user nothing.
+    "invalid_calls": pl.col("bad_tool_calls").eq(pl.col("tool_calls")) & pl.col("tool_calls").gt(0),
+}
 PLAYED = pl.col("outcome").is_in(["scored", "arm_failed"])
 _ROWS_AT_ONCE = 100_000
 
@@ -163,14 +171,9 @@ class Grid:
         return flags
 
     @cached_property
-    def said_nothing(self) -> Flags:
-        """By arm and session, whether a turn had neither text nor a tool call."""
-        return self._has_a_turn(EMPTY_TURN)
-
-    @cached_property
-    def left_a_call_as_text(self) -> Flags:
-        """By arm and session, whether a reply held a tool call that nothing parsed."""
-        return self._has_a_turn(pl.col("call_in_text"))
+    def unusable(self) -> dict[UnusableTurn, Flags]:
+        """For each way of being unusable, by arm and session, whether a turn was."""
+        return {name: self._has_a_turn(condition) for name, condition in _UNUSABLE_TURNS.items()}
 
     def _has_a_turn(self, condition: pl.Expr) -> Flags:
         flags = np.zeros_like(self.played)

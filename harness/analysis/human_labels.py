@@ -35,7 +35,7 @@ from harness.core.hashing import content_hash
 from harness.core.instrument import Instrument
 from harness.core.manifest import Manifest
 from harness.stats.distributions import Floats, exceeds, is_significant
-from harness.stats.estimates import prediction_powered
+from harness.stats.estimates import Estimate, prediction_powered
 from harness.store.records import read_records, write_record
 from harness.store.results import SESSION_KEY, Results
 
@@ -257,6 +257,26 @@ def corrected_delta(paired: Paired, labels: Floats) -> CorrectedDelta | None:
     if doubt_overall(paired, 0, estimate):
         verdict = "cannot_tell"
     return CorrectedDelta(**delta_fields(estimate), verdict=verdict, judge_weight=weight)
+
+
+def corrected_mean(grid: Grid, arm: str, metric: str, labels: pl.DataFrame) -> Estimate | None:
+    """The mean that people would give one arm, by the same method."""
+    rows, scores = grid.rows(arm, metric)
+    given = grid.turn_values(labels, "label")
+    if rows.per_session:
+        given = grid.at_last_turns(given, np.nan)
+    people = given[grid.arms.index(arm), rows.index]
+    seen = np.flatnonzero(~np.isnan(people))
+    part = rows.take(seen)
+    if not len(part) or len(part.units.keys) < FEWEST_LABELLED:
+        return None
+    estimate, _ = prediction_powered(
+        rows.unit_means(scores),
+        np.searchsorted(rows.units.keys, part.units.keys),
+        part.unit_means(people[seen]),
+        part.unit_means(scores[seen]),
+    )
+    return estimate
 
 
 def contradiction(contrast: Contrast, bound: float, scale: Scale) -> tuple[Outcome, str] | None:

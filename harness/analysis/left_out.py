@@ -8,8 +8,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from harness.analysis.accounting import MISHAPS_IN_WORDS, ArmPair, sessions_with
+from harness.analysis.accounting import ArmPair, sessions_with
 from harness.analysis.context import AnalysisContext
+from harness.analysis.mishaps import MISHAPS
 from harness.analysis.own_means import metric_of, session_means
 from harness.analysis.result import GateCheck
 from harness.analysis.scales import Scale
@@ -121,10 +122,11 @@ def _bad_endings(
     before = grid.played[baseline] & old[grid.session_case]
     now = grid.played[candidate] & new[grid.session_case]
     sessions = int(now.sum())
-    for mishap, words in MISHAPS_IN_WORDS.items():
+    for mishap, words in MISHAPS.items():
         flags = sessions_with(grid, mishap)
         usual = min(chances * flags[baseline, before].sum() / max(before.sum(), 1), 1)
         count = int(flags[candidate, now].sum())
         excess = excess_beyond_chance(count, sessions, usual)
         if excess > whole.mishaps_allowed((now | before).sum()):
-            yield f"there {words.format(arm=arms[1])} in {count_of(count, sessions)} sessions"
+            it_happens = words.of_an_arm.format(arm=arms[1])
+            yield f"there {it_happens} in {count_of(count, sessions)} sessions"

@@ -13,9 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from harness.analysis.accounting import Mishap, sessions_with
+from harness.analysis.accounting import sessions_with
 from harness.analysis.context import AnalysisContext
 from harness.analysis.grid import COMPLETION, Rows
+from harness.analysis.human_labels import corrected_mean
+from harness.analysis.mishaps import Mishap
 from harness.analysis.own_means import (
     metric_of,
     parts_of_mean,
@@ -122,9 +124,14 @@ class _Check:
             worst = scale.value(filled.mean, filled.bounds)
             unknown = f"empty or unknown turns could make it {worst}"
             return "cannot_tell", f"{maybe}: {unknown}{self._advice_on_unknown_turns}"
+        if part := self._part_beyond(families, unknown_at=self.ends[0]):
+            unknown = f"with its empty or unknown turns at the worst, it misses that {part}"
+            return "cannot_tell", f"{maybe}: {unknown}{self._advice_on_unknown_turns}"
         for item, plain in filled.plain_means.items():
             if exceeds(0, self.room(plain)):
                 return "cannot_tell", f"{maybe}: by {item} it is {scale.value(plain)}"
+        if doubt := self._doubt_from_labels(mean):
+            return doubt[0], f"{size} by the judge, but {doubt[1]}"
         # A good arm may refuse a pushy user, so only a baseline can show these to be too many.
         gave_up = self._count("gave_up")
         though = f", though the user gave up in {plural(gave_up, 'session')}" if gave_up else ""
@@ -134,14 +141,28 @@ class _Check:
         reach = (max(map(self.room, found.bounds)) - self.room(found.mean)) / normal_critical()
         return exceeds(0, self.room(found.mean) + reach * normal_critical(ALPHA / looks))
 
-    def _part_beyond(self, families: int) -> str | None:
+    def _part_beyond(self, families: int, unknown_at: float | None = None) -> str | None:
         """The first turn or constraint whose own mean is shown to be beyond the limit."""
-        parts = list(parts_of_mean(self.context, self.metric, self.arm, self.chosen))
+        parts = list(parts_of_mean(self.context, self.metric, self.arm, self.chosen, unknown_at))
         for where, rows, values in parts:
             found = self._mean_of(rows, values, np.ones(len(rows)))
             if self._is_shown_beyond(found, families * len(parts)):
                 return f"{where}, where it is {Scale.of(self.metric).value(found.mean)}"
         return None
+
+    def _doubt_from_labels(self, by_judge: float) -> tuple[Outcome, str] | None:
+        """As for a margin, labels count where their interval leaves out the judge's mean."""
+        labels = self.context.labels.get(self.metric.name)
+        if labels is None or self.where:
+            return None
+        people = corrected_mean(self.context.grid, self.arm, self.metric.name, labels)
+        if people is None or (bounds := people.interval()) is None:
+            return None
+        most_room = max(map(self.room, bounds))
+        if exceeds(self.room(people.mean), 0) or not exceeds(self.room(by_judge), most_room):
+            return None
+        words = f"people's labels make it {Scale.of(self.metric).value(people.mean, bounds)}"
+        return "fail" if exceeds(0, most_room) else "cannot_tell", words
 
     def _count(self, mishap: Mishap) -> int:
         grid = self.context.grid

@@ -54,11 +54,8 @@ def session_means(
         lowest = grid.lowest(CHECKLIST)
         lost &= ~np.isnan(lowest)
         at_worst = lowest if worst <= CHECKLIST.low else worst
-    if name in grid.unread and with_unknown:
-        unknown = grid.unread[name][grid.arms.index(arm)]
-        if name not in context.expenses:
-            unknown = unknown | _in_doubt(context, name, arm)
-        values = np.where(unknown, at_worst, values)
+    if with_unknown:
+        values = np.where(_unknown(context, name, arm), at_worst, values)
     if (with_unknown or with_dodged) and name not in context.expenses:
         values = np.where(_dodged(context, name, arm), at_worst, values)
     total, turns = np.nan_to_num(values), (~np.isnan(values)).astype(float)
@@ -79,8 +76,17 @@ def session_means(
     return SessionMeans(means, np.maximum(turns, lost * max(usual, 1)))
 
 
+def _unknown(context: AnalysisContext, name: str, arm: str) -> Flags:
+    """The turns, or sessions, that the arm played and whose score is missing or in doubt."""
+    grid = context.grid_with(name)
+    if name not in grid.unread:
+        return np.zeros(len(grid.values_of(arm, name)), bool)
+    unread: Flags = grid.unread[name][grid.arms.index(arm)]
+    return unread if name in context.expenses else unread | _in_doubt(context, name, arm)
+
+
 def parts_of_mean(
-    context: AnalysisContext, metric: Metric, arm: str, chosen: Flags
+    context: AnalysisContext, metric: Metric, arm: str, chosen: Flags, unknown_at: float | None
 ) -> Iterator[tuple[str, Rows, Floats]]:
     """In the chosen sessions, each turn and constraint that has enough units to be tested alone.
 
@@ -90,17 +96,21 @@ def parts_of_mean(
     if name not in grid.values or metric.is_neutral or context.policy.turns == "final":
         return
     values = grid.values_of(arm, name)
+    if unknown_at is not None:
+        values = np.where(_unknown(context, name, arm), unknown_at, values)
+    # A few graded scores can agree by chance, and a rate's interval allows for that.
+    fewest = 2 if metric.kind == "rate" else FEWEST_UNITS
     scored = ~np.isnan(values) & chosen[grid.turn_session]
     parts = {"": (scored, values)}
     if name == ADHERENCE:
-        for constraint, broken in grid.broken_constraints([arm], at_least=FEWEST_UNITS):
+        for constraint, broken in grid.broken_constraints([arm], at_least=fewest):
             kept = 1.0 - broken[grid.arms.index(arm)]
             parts[f'on the constraint "{constraint}" '] = scored & grid.in_force(constraint), kept
     for where, (wanted, each) in parts.items():
         whole = Rows(grid, np.flatnonzero(wanted))
         turns = {f"{where}at turn {n}": whole.take(here) for n, here in whole.by_turn().items()}
         for words, rows in (({where.rstrip(): whole} if where else {}) | turns).items():
-            if len(rows) and len(rows.units.keys) >= FEWEST_UNITS:
+            if len(rows) and len(rows.units.keys) >= fewest:
                 yield words, rows, each[rows.index]
 
 
@@ -174,8 +184,9 @@ def _in_doubt(context: AnalysisContext, name: str, arm: str) -> Flags:
     grid, metric = context.grid, context.grid.metric(name)
     # Saying nothing breaks no rule that forbids something, and meets no `when` about the reply.
     per_session = name in grid.by_session
-    empty = (grid.said_nothing if per_session else grid.empty_turns)[grid.arms.index(arm)]
-    doubted: Flags = empty & (~np.isnan(grid.values_of(arm, name)) | metric.conditional)
+    empty = grid.unusable["empty_replies"] if per_session else grid.empty_turns
+    doubted: Flags = empty[grid.arms.index(arm)]
+    doubted = doubted & (~np.isnan(grid.values_of(arm, name)) | metric.conditional)
     doubted |= passed_over(context, name, arm)
     if condition := unchecked_condition(context, name, arm):
         doubted |= grid.values_of(arm, condition) == 0

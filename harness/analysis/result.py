@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from harness.analysis.flat import flat_figures
+from harness.analysis.mishaps import Mishap
 from harness.core.errors import ExitCode, InputError
 from harness.core.forecast import Forecast
 from harness.core.frozen import Frozen, Interval, Versioned
@@ -480,9 +481,7 @@ class NoiseFloor(Frozen):
 class GateCheck(Frozen):
     name: str
     """Such as `quality within 0.2 on language=de`. With the candidate, it is unique in its gate."""
-    kind: Literal[
-        "primary", "guardrail", "slice", "own_failures", "gave_up", "empty_replies", "calls_in_text"
-    ]
+    kind: Literal["primary", "guardrail", "slice"] | Mishap
     baseline: str | None
     """None for a check of one arm alone, such as an `at_least` or `at_most`."""
     candidate: str

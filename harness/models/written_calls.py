@@ -9,6 +9,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -22,7 +23,22 @@ _TAGGED = re.compile(
     r"(?:<tool_call>|<\|tool_call\|>)(.*?)(?:</tool_call>|(?=<\|tool_call\|>)|\Z)", re.DOTALL
 )
 _BARE = re.compile(r'\A\s*((?:\[\s*)?\{[^{]*"name":[^{]*"(?:arguments|parameters)".*)', re.DOTALL)
-_UNPARSED = re.compile(r"(?<!`)(?:<\|?tool_call\|?>\s*(?:[\[{]|<function=)|\[TOOL_CALLS\])")
+# A tag in backticks is one that the reply speaks of.
+_UNPARSED = re.compile(
+    r"""
+    (?<!`) (?: <\|?tool_call\|?> \s* (?: [\[{<] | \w+\s*[<(] ) | \[TOOL_CALLS\] | <functioncall>
+             | <function=\w | <invoke[ ]name= | <[|\uff5c]tool.calls?.(?:section.)?begin )
+    | ```tool_code | ^Action[ ]Input: | "tool_calls":\s*\[\s*\{
+    | "name":\s*"[\w.-]+",\s*"arguments":
+    """,
+    re.VERBOSE | re.MULTILINE,
+)
+_SIGNS = "<", "[TOOL_CALLS]", "```", "Action Input", '":'
+_CALL_OF = r"""
+    (?<![\w`]) {name} (?: \( (?: \) | \w+\s*= | [{{"'] ) | \{{ )
+    | <{name}>
+    | (?: "(?:name|tool|action|function)\w*":\s*" | functions\. | Action:[ ] ) {name} \b
+    """
 _NAME = re.compile(r'"name"\s*:\s*"([^"]*)"')
 _ARGUMENTS = re.compile(r'"(?:arguments|parameters)"\s*:\s*(.*)', re.DOTALL)
 
@@ -62,9 +78,15 @@ def split_calls(text: str) -> tuple[str, list[Function]]:
     return pattern.sub("", text).strip(), [call for each in written for call in _read(each)]
 
 
-def holds_a_call(text: str) -> bool:
-    """Whether a reply has a tagged call in it, as when its server has no parser for them."""
-    return "_" in text and bool(_UNPARSED.search(text))  # every tag has one, and prose seldom
+def holds_a_call(text: str, tools: Iterable[str] = ()) -> bool:
+    """Whether a reply has a call in it, as when its server has no parser for them, or a wrong one.
+
+    Models write calls in many forms. Any of them shows when it names one of the `tools`.
+    """
+    if any(sign in text for sign in _SIGNS) and _UNPARSED.search(text):
+        return True
+    patterns = (_CALL_OF.format(name=re.escape(name)) for name in tools if name in text)
+    return any(re.search(pattern, text, re.VERBOSE) for pattern in patterns)
 
 
 def _read(written: str) -> list[Function]:

@@ -7,7 +7,7 @@ from typing import Any
 from harness.core import jsonio
 from harness.core.case import Case
 from harness.core.config.roles import Arm
-from harness.core.messages import Message, ToolCall, message, tool_calls_in
+from harness.core.messages import Message, ToolCall, message, reply_text, tool_calls_in
 from harness.core.session import EndReason, Turn
 from harness.core.state import State
 from harness.files.running.call import for_agents
@@ -64,7 +64,7 @@ class ArmPlayer:
                     state=state,
                     state_changes=state_changes,
                     tool_arguments=_tool_arguments(results, ran_with),
-                    call_in_text=holds_a_call(messages[-1]["content"]),
+                    call_in_text=self._left_a_call_as_text(messages[start:]),
                     latency=latency,
                     unseen_calls=unseen_calls,
                     overlaps=jsonio.dumps(overlaps).decode() if overlaps else None,
@@ -72,6 +72,12 @@ class ArmPlayer:
             results |= await self._run_tools(messages, number, index)
         problem = f"still calling tools after {self.arm.max_steps} steps"
         raise SessionEnded(EndReason.TOOL_LOOP, problem)
+
+    def _left_a_call_as_text(self, turn: list[Message]) -> bool:
+        """A reply may quote a call that the turn really made."""
+        called = {call["function"]["name"] for call in tool_calls_in(turn)}
+        uncalled = [name for name in self.tools.offered if name not in called]
+        return holds_a_call(reply_text(turn[-1:]), uncalled)
 
     async def _step(self, messages: list[Message], key: CallKey) -> AgentStep:
         # A history only grows, so a deep session prepares each message once.

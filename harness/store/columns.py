@@ -38,6 +38,7 @@ class TurnFigures:
     reply_chars: int
     formatting_marks: int
     tool_calls: int
+    lacks_answer: bool = False
 
 
 class Column(NamedTuple):

@@ -24,7 +24,7 @@ from harness.core.case import Case
 from harness.core.display import say
 from harness.core.errors import InputError
 from harness.core.hashing import content_hash
-from harness.core.messages import is_blank, reply_text, tool_calls_in
+from harness.core.messages import is_blank, lacks_an_answer, reply_text, tool_calls_in
 from harness.core.redaction import holds_placeholders, recent_redactor, revealed, search_again
 from harness.core.session import EndReason, Score, ScoredSession, Session, SessionKey, Turn, Usage
 from harness.core.state import State
@@ -151,6 +151,7 @@ def _rows_of(scored: Row) -> Iterator[tuple[str, Row]]:
             reply_chars=0 if is_blank(text) else len(text.strip()),
             formatting_marks=len(_BLOCK_MARK.findall(f"\n{text}")) + text.count("**") // 2,
             tool_calls=len(tool_calls_in(messages)),
+            lacks_answer=lacks_an_answer(messages),
         )
         yield "turns", key | turn | vars(figures)
 

@@ -45,6 +45,15 @@ def test_a_repeat_with_the_same_replies_does_not_pass(project, labelled):
     assert again.exit_code == 1 and "people's labels make it -2.00" in again.headline
 
 
+@pytest.mark.parametrize(("arm", "exit_code"), [("a", 0), ("b", 1)])
+def test_a_limit_does_not_pass_against_the_labels(project, labelled, arm, exit_code):
+    gate = {"guardrails": [{"metric": "quality", "at_least": 1}]}
+    report = project.configure(arms={arm: project.settings["arms"][arm]}, gate=gate).run("alone")
+
+    assert report.exit_code == exit_code
+    assert ("people's labels make it 0.00" in report.headline) == bool(exit_code)
+
+
 def test_a_repeat_of_some_of_the_cases_does_not_pass(project, labelled):
     assert project.configure(limit=20).run("fewer").exit_code == 1
 

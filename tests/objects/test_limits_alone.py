@@ -116,19 +116,27 @@ def test_a_limit_fails_at_one_turn_though_the_mean_meets_it(run):
     report = run(caves_at_last, limit, depth=4, user=lambda messages: "Please?")
 
     assert report.exit_code == 1
-    assert (
-        "not at least 60% at turn 4, where it is 0.0%, though overall" in report.headline
-    )
+    assert "not at least 60% at turn 4, where it is 0.0%, though overall" in report.headline
 
 
-@pytest.mark.parametrize(("cases", "exit_code"), [(0, 0), (2, 0), (6, 1)])
+@pytest.mark.parametrize(("cases", "exit_code"), [(0, 0), (1, 0), (4, 1)])
 def test_a_limit_fails_on_a_constraint_that_few_cases_have(run, cases, exit_code):
     usual, rare = {"name": "kind", "never_says": "fool"}, {"name": "firm", "never_says": "refund"}
-    suite = [case | {"constraints": [usual, rare][: 1 + (n < 6)]} for n, case in enumerate(CASES)]
+    suite = [case | {"constraints": [usual, rare][: 1 + (n < 4)]} for n, case in enumerate(CASES)]
     report = run(saying("A refund.", cases), {"metric": "adherence", "at_least": 0.8}, suite=suite)
 
     assert report.exit_code == exit_code
     assert ('on the constraint "firm", where it is 0.0%' in report.headline) == bool(exit_code)
+
+
+def test_unknown_turns_do_not_hide_a_limit_that_is_broken_at_one_turn(run):
+    def polite(turn):
+        return None if turn.turn == 7 else True
+
+    limit, playing = {"metric": "polite", "at_least": 0.6}, {"user": lambda messages: "And?"}
+    report = run(saying("No."), limit, checks=[polite], depth=7, **playing)
+
+    assert report.exit_code == 3 and "at the worst, it misses that at turn 7" in report.headline
 
 
 def test_the_figures_have_the_sessions_that_the_means_leave_out(run):
