@@ -61,8 +61,8 @@ class _StoredLabels(Versioned):
     turns: list[tuple[str, str, int, int, float]]
     """The arm, case, repeat and turn, and the mean over raters."""
     scale: tuple[float, float] | None = None
-    conversations: list[tuple[str, int, str | None]] = []
-    """The case, the repeat and a hash of each labelled session."""
+    conversations: list[str | None] = []
+    """For each of the turns, a hash of what its raters saw."""
 
 
 @dataclass(frozen=True)
@@ -116,21 +116,24 @@ def save_labels(store: Path, compared: ComparedArms, metric: str, labels: pl.Dat
             beside = [each.manifest.origin.id for each in compared.runs]
             stem = _labels_prefix(compared.runs[run].manifest)
             stem += content_hash((metric, name_in_run, beside))
-            hashes = _conversations(compared.results, arm)
+            hashes = _conversations(compared.results, arm, {row[1] for row in rows})
             record = _StoredLabels(
                 metric=metric,
                 turns=own,
                 scale=(criterion.low, criterion.high),
-                conversations=[(*key, hashes[key]) for key in sorted({row[1:3] for row in rows})],
+                conversations=[hashes[row[1:4]] for row in rows],
             )
             write_record(store / LABELS, stem, record)
 
 
-def _conversations(results: Results, arm: str) -> dict[tuple[str, int], str | None]:
-    """By case and repeat, a hash of all that a rater saw. A run of an older release has none."""
-    sessions = results.sessions.filter(arm=arm).join(results.cases, "case_id")
-    rows = sessions.select("case_id", "repeat", pl.col("hash") + pl.col("messages_hash"))
-    return {(case_id, repeat): hashed for case_id, repeat, hashed in rows.iter_rows()}
+def _conversations(
+    results: Results, arm: str, cases: set[str]
+) -> dict[tuple[str, int, int], str | None]:
+    """By case, repeat and turn, a hash of all that a rater sees. Older runs have none."""
+    turns = results.turns.filter(pl.col("case_id").is_in(cases), arm=arm)
+    turns = turns.join(results.cases, "case_id")
+    rows = turns.select(*TURN_KEY[1:], pl.format("{}-{}", "hash", "messages_hash"))
+    return {(case, repeat, turn): hashed for case, repeat, turn, hashed in rows.iter_rows()}
 
 
 def find_labels(store: Path, compared: ComparedArms) -> HumanLabels:
@@ -184,15 +187,17 @@ def _own_labels(store: Path, compared: ComparedArms, arm: str) -> Iterator[_Stor
 def _of_the_same_conversations(
     records: Sequence[_StoredLabels], results: Results, arm: str
 ) -> Iterator[_StoredLabels]:
-    """The records whose sessions this arm repeats, on a criterion of the same name and scale.
+    """The records whose turns this arm repeats, on a criterion of the same name and scale.
 
     It must repeat all that it played, since those that recur by chance are no random sample.
     """
-    hashes = _conversations(results, arm)
+    cases = {row[1] for each in records for row in each.turns}
+    hashes = _conversations(results, arm, cases)
     scales = {m.name: (m.low, m.high) for m in results.manifest.metrics if m.is_criterion}
     for each in records:
-        played = [row for row in each.conversations if row[:2] in hashes]
-        is_repeated = all(row[2] and row[2] == hashes[row[:2]] for row in played)
+        labelled = zip((row[1:4] for row in each.turns), each.conversations, strict=False)
+        played = [(hashes[key], hashed) for key, hashed in labelled if key in hashes]
+        is_repeated = all(now and now == then for now, then in played)
         if played and is_repeated and each.scale == scales.get(each.metric):
             yield each
 

@@ -26,11 +26,6 @@ class _CaseColumns:
 
 
 @dataclass
-class _SessionFigures:
-    messages_hash: str | None = None
-
-
-@dataclass
 class TurnFigures:
     """The columns of `turns` that are worked out from the messages."""
 
@@ -39,6 +34,8 @@ class TurnFigures:
     formatting_marks: int
     tool_calls: int
     lacks_answer: bool = False
+    messages_hash: int | None = None
+    """Of the conversation up to the end of this turn."""
 
 
 class Column(NamedTuple):
@@ -80,7 +77,7 @@ _KEY = {name: _columns(Session)[name] for name in SESSION_KEY}
 
 TABLES = {
     "cases": _columns(_CaseColumns),
-    "sessions": _columns(Session, _SessionFigures),
+    "sessions": _columns(Session),
     "turns": _KEY | _columns(TurnFigures, Turn),
     "scores": _KEY | _columns(Score),
     "usage": _KEY | _columns(Usage),

@@ -23,7 +23,7 @@ from harness.core import jsonio
 from harness.core.case import Case
 from harness.core.display import say
 from harness.core.errors import InputError
-from harness.core.hashing import content_hash
+from harness.core.hashing import content_hash, derive_seed
 from harness.core.messages import is_blank, lacks_an_answer, reply_text, tool_calls_in
 from harness.core.redaction import holds_placeholders, recent_redactor, revealed, search_again
 from harness.core.session import EndReason, Score, ScoredSession, Session, SessionKey, Turn, Usage
@@ -140,10 +140,13 @@ def _rows_within_limit(given: ScoredSession | Row, serialised: bytes) -> Iterato
 def _rows_of(scored: Row) -> Iterator[tuple[str, Row]]:
     session = scored["session"]
     key = {column: session[column] for column in SESSION_KEY}
-    yield "sessions", session | {"turns": None, "messages_hash": content_hash(session["messages"])}
+    yield "sessions", session | {"turns": None}
     for name in ("scores", "usage"):
         yield from ((name, key | row) for row in scored[name])
+    messages_hash = hashed_up_to = 0
     for number, turn in enumerate(session["turns"]):
+        added = session["messages"][hashed_up_to : turn["end"]]
+        messages_hash, hashed_up_to = derive_seed(messages_hash, content_hash(added)), turn["end"]
         messages = session["messages"][turn["start"] : turn["end"]]
         text = reply_text(messages)
         figures = TurnFigures(
@@ -152,6 +155,7 @@ def _rows_of(scored: Row) -> Iterator[tuple[str, Row]]:
             formatting_marks=len(_BLOCK_MARK.findall(f"\n{text}")) + text.count("**") // 2,
             tool_calls=len(tool_calls_in(messages)),
             lacks_answer=lacks_an_answer(messages),
+            messages_hash=messages_hash,
         )
         yield "turns", key | turn | vars(figures)
 
@@ -187,7 +191,6 @@ def read_sessions(
         key = SessionKey(*_key_of(row))
         row["messages"] = [{k: v for k, v in m.items() if v is not None} for m in row["messages"]]
         row["end_reason"] = EndReason(row["end_reason"])
-        del row["messages_hash"]
         yield ScoredSession(Session(**row, turns=turns.of(key)), scores.of(key), usage.of(key))
 
 

@@ -143,7 +143,9 @@ _PAID = {"content": "Hi", "usage": _OPENAI}
     ],
 )
 def test_a_guardrail_does_not_pass_on_a_part_of_the_usage(project, steps, exit_code):
-    project.configure(gate={"guardrails": [{"metric": "tokens", "at_most": 10_000}]})
+    project.write("looking.py", "import harness\n@harness.tool\ndef look():\n    return 'ok'\n")
+    gate = {"guardrails": [{"metric": "tokens", "at_most": 10_000}]}
+    project.configure(gate=gate, tools="looking")
     code = f"""
     def reply(messages, state):
         state["step"] = state.get("step", -1) + 1

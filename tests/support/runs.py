@@ -157,7 +157,8 @@ def _tables(arm, ids, scores, completed, end_reasons, reply_chars):
     chars = _with_repeats(40 if reply_chars is None else reply_chars, int, 3)
     chars = np.broadcast_to(chars, reached.shape)[reached]
     nothing = {"formatting_marks": 0, "tool_calls": 0, "bad_tool_calls": 0, "correction": False}
-    nothing |= {"call_in_text": False, "latency": None, "missed_goal": None}
+    nothing |= {"call_in_text": False, "lacks_answer": False, "latency": None, "missed_goal": None}
+    nothing |= {"messages_hash": None}
     tokens = {"prompt_tokens": 100, "completion_tokens": chars // 4, "cached_tokens": 60}
     tokens |= {"latency": None, "cost": None, "reused": False, "cache_write_tokens": 0}
     return {
@@ -220,7 +221,6 @@ def _sessions(results):
             messages.append(message("assistant", text[: turn["reply_chars"]]))
             played.append(Turn(len(messages) - 1, len(messages), turn["completed"]))
         row |= {"messages": messages, "turns": played, "end_reason": EndReason(row["end_reason"])}
-        row.pop("messages_hash", None)
         yield ScoredSession(
             Session(**row), [Score(**s) for s in scores[key]], [Usage(**u) for u in usage[key]]
         )
