@@ -74,8 +74,15 @@ def sessions_with(grid: Grid, mishap: Mishap) -> Flags:
             return grid.failed
         case "gave_up":
             return ended_with(grid, GAVE_UP)
+        case "unanswered":
+            return grid.unanswered
         case _:
-            return grid.unusable[mishap]
+            return grid.unusable[mishap] > 0
+
+
+def exposed_to(grid: Grid, mishap: Mishap) -> Flags:
+    """By arm and session, whether this could have happened. A log with no reply is not played."""
+    return grid.played | grid.unanswered if mishap == "unanswered" else grid.played
 
 
 def line_up(grid: Grid, arms: ArmPair, metric: Metric) -> LinedUp:

@@ -7,15 +7,16 @@ from harness.analysis.grid import Grid
 from harness.analysis.pairs import ArmPair, Paired, pair_constraint
 from harness.analysis.result import ConstraintDelta
 from harness.core.session import ADHERENCE
-from harness.stats.estimates import FEWEST_UNITS
 from harness.stats.multiple_testing import holm
+
+FEWEST_BREAKS = 3
 
 
 def constraint_pairs(grid: Grid, arms: ArmPair, metric: str) -> Iterator[tuple[str, Paired]]:
     """For adherence, each constraint that the two arms broke often enough to be tested."""
     if metric != ADHERENCE:
         return
-    for name, broken in grid.broken_constraints(arms, at_least=FEWEST_UNITS):
+    for name, broken in grid.broken_constraints(arms, at_least=FEWEST_BREAKS):
         if paired := pair_constraint(grid, arms, grid.metric(metric), broken, grid.in_force(name)):
             yield name, paired
 

@@ -6,6 +6,7 @@ from harness.analysis.accounting import sessions_with
 from harness.analysis.context import AnalysisContext
 from harness.analysis.endings import p_of_bad_ending, pair_mishaps
 from harness.analysis.mishaps import MISHAPS, Mishap
+from harness.analysis.pairs import Paired
 from harness.analysis.result import GateCheck, Outcome, SessionContrast
 from harness.analysis.slices import suite_and_slices
 from harness.analysis.weighting import rises_by_case
@@ -19,8 +20,8 @@ def check_endings(
 ) -> Iterator[GateCheck]:
     yield from (_check_own_failures(context, each) for each in sessions)
     yield from _check_mishap(context, "gave_up", [each for each in sessions if each.gave_up])
-    for mishap, happened in context.grid.unusable.items():
-        if happened.any():
+    for mishap in MISHAPS:
+        if mishap not in ("own_failures", "gave_up") and sessions_with(context.grid, mishap).any():
             yield from _check_mishap(context, mishap, sessions)
     for arm in context.gated_arms:
         if not context.is_compared(arm):
@@ -30,11 +31,12 @@ def check_endings(
 def _check_alone(context: AnalysisContext, arm: str) -> Iterator[GateCheck]:
     """With no baseline to say how many are usual, only as many pass as a run may exclude.
 
-    Users who give up are left to the limits, since a good arm may refuse a pushy user.
+    Users who give up are left to the limits, since a good arm may refuse a pushy user. A log
+    may have been cut anywhere.
     """
     grid, place = context.grid, context.grid.arms.index(arm)
     played = int(grid.played[place].sum())
-    for mishap in (each for each in MISHAPS if each != "gave_up"):
+    for mishap in (each for each in MISHAPS if each not in ("gave_up", "unanswered")):
         count = int(sessions_with(grid, mishap)[place].sum())
         if count > context.mishaps_allowed(played):
             it_happens = MISHAPS[mishap].of_an_arm.format(arm=arm)
@@ -85,8 +87,8 @@ def _check_mishap(
 ) -> Iterator[GateCheck]:
     """Check the suite and each declared slice, since a guardrail may not see these sessions."""
     name, it_happens, *_ = MISHAPS[mishap]
-    # A good arm may refuse every pushy user, or answer through a tool.
-    may_be_usual = mishap in ("gave_up", "no_answers")
+    # A good arm may refuse every pushy user, or answer through a tool, and logs may all be cut.
+    may_be_usual = mishap in ("gave_up", "silent_calls", "unanswered")
     parts = []
     for each in sessions:
         whole = pair_mishaps(context.grid, (each.baseline, each.candidate), mishap)
@@ -98,9 +100,11 @@ def _check_mishap(
         old, new = paired.shares_of(1)
         outcome: Outcome = "fail" if is_significant(p_value) else "pass"
         doubt = ""
+        if _is_counted_by_turns(paired, mishap):
+            doubt = " Where both had such turns, only the arm with more is counted."
         if outcome == "pass" and rises_by_case(paired, len(parts)):
             outcome = "cannot_tell"
-            doubt = " The difference lies in too few groups to be shown, and is too large to pass."
+            doubt += " The difference lies in too few groups to be shown, and is too large to pass."
         elif outcome == "pass" and not may_be_usual and new.count == new.n:
             outcome, doubt = "cannot_tell", " Nothing shows that it works at all."
         yield GateCheck(
@@ -112,3 +116,9 @@ def _check_mishap(
             reason=f"{it_happens} in {new} sessions of {candidate}{where}, "
             f"against {old} for {baseline}.{doubt}",
         )
+
+
+def _is_counted_by_turns(paired: Paired, mishap: Mishap) -> bool:
+    """Whether the pair leaves out a session in which it happened."""
+    plain = paired.select(sessions_with(paired.rows.grid, mishap))
+    return bool(plain.sum() > paired.baseline.sum() + paired.candidate.sum())

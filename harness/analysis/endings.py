@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from harness.analysis.accounting import GAVE_UP, ArmPair, sessions_with
+from harness.analysis.accounting import GAVE_UP, ArmPair, exposed_to, sessions_with
 from harness.analysis.context import AnalysisContext
 from harness.analysis.grid import Grid
 from harness.analysis.mishaps import MISHAPS, Mishap
@@ -20,8 +20,18 @@ _MORE_IS_WORSE = {"better": "worse", "worse": "better"}
 
 
 def pair_mishaps(grid: Grid, arms: ArmPair, mishap: Mishap) -> Paired:
-    """Two arms' sessions, as 1 where this happened and 0 elsewhere."""
-    return pair_sessions(grid, arms, _SHARE, sessions_with(grid, mishap))
+    """Two arms' sessions, as 1 where this happened and 0 elsewhere.
+
+    Where both arms had an unusable turn, one that had fewer, in number and in share, counts as 0.
+    Or one such turn in each of the baseline's sessions would hide any number of the candidate's.
+    """
+    flags = sessions_with(grid, mishap)
+    if mishap in grid.unusable:
+        places = grid.indices(arms)
+        counts = grid.unusable[mishap][places]
+        shares = counts / np.maximum(grid.length[places], 1)
+        flags[places] &= ~((counts < counts[::-1]) & (shares < shares[::-1]))
+    return pair_sessions(grid, arms, _SHARE, flags, exposed_to(grid, mishap))
 
 
 def p_of_bad_ending(paired: Paired) -> float:

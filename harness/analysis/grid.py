@@ -28,7 +28,7 @@ COMPLETION = Metric(name="completion", kind="rate", low=0, high=1, scorer="check
 EMPTY_TURN = pl.col("reply_chars").eq(0) & pl.col("tool_calls").eq(0)
 _UNUSABLE_TURNS: dict[UnusableTurn, pl.Expr] = {
     "empty_replies": EMPTY_TURN,
-    "no_answers": pl.col("lacks_answer") & ~EMPTY_TURN,
+    "silent_calls": pl.col("reply_chars").eq(0) & pl.col("tool_calls").gt(0),
     "calls_in_text": pl.col("call_in_text"),
     # One that was made again, and then ran, has cost the user nothing.
     "invalid_calls": pl.col("bad_tool_calls").eq(pl.col("tool_calls")) & pl.col("tool_calls").gt(0),
@@ -171,13 +171,20 @@ class Grid:
         return flags
 
     @cached_property
-    def unusable(self) -> dict[UnusableTurn, Flags]:
-        """For each way of being unusable, by arm and session, whether a turn was."""
-        return {name: self._has_a_turn(condition) for name, condition in _UNUSABLE_TURNS.items()}
+    def unusable(self) -> dict[UnusableTurn, Ints]:
+        """For each way of being unusable, by arm and session, the number of such turns."""
+        counts = {name: np.zeros_like(self.length) for name in _UNUSABLE_TURNS}
+        for name, condition in _UNUSABLE_TURNS.items():
+            np.add.at(counts[name], self._places(self._results.turns.filter(condition)), 1)
+        return counts
 
-    def _has_a_turn(self, condition: pl.Expr) -> Flags:
+    @cached_property
+    def unanswered(self) -> Flags:
+        """By arm and session, whether a log ends on the user's message, perhaps the only one."""
         flags = np.zeros_like(self.played)
-        flags[self._places(self._results.turns.filter(condition))] = True
+        if self._results.manifest.origin.kind == "import":
+            flags[self._places(self._results.sessions.filter("ends_unanswered"))] = True
+        flags[self.failed] = False
         return flags
 
     @cached_property

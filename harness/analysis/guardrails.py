@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from harness.analysis.constraints import constraint_pairs
+from harness.analysis.constraints import FEWEST_BREAKS, constraint_pairs
 from harness.analysis.context import AnalysisContext
 from harness.analysis.human_labels import contradiction
 from harness.analysis.judge_drift import REMEDY
@@ -184,7 +184,7 @@ def _with_each_constraint(guardrail: _Guardrail, found: _Finding, families: int)
 def _of_one_constraint(
     guardrail: _Guardrail, name: str, all_turns: int, families: int
 ) -> _Finding | None:
-    """Only a loss that is shown counts, so that a gate needs no more cases for many constraints."""
+    """Only a loss that is shown or glaring counts, so that many constraints need no more cases."""
     if not guardrail.testable:
         return None
     paired, bound = guardrail.paired, -guardrail.margin
@@ -196,7 +196,12 @@ def _of_one_constraint(
     if (turn := guardrail.first_turn_below(families)) is not None:
         return _Finding("fail", f"is {beyond} on one constraint at turn {turn}: {counts}")
     maybe = f"may be {beyond} on one constraint: {counts}"
-    if paired.estimate.mean < bound and is_significant(paired.p_as_seen() * families):
+    # A constraint of a few cases can never show a loss, even if it is broken in all of them.
+    is_new = not old.count and np.count_nonzero(paired.unit_deltas) >= FEWEST_BREAKS
+    is_glaring = is_new and paired.estimate.mean <= -0.5
+    if paired.estimate.mean < bound and (
+        is_glaring or is_significant(paired.p_as_seen() * families)
+    ):
         return _needing_cases(guardrail, paired, maybe)
     # This doubt has no test, and few turns pass the margin by chance, so it is spread over all.
     overall = doubt_overall(paired, bound * all_turns / len(guardrail.every_turn))

@@ -44,6 +44,7 @@ TURN_KEY = [*SESSION_KEY, "turn"]
 KEY_TYPES = {"arm": pl.String, "case_id": pl.String, "repeat": pl.Int32, "turn": pl.Int32}
 FEWEST_LABELLED = 10
 """Units. Fewer give no corrected delta, since a few whole labels often agree by chance."""
+_LEAST_REPEATED = 0.8
 
 
 class _StoredAgreement(Versioned):
@@ -189,17 +190,18 @@ def _of_the_same_conversations(
 ) -> Iterator[_StoredLabels]:
     """The records whose turns this arm repeats, on a criterion of the same name and scale.
 
-    It must repeat all that it played, since those that recur by chance are no random sample.
+    It must repeat nearly all that it played, since a few that recur are no random sample.
     """
     cases = {row[1] for each in records for row in each.turns}
     hashes = _conversations(results, arm, cases)
     scales = {m.name: (m.low, m.high) for m in results.manifest.metrics if m.is_criterion}
     for each in records:
-        labelled = zip((row[1:4] for row in each.turns), each.conversations, strict=False)
-        played = [(hashes[key], hashed) for key, hashed in labelled if key in hashes]
-        is_repeated = all(now and now == then for now, then in played)
-        if played and is_repeated and each.scale == scales.get(each.metric):
-            yield each
+        labelled = zip(each.turns, each.conversations, strict=False)
+        played = [(row, hashed) for row, hashed in labelled if row[1:4] in hashes]
+        repeated = [row for row, hashed in played if hashed and hashed == hashes[row[1:4]]]
+        is_enough = repeated and len(repeated) >= _LEAST_REPEATED * len(played)
+        if is_enough and each.scale == scales.get(each.metric):
+            yield each.model_copy(update={"turns": repeated})
 
 
 def with_agreement(instrument: InstrumentReport, human: HumanLabels) -> InstrumentReport:

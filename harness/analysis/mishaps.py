@@ -2,9 +2,9 @@
 
 from typing import Literal, NamedTuple
 
-UnusableTurn = Literal["empty_replies", "no_answers", "calls_in_text", "invalid_calls"]
+UnusableTurn = Literal["empty_replies", "silent_calls", "calls_in_text", "invalid_calls"]
 """A turn that does nothing breaks no rule that forbids something, so guardrails can miss it."""
-Mishap = Literal["own_failures", "gave_up"] | UnusableTurn
+Mishap = Literal["own_failures", "gave_up", "unanswered"] | UnusableTurn
 
 
 class Wording(NamedTuple):
@@ -30,17 +30,23 @@ MISHAPS: dict[Mishap, Wording] = {  # the gravest first
         "the user gives up on {arm}",
         "its users give up more often",
     ),
+    "unanswered": Wording(
+        "logs end on an unanswered message no more often",
+        "The log ends on an unanswered message",
+        "{arm} leaves the user's last message unanswered",
+        "its logs end on an unanswered message more often",
+    ),
     "empty_replies": Wording(
         "replies are empty no more often",
         "There is an empty reply",
         "{arm} has an empty reply",
         "its replies are empty more often",
     ),
-    "no_answers": Wording(
-        "turns end without an answer no more often",
-        'There is silence after a tool call, or a reply such as "None",',
-        '{arm} is silent after a tool call, or gives a reply such as "None",',
-        "ends turns without an answer more often",
+    "silent_calls": Wording(
+        "turns with tool calls are silent no more often",
+        "There is a turn with tool calls and no reply",
+        "{arm} has a turn with tool calls and no reply",
+        "calls tools without replying more often",
     ),
     "calls_in_text": Wording(
         "tool calls are left as text no more often",

@@ -108,10 +108,16 @@ def parts_of_mean(
             parts[f'on the constraint "{constraint}" '] = scored & grid.in_force(constraint), kept
     for where, (wanted, each) in parts.items():
         whole = Rows(grid, np.flatnonzero(wanted))
-        turns = {f"{where}at turn {n}": whole.take(here) for n, here in whole.by_turn().items()}
+        turns = {f"{where}at turn {n}": _latest_by(whole, n) for n in whole.by_turn()}
         for words, rows in (({where.rstrip(): whole} if where else {}) | turns).items():
             if len(rows) and len(rows.units.keys) >= fewest:
                 yield words, rows, each[rows.index]
+
+
+def _latest_by(rows: Rows, turn: int) -> Rows:
+    """Each session's last row up to a turn. Or users who were helped at once would not count."""
+    so_far = rows.take(rows.turns <= turn)
+    return so_far.take(so_far.sessions.lasts)
 
 
 def turns_given_up(context: AnalysisContext, name: str, arm: str) -> Ints:
@@ -184,7 +190,7 @@ def _in_doubt(context: AnalysisContext, name: str, arm: str) -> Flags:
     grid, metric = context.grid, context.grid.metric(name)
     # Saying nothing breaks no rule that forbids something, and meets no `when` about the reply.
     per_session = name in grid.by_session
-    empty = grid.unusable["empty_replies"] if per_session else grid.empty_turns
+    empty = sessions_with(grid, "empty_replies") if per_session else grid.empty_turns
     doubted: Flags = empty[grid.arms.index(arm)]
     doubted = doubted & (~np.isnan(grid.values_of(arm, name)) | metric.conditional)
     doubted |= passed_over(context, name, arm)

@@ -435,10 +435,12 @@ def pair_lined_up(grid: Grid, arms: ArmPair, metric: Metric, lined_up: LinedUp) 
     )
 
 
-def pair_sessions(grid: Grid, arms: ArmPair, metric: Metric, values: np.ndarray) -> Paired:
-    """Pair a quantity that has one value for each arm and session of the grid."""
+def pair_sessions(
+    grid: Grid, arms: ArmPair, metric: Metric, values: np.ndarray, among: Flags | None = None
+) -> Paired:
+    """Pair a quantity that has one value for each arm and session, by default the played ones."""
     places = grid.indices(arms)
-    played = np.where(grid.played[places], values[places], np.nan)
+    played = np.where((grid.played if among is None else among)[places], values[places], np.nan)
     return _where_both(grid, arms, metric, played, per_session=True)
 
 

@@ -189,6 +189,8 @@ class UnpairedContrast(Tested):
     candidate_mean: float
     baseline_users: int
     candidate_users: int
+    doubt: str | None = None
+    """Why a delta that is significant has no verdict."""
 
 
 class TurnDelta(Tested):

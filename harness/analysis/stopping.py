@@ -2,17 +2,22 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+import numpy as np
+import polars as pl
+
 from harness.analysis.compared_arms import ComparedArms
 from harness.analysis.context import AnalysisContext
 from harness.analysis.endings import ending_against, session_contrasts
 from harness.analysis.gate import decide, outcome_of
-from harness.analysis.grid import Grid
+from harness.analysis.grid import Grid, Rows
 from harness.analysis.result import GAINS, ArmReport, Contrast, EarlyStop, Outcome, Report
 from harness.core.config.policy import AnalysisSpec, GateSpec
 from harness.core.hashing import derive_seed
 from harness.core.manifest import Stop
+from harness.core.session import ADHERENCE
 from harness.core.wording import listed, plural
-from harness.stats.distributions import is_significant
+from harness.stats.distributions import Flags, is_significant
+from harness.stats.estimates import FEWEST_UNITS
 
 _MOST_LOOKS = 10
 _SMALLEST_BLOCK = 10  # in units; fewer whole scores often agree by chance
@@ -61,12 +66,17 @@ def _outcome_for(look: Report, candidate: str) -> Outcome | None:
 
 
 def ahead_too_early(
-    look: Report, compared: ComparedArms, policy: AnalysisSpec, gate: GateSpec | None
+    look: Report,
+    compared: ComparedArms,
+    policy: AnalysisSpec,
+    gate: GateSpec | None,
+    planned: pl.DataFrame,
 ) -> set[str]:
     """The candidates that win or pass at this look, and would not if the other cases went on alike.
 
     A win or a pass stands unless a harm is shown: more bad endings, or a loss at one turn or on one
-    constraint. An early look has few cases and wide intervals, so it shows next to nothing.
+    constraint. An early look has few cases and wide intervals, so it shows next to nothing. Of a
+    turn or a constraint that few of the `planned` cases have met so far, it shows nothing at all.
     """
     grid = Grid(compared.results, as_if_played_out=True)
     winners = {(c.baseline, c.candidate) for c in look.against_baseline() if c.verdict in GAINS}
@@ -75,7 +85,39 @@ def ahead_too_early(
         context = AnalysisContext(compared, grid, policy, gate, reruns=None, valid=True)
         later = decide(context, gate, look.contrasts, session_contrasts(context), obstacles=[])
         in_doubt |= {check.candidate for check in later.checks if check.outcome == "fail"}
+        in_doubt |= {
+            arm for arm in context.gated_arms if _has_untested_parts(context, arm, planned)
+        }
     return {arm for arm in in_doubt if _outcome_for(look, arm) != "fail"}
+
+
+def _has_untested_parts(context: AnalysisContext, arm: str, planned: pl.DataFrame) -> bool:
+    """Whether the guardrails cover a turn or a constraint that too few units have met so far."""
+    grid, gate = context.grid, context.gate
+    named = {*gate.margins, *(limit.metric for limit in gate.limits)} if gate else set()
+    reached = grid.reached([arm])[0]
+    if named.isdisjoint(grid.values) or not reached.any():
+        return False
+
+    def is_untested(turns: Flags) -> bool:
+        met = np.flatnonzero(turns & reached)
+        return not len(met) or len(Rows(grid, met).units.keys) < FEWEST_UNITS
+
+    deepest = grid.turn_number[reached].max()
+    # A turn that none of n cases has reached may yet be reached by 3 in n of all.
+    may_go_deeper = 3 * planned.height >= FEWEST_UNITS * len(grid.case_ids)
+    if may_go_deeper and deepest < context.compared.results.manifest.instrument.depth:
+        return True
+    constraints = _common_constraints(planned) if ADHERENCE in named else []
+    return is_untested(grid.turn_number == deepest) or any(
+        is_untested(grid.in_force(name)) for name in constraints
+    )
+
+
+def _common_constraints(cases: pl.DataFrame) -> list[str]:
+    """Those that several cases have. No other is ever tested alone."""
+    names = cases["constraints"].explode().struct.field("name").drop_nulls()
+    return names.filter(names.is_duplicated()).unique().to_list()
 
 
 def work_saved(arms: Sequence[ArmReport]) -> EarlyStop | None:

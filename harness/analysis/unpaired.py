@@ -9,14 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from harness.analysis.accounting import exposed_to, sessions_with
 from harness.analysis.context import AnalysisContext, delta_fields
-from harness.analysis.grid import Grid
+from harness.analysis.grid import Grid, Rows
+from harness.analysis.mishaps import MISHAPS, Mishap
 from harness.analysis.pairs import ArmPair
 from harness.analysis.result import Report, UnpairedContrast
 from harness.analysis.scales import scales
 from harness.core.instrument import Metric
 from harness.core.wording import listed
-from harness.stats.distributions import Floats, Ints, exceeds
+from harness.stats.distributions import Floats, Ints, exceeds, is_significant
 from harness.stats.estimates import FEWEST_UNITS
 from harness.stats.multiple_testing import holm
 from harness.stats.unpaired import unpaired_difference
@@ -89,7 +91,10 @@ def _on_metric(
     adjusted = holm([each.p_value() for each in estimates.values()])
     for ((old, new), estimate), p in zip(estimates.items(), adjusted, strict=True):
         is_settled = estimate.n >= FEWEST_UNITS and not _is_overturned(met[old], met[new])
-        p_adjusted = p if is_settled else None
+        doubt = None
+        if is_settled and context.verdict(metric, estimate.mean, p, None) in ("better", "worse"):
+            doubt = _doubt_of_a_lead(context, (old, new), metric.name, estimate.mean)
+        p_adjusted = p if is_settled and not doubt else None
         yield UnpairedContrast(
             **delta_fields(estimate),
             p_adjusted=p_adjusted,
@@ -101,6 +106,7 @@ def _on_metric(
             candidate_mean=float(np.nanmean(means[new])),
             baseline_users=users[old],
             candidate_users=users[new],
+            doubt=doubt,
         )
 
 
@@ -109,8 +115,49 @@ def _is_overturned(old: _Users, new: _Users) -> bool:
     if not (_one_holds_much(old.conversations) or _one_holds_much(new.conversations)):
         return False
     by_user = float(np.nanmean(new.means) - np.nanmean(old.means))
-    by_conversation = new.mean_by_conversation - old.mean_by_conversation
-    return exceeds(by_user**2 / 2, by_user * by_conversation)
+    return _loses_most(by_user, new.mean_by_conversation - old.mean_by_conversation)
+
+
+def _loses_most(delta: float, other: float) -> bool:
+    return exceeds(delta**2 / 2, delta * other)
+
+
+def _doubt_of_a_lead(
+    context: AnalysisContext, arms: ArmPair, metric: str, delta: float
+) -> str | None:
+    """Why the leading arm may lead only because its worst turns are missing from the logs."""
+    grid = context.grid
+    other, leader = arms if delta > 0 else arms[::-1]
+    for mishap, words in MISHAPS.items():
+        usual, own = (_shares_by_user(grid, arm, mishap) for arm in (other, leader))
+        excess = unpaired_difference(usual, own, (0, 1), is_rate=True)
+        if excess.mean > 0 and is_significant(excess.p_value() / 2):
+            return f"{leader} leads, but {words.objection}"
+    if metric in grid.values and context.policy.turns != "final":
+        at_equal_turns = _delta_at_equal_turns(grid, arms, metric)
+        if _loses_most(delta, at_equal_turns):
+            return f"{leader} leads mostly because the arms' conversations differ in length"
+    return None
+
+
+def _shares_by_user(grid: Grid, arm: str, mishap: Mishap) -> Floats:
+    place = grid.arms.index(arm)
+    rows = Rows(grid, np.flatnonzero(exposed_to(grid, mishap)[place]), per_session=True)
+    shares = np.full(grid.units, np.nan)
+    happened = sessions_with(grid, mishap)[place, rows.index]
+    shares[rows.units.keys] = rows.unit_means(happened.astype(float))
+    return shares
+
+
+def _delta_at_equal_turns(grid: Grid, arms: ArmPair, metric: str) -> float:
+    """The mean of each turn's delta, weighted by its precision. It is 0 with no turn in common."""
+    turns = grid.turn_number.max() + 1
+    counts, means = [], []
+    for rows, values in (grid.rows(arm, metric) for arm in arms):
+        counts.append(np.bincount(rows.turns, minlength=turns))
+        means.append(np.bincount(rows.turns, values, turns) / np.maximum(counts[-1], 1))
+    weights = counts[0] * counts[1] / np.maximum(counts[0] + counts[1], 1)
+    return float(np.average(means[1] - means[0], weights=weights)) if weights.any() else 0
 
 
 def _users_of(grid: Grid, arm: str, metric: str, final: bool) -> _Users:
@@ -152,6 +199,8 @@ def unpaired_notes(report: Report, context: AnalysisContext) -> list[str]:
     notes = []
     if report.unpaired_contrasts:
         notes = [_CAVEAT] if unit_of(report) == "user" else [_CAVEAT, _NO_USERS]
+    doubted = (each for each in report.unpaired_contrasts if each.doubt)
+    notes += (f"There is no verdict on {each.metric}: {each.doubt}." for each in doubted)
     if all(run.manifest.origin.kind == "import" for run in context.compared.runs):
         notes += _notes_on_large_users(context.grid)
     return notes

@@ -1,8 +1,7 @@
 """Chat messages, as plain dicts in the OpenAI shape: they go to servers and agents unconverted."""
 
 import re
-from collections.abc import Iterable, Sequence
-from itertools import takewhile
+from collections.abc import Iterable
 from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
@@ -76,15 +75,6 @@ def reports_failure(fields: dict[str, Any]) -> bool:
 def is_blank(reply: str) -> bool:
     """Whether a reply holds only space, dots, invisible characters, control tokens or thought."""
     return bool(_BLANK.fullmatch(split_reasoning(reply)[0]))
-
-
-def lacks_an_answer(turn: Sequence[Message]) -> bool:
-    """Whether a turn says nothing after its last tool call, or only a null value as text."""
-    closing = takewhile(
-        lambda each: each["role"] != "tool" and "tool_calls" not in each, turn[::-1]
-    )
-    text = reply_text(closing).strip()
-    return text in ("None", "null", "undefined") or is_blank(text)
 
 
 def without_reasoning(logged: Message) -> Message:

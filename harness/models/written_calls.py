@@ -29,15 +29,15 @@ _UNPARSED = re.compile(
     (?<!`) (?: <\|?tool_call\|?> \s* (?: [\[{<] | \w+\s*[<(] ) | \[TOOL_CALLS\] | <functioncall>
              | <function=\w | <invoke[ ]name= | <[|\uff5c]tool.calls?.(?:section.)?begin )
     | ```tool_code | ^Action[ ]Input: | "tool_calls":\s*\[\s*\{
-    | "name":\s*"[\w.-]+",\s*"arguments":
     """,
     re.VERBOSE | re.MULTILINE,
 )
 _SIGNS = "<", "[TOOL_CALLS]", "```", "Action Input", '":'
+# A call stands at the start of a line, where code that uses the same name seldom has it.
 _CALL_OF = r"""
-    (?<![\w`]) {name} (?: \( (?: \) | \w+\s*= | [{{"'] ) | \{{ )
+    ^ (?:\[|call:)? {name} (?: \( (?: \) | \w+\s*= | [{{"'] ) | \{{ )
     | <{name}>
-    | (?: "(?:name|tool|action|function)\w*":\s*" | functions\. | Action:[ ] ) {name} \b
+    | (?: ["'](?:name|tool|action|function)\w*["']:\s*["'] | functions\. | Action:[ ] ) {name} \b
     """
 _NAME = re.compile(r'"name"\s*:\s*"([^"]*)"')
 _ARGUMENTS = re.compile(r'"(?:arguments|parameters)"\s*:\s*(.*)', re.DOTALL)
@@ -86,7 +86,7 @@ def holds_a_call(text: str, tools: Iterable[str] = ()) -> bool:
     if any(sign in text for sign in _SIGNS) and _UNPARSED.search(text):
         return True
     patterns = (_CALL_OF.format(name=re.escape(name)) for name in tools if name in text)
-    return any(re.search(pattern, text, re.VERBOSE) for pattern in patterns)
+    return any(re.search(pattern, text, re.VERBOSE | re.MULTILINE) for pattern in patterns)
 
 
 def _read(written: str) -> list[Function]:

@@ -112,5 +112,5 @@ def _settled(blocks: Sequence[Results], config: Config, metric: str, folder: Pat
     results = replace(blocks[-1], **tables).only_arms(list(blocks[-1].manifest.arms))
     compared = ComparedArms.of(results.only_cases(set(results.sessions["case_id"])))
     look = report_on(compared, config.analysis, config.gate, config.path(config.store), folder)
-    in_doubt = ahead_too_early(look, compared, config.analysis, config.gate)
+    in_doubt = ahead_too_early(look, compared, config.analysis, config.gate, results.cases)
     return [arm for arm in settled_arms(look, metric, len(config.arms) - 1) if arm not in in_doubt]

@@ -26,6 +26,12 @@ class _CaseColumns:
 
 
 @dataclass
+class _SessionFigures:
+    ends_unanswered: bool = False
+    """Whether the last message is the user's."""
+
+
+@dataclass
 class TurnFigures:
     """The columns of `turns` that are worked out from the messages."""
 
@@ -33,7 +39,6 @@ class TurnFigures:
     reply_chars: int
     formatting_marks: int
     tool_calls: int
-    lacks_answer: bool = False
     messages_hash: int | None = None
     """Of the conversation up to the end of this turn."""
 
@@ -77,7 +82,7 @@ _KEY = {name: _columns(Session)[name] for name in SESSION_KEY}
 
 TABLES = {
     "cases": _columns(_CaseColumns),
-    "sessions": _columns(Session),
+    "sessions": _columns(Session, _SessionFigures),
     "turns": _KEY | _columns(TurnFigures, Turn),
     "scores": _KEY | _columns(Score),
     "usage": _KEY | _columns(Usage),

@@ -139,6 +139,7 @@ class Results:
             .otherwise("end_reason"),
             completed=pl.when(later).then("by_then").otherwise("completed"),
             error=pl.when(~later).then("error"),
+            ends_unanswered=pl.col("ends_unanswered") & ~later,
             end_turn=pl.col("end_turn").clip(upper_bound=depth),
         ).drop("by_then")
         shallower = min(depth, self.manifest.instrument.depth)

@@ -24,7 +24,7 @@ from harness.core.case import Case
 from harness.core.display import say
 from harness.core.errors import InputError
 from harness.core.hashing import content_hash, derive_seed
-from harness.core.messages import is_blank, lacks_an_answer, reply_text, tool_calls_in
+from harness.core.messages import is_blank, reply_text, tool_calls_in
 from harness.core.redaction import holds_placeholders, recent_redactor, revealed, search_again
 from harness.core.session import EndReason, Score, ScoredSession, Session, SessionKey, Turn, Usage
 from harness.core.state import State
@@ -140,7 +140,8 @@ def _rows_within_limit(given: ScoredSession | Row, serialised: bytes) -> Iterato
 def _rows_of(scored: Row) -> Iterator[tuple[str, Row]]:
     session = scored["session"]
     key = {column: session[column] for column in SESSION_KEY}
-    yield "sessions", session | {"turns": None}
+    ends_unanswered = any(each["role"] == "user" for each in session["messages"][-1:])
+    yield "sessions", session | {"turns": None, "ends_unanswered": ends_unanswered}
     for name in ("scores", "usage"):
         yield from ((name, key | row) for row in scored[name])
     messages_hash = hashed_up_to = 0
@@ -154,7 +155,6 @@ def _rows_of(scored: Row) -> Iterator[tuple[str, Row]]:
             reply_chars=0 if is_blank(text) else len(text.strip()),
             formatting_marks=len(_BLOCK_MARK.findall(f"\n{text}")) + text.count("**") // 2,
             tool_calls=len(tool_calls_in(messages)),
-            lacks_answer=lacks_an_answer(messages),
             messages_hash=messages_hash,
         )
         yield "turns", key | turn | vars(figures)
@@ -191,6 +191,7 @@ def read_sessions(
         key = SessionKey(*_key_of(row))
         row["messages"] = [{k: v for k, v in m.items() if v is not None} for m in row["messages"]]
         row["end_reason"] = EndReason(row["end_reason"])
+        del row["ends_unanswered"]
         yield ScoredSession(Session(**row, turns=turns.of(key)), scores.of(key), usage.of(key))
 
 

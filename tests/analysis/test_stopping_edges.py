@@ -23,7 +23,9 @@ GATE = within()
 
 
 def plays_on(results, gate=GATE):
-    return ahead_too_early(report_of(results, gate), ComparedArms.of(results), ANY_SHARE, gate)
+    return ahead_too_early(
+        report_of(results, gate), ComparedArms.of(results), ANY_SHARE, gate, results.cases
+    )
 
 
 @pytest.mark.parametrize("reason", ["user_gave_up", "arm_error"])

@@ -123,6 +123,8 @@ def test_scores_beyond_those_that_were_labelled_still_differ(tmp_path):
     mapped = through(fitted, np.linspace(0, 4, 17))
     assert (np.diff(mapped) > 0).all()
     assert mapped[8:13].round().tolist() == [0, 1, 2, 3, 4]
+    # A drift of the judge is scaled by this, which the map's fixed ends do not show.
+    assert 3 < json.loads(fitted.path.read_text())["maps"]["quality"]["stretch"] < 4
 
 
 @pytest.mark.parametrize(

@@ -58,8 +58,15 @@ def test_a_repeat_of_some_of_the_cases_does_not_pass(project, labelled):
     assert project.configure(limit=20).run("fewer").exit_code == 1
 
 
+def test_a_few_changed_replies_do_not_void_the_other_labels(project, server, labelled):
+    server.respond = saying(lambda case: " Truly." * (case < 6))
+    report = project.run("changed")
+
+    assert report.exit_code == 1 and report.contrast("quality").corrected.n == 24
+
+
 def test_labels_say_nothing_of_a_run_in_which_only_some_replies_recur(project, server, labelled):
-    server.respond = saying(lambda case: " Truly." * (case >= 20))
+    server.respond = saying(lambda case: " Truly." * (case < 7))
 
     assert project.run("changed").contrast("quality").corrected is None
 

@@ -129,6 +129,14 @@ def test_a_limit_fails_on_a_constraint_that_few_cases_have(run, cases, exit_code
     assert ('on the constraint "firm", where it is 0.0%' in report.headline) == bool(exit_code)
 
 
+def test_users_who_were_helped_at_once_count_at_later_turns(run):
+    def user(messages):
+        return "Again?" if "refunded" in messages[-1]["content"] else "[END]"
+
+    limit = {"metric": "no_refund", "at_least": 0.7}
+    assert run(saying("I refunded it.", cases=6), limit, depth=2, user=user).exit_code == 0
+
+
 def test_unknown_turns_do_not_hide_a_limit_that_is_broken_at_one_turn(run):
     def polite(turn):
         return None if turn.turn == 7 else True

@@ -20,12 +20,12 @@ def find_order(number: int) -> str:
 """
 
 
-def calling(*calls, then="It has shipped."):
+def calling(*calls, first="", then="It has shipped."):
     """An arm that makes these calls, one after another, and then replies."""
 
     def reply(messages):
         made = sum(each["role"] == "tool" for each in messages)
-        return {"content": "Wait.", "tool_calls": [calls[made]]} if made < len(calls) else then
+        return {"content": first, "tool_calls": [calls[made]]} if made < len(calls) else then
 
     return reply
 
@@ -34,7 +34,7 @@ def calling(*calls, then="It has shipped."):
 def against(tmp_path):
     (tmp_path / "order_tools.py").write_text(TOOLS)
 
-    def run(new, old=None):
+    def run(new, old=None, **settings):
         return harness.run(
             {
                 "suite": CASES,
@@ -44,21 +44,41 @@ def against(tmp_path):
                 "arms": {"old": old or calling(CALL), "new": new},
                 "gate": {"guardrails": [{"metric": "adherence", "margin": 0.2}]},
             }
+            | settings
         )
 
     return run
 
 
-@pytest.mark.parametrize("ending", ["", "<think>It has shipped.</think>", "None"])
-def test_silence_after_a_tool_call_fails(against, ending):
+@pytest.mark.parametrize("ending", ["", "<think>It has shipped.</think>"])
+def test_a_turn_with_a_tool_call_and_no_reply_fails(against, ending):
     report = against(calling(CALL, then=ending))
 
-    assert report.exit_code == 1 and "silence after a tool call" in report.headline
+    assert report.exit_code == 1 and "tool calls and no reply in 40 of 40" in report.headline
 
 
-def test_a_null_value_as_the_whole_reply_fails(against):
-    assert against(calling(then="undefined")).exit_code == 1
-    assert against(calling(then="None so far.")).exit_code == 0
+def test_a_reply_may_come_before_the_last_call(against):
+    assert against(calling(CALL, first="It has shipped.", then="")).exit_code == 0
+
+
+def silent_in(*turns):
+    def reply(messages):
+        turn = sum(each["role"] == "user" for each in messages) - 1
+        return "" if turn in turns else "It has shipped."
+
+    return reply
+
+
+@pytest.mark.parametrize(("turns", "exit_code"), [((0, 1), 1), ((0,), 0)])
+def test_one_empty_turn_of_the_baseline_does_not_excuse_more(against, turns, exit_code):
+    def in_half(arm):
+        return lambda messages: arm(messages) if messages[0]["content"][-2] < "5" else "Soon."
+
+    playing = {"depth": 2, "user": lambda messages: "And?"}
+    report = against(in_half(silent_in(*turns)), old=in_half(silent_in(1)), **playing)
+
+    assert report.exit_code == exit_code
+    assert ("only the arm with more is counted" in report.headline) == bool(exit_code)
 
 
 def test_arms_that_both_end_on_their_tool_call_pass(against):
@@ -80,11 +100,12 @@ def test_invalid_calls_fail_unless_a_valid_one_follows(against, call):
     "text",
     [
         f'{{"name": "find_order", "parameters": {ARGUMENTS}}}',
-        f'I will look.\n```json\n{{"name": "another", "arguments": {ARGUMENTS}}}\n```',
+        f'I will look.\n```json\n{{"name": "find_order", "arguments": {ARGUMENTS}}}\n```',
         f'{{"tool": "find_order", "args": {ARGUMENTS}}}',
         f"<function=another>{ARGUMENTS}</function>",
         f"find_order{ARGUMENTS}",
         "[find_order(number=7)]",
+        str([CALL]),
         "<find_order><number>7</number></find_order>",
         "<tool_call>another\n<arg_key>number</arg_key>",
         "<\uff5ctool\u2581calls\u2581begin\uff5c>",
@@ -104,7 +125,9 @@ def test_a_call_that_is_left_as_text_fails_in_any_form(against, text):
     [
         calling(then="I could use find_order (a tool of mine), or `find_order(number=7)`."),
         calling(then='Some models write `<tool_call>` before {"name": "Ann", "age": 7}.'),
-        calling(CALL, then="I ran find_order(number=7), and it has shipped."),
+        calling(then="def find_order(number=7):\n    return shop.find_order(number=number)"),
+        calling(then='{"name": "BookFlight", "arguments": {"to": "Oslo"}}'),
+        calling(CALL, then="I ran this:\nfind_order(number=7)"),
     ],
 )
 def test_speaking_of_a_tool_is_no_call(against, arm):

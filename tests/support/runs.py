@@ -157,7 +157,7 @@ def _tables(arm, ids, scores, completed, end_reasons, reply_chars):
     chars = _with_repeats(40 if reply_chars is None else reply_chars, int, 3)
     chars = np.broadcast_to(chars, reached.shape)[reached]
     nothing = {"formatting_marks": 0, "tool_calls": 0, "bad_tool_calls": 0, "correction": False}
-    nothing |= {"call_in_text": False, "lacks_answer": False, "latency": None, "missed_goal": None}
+    nothing |= {"call_in_text": False, "latency": None, "missed_goal": None}
     nothing |= {"messages_hash": None}
     tokens = {"prompt_tokens": 100, "completion_tokens": chars // 4, "cached_tokens": 60}
     tokens |= {"latency": None, "cost": None, "reused": False, "cache_write_tokens": 0}
@@ -165,7 +165,7 @@ def _tables(arm, ids, scores, completed, end_reasons, reply_chars):
         "sessions": rows(
             "sessions", np.ones_like(lengths), end_reason=reasons.tolist(), completed=done,
             end_turn=np.maximum(lengths.ravel() - 1 + unfinished, 0), error=None, history_length=1,
-            rule_targets=None,
+            rule_targets=None, ends_unanswered=False,
         ),
         "turns": rows(
             "turns", reached, start=0, end=0, completed=None, reply_chars=chars, **nothing
@@ -221,6 +221,7 @@ def _sessions(results):
             messages.append(message("assistant", text[: turn["reply_chars"]]))
             played.append(Turn(len(messages) - 1, len(messages), turn["completed"]))
         row |= {"messages": messages, "turns": played, "end_reason": EndReason(row["end_reason"])}
+        del row["ends_unanswered"]
         yield ScoredSession(
             Session(**row), [Score(**s) for s in scores[key]], [Usage(**u) for u in usage[key]]
         )
