@@ -151,13 +151,16 @@ def _shares_by_user(grid: Grid, arm: str, mishap: Mishap) -> Floats:
 
 def _delta_at_equal_turns(grid: Grid, arms: ArmPair, metric: str) -> float:
     """The mean of each turn's delta, weighted by its precision. It is 0 with no turn in common."""
-    turns = grid.turn_number.max() + 1
-    counts, means = [], []
-    for rows, values in (grid.rows(arm, metric) for arm in arms):
-        counts.append(np.bincount(rows.turns, minlength=turns))
-        means.append(np.bincount(rows.turns, values, turns) / np.maximum(counts[-1], 1))
-    weights = counts[0] * counts[1] / np.maximum(counts[0] + counts[1], 1)
-    return float(np.average(means[1] - means[0], weights=weights)) if weights.any() else 0
+    old, new = (_user_means_by_turn(grid, arm, metric) for arm in arms)
+    shared = [(old[turn], new[turn]) for turn in old if turn in new]
+    deltas = [after.mean() - before.mean() for before, after in shared]
+    weights = [1 / (1 / len(before) + 1 / len(after)) for before, after in shared]
+    return float(np.average(deltas, weights=weights)) if shared else 0
+
+
+def _user_means_by_turn(grid: Grid, arm: str, metric: str) -> dict[int, Floats]:
+    rows, values = grid.rows(arm, metric)
+    return {turn: rows.take(at).unit_means(values[at]) for turn, at in rows.by_turn().items()}
 
 
 def _users_of(grid: Grid, arm: str, metric: str, final: bool) -> _Users:

@@ -294,9 +294,10 @@ def test_and_in_each_slice():
 
 
 @pytest.mark.parametrize(
-    ("broken", "verdicts"), [(4, [OPEN]), (5, [OPEN, OPEN]), (6, [OPEN, "worse"])]
+    ("broken", "verdicts"),
+    [(2, [OPEN]), (3, [OPEN, OPEN]), (5, [OPEN, OPEN]), (6, [OPEN, "worse"])],
 )
-def test_constraints_that_broke_five_times_get_verdicts_with_holms_correction(broken, verdicts):
+def test_constraints_that_broke_three_times_get_verdicts_with_holms_correction(broken, verdicts):
     (found,) = report_of(breaking(first(broken, 40))).contrasts
     assert [each.verdict for each in found.constraints] == verdicts
 
