@@ -513,3 +513,51 @@ def test_an_agreement_does_not_vouch_for_a_judge_that_has_shifted(tmp_path):
     label_all(tmp_path, scored_by(0.5))
     assert find_labels(tmp_path, scored_by(0.5)).agreement
     assert not find_labels(tmp_path, scored_by(0.9)).agreement
+
+
+def with_unanswered(results, arm, cases):
+    """The logs in which so many of an arm's conversations end on the user's message."""
+    own = pl.col("arm").eq(arm) & pl.col("end_reason").ne("skipped")
+    flags = own & (own.cum_sum() <= cases)
+    return replace(results, sessions=results.sessions.with_columns(ends_unanswered=flags))
+
+
+@pytest.mark.parametrize(
+    ("leader", "arm", "cases", "has_verdict"),
+    [
+        ("b", "b", 3, True),
+        ("b", "b", 4, False),
+        ("b", "a", 20, True),
+        ("a", "a", 5, False),
+        ("a", "b", 20, True),
+    ],
+)
+def test_an_unpaired_leader_must_not_leave_more_unanswered(leader, arm, cases, has_verdict):
+    scores = level(1, 40), level(3, 40)
+    results = ab_test(*(scores if leader == "b" else scores[::-1]))
+    found = report_of(with_unanswered(results, arm, cases)).unpaired_contrasts[0]
+    assert (found.verdict != OPEN, found.doubt is None) == (has_verdict, has_verdict)
+
+
+@pytest.mark.parametrize(("deep", "verdict"), [(2, "better"), (3, OPEN)])
+def test_an_unpaired_lead_must_keep_half_its_size_at_equal_turns(deep, verdict):
+    # The candidate leads by 1 in first turns, and its few second turns are far worse.
+    old, new = level(3, 20, turns=2), np.column_stack([level(4), level(np.nan)])
+    new[:deep, 1] = 1
+    assert report_of(ab_test(old, new)).unpaired_contrasts[0].verdict == verdict
+
+
+@pytest.mark.parametrize(("kind", "outcome"), [("import", "fail"), ("run", "pass")])
+def test_only_logs_are_checked_for_unanswered_messages(kind, outcome):
+    results = make_results({"a": level(2, 40), "b": level(2, 40)}, kind=kind)
+    assert report_of(with_unanswered(results, "b", 20), within()).gate.outcome == outcome
+
+
+def test_a_logged_conversation_with_no_reply_at_all_is_unanswered():
+    reasons = {"b": ending("skipped", 10, 40)}
+    results = make_results(
+        {"a": level(2, 40), "b": level(2, 40)}, end_reasons=reasons, kind="import"
+    )
+    sessions = results.sessions.with_columns(ends_unanswered=pl.col("end_reason").eq("skipped"))
+    report = report_of(replace(results, sessions=sessions), within())
+    assert "unanswered message in 10 of 40" in report.headline
