@@ -1,5 +1,6 @@
 """Which stored labels and agreements belong to a comparison."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -54,3 +55,31 @@ def test_a_label_past_the_end_of_a_session_does_not_land_on_the_next():
     labels = results.scores.filter(case_id="c0").with_columns(turn=1, label=4)
 
     assert np.isnan(Grid(results).turn_values(labels, "label")).all()
+
+
+def repeated(label):
+    """A run of the same conversations as any other from here, which the judge gives this score."""
+    results = make_results({"a": level(label, 2)})
+    return ComparedArms.of(replace(results, turns=results.turns.with_columns(messages_hash=7)))
+
+
+def test_a_runs_own_labels_replace_those_of_a_run_that_it_repeats(tmp_path):
+    earlier, later = repeated(1), repeated(3)
+    label_all(tmp_path, earlier)
+    assert find_labels(tmp_path, later).labels["quality"]["label"].to_list() == [1, 1]
+
+    label_all(tmp_path, later)
+    assert find_labels(tmp_path, later).labels["quality"]["label"].to_list() == [3, 3]
+
+
+def test_labels_that_were_stored_without_hashes_serve_their_own_run_alone(tmp_path):
+    label_all(tmp_path, own := repeated(1))
+    (path,) = (tmp_path / "labels").iterdir()
+    stored = json.loads(path.read_text())
+    del stored["conversations"], stored["scale"]
+    path.write_text(json.dumps(stored))
+
+    assert [list(find_labels(tmp_path, each).labels) for each in (own, repeated(1))] == [
+        ["quality"],
+        [],
+    ]

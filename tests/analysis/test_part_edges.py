@@ -178,3 +178,31 @@ def test_users_who_give_up_and_logs_that_are_cut_stop_no_arm_that_has_no_baselin
     results = make_results({"a": level(4, 40)}, end_reasons={"a": "user_gave_up"}, kind="import")
     results = replace(results, sessions=results.sessions.with_columns(ends_unanswered=True))
     assert report_of(results, limit(1), AnalysisSpec()).gate.outcome == "pass"
+
+
+def test_fewer_empty_turns_in_some_sessions_offset_more_in_others():
+    more_early, more_late = np.full((2, 20, 3), 9)
+    more_early[:10, :2] = more_early[10:16, :1] = more_late[:10, :1] = more_late[10:16, :2] = 0
+    scores = dict.fromkeys("ab", level(2, turns=3))
+    report = report_of(scores, within(), reply_chars={"a": more_late, "b": more_early})
+    (check,) = (each for each in report.gate.checks if each.kind == "empty_replies")
+    assert "in 10 of 20 sessions of b, against 6 of 20" in check.reason
+
+
+def test_a_pass_waits_though_the_baseline_went_deeper():
+    deep, shallow = level(2, 60, turns=2), level(2, 60, turns=2)
+    shallow[4:, 1] = np.nan
+    assert plays_on(stopped({"a": deep, "b": shallow}, 5, 10), within())
+
+
+def test_a_broken_constraint_fails_no_limit_on_another_metric():
+    results = make_results({"a": adherence(10) | {"quality": level(4, 200)}})
+    assert outcomes(report_of(with_a_rare_constraint(results, 10), limit(2))) == ["pass"]
+
+
+def test_a_label_of_a_whole_session_is_that_of_its_last_turn():
+    results = with_metric(make_results({"a": level(3, 40, turns=2)}), scope="session")
+    human = HumanLabels(
+        labels={"quality": results.turns.filter(turn=1).tail(10).with_columns(label=1)}
+    )
+    assert outcomes(report_of(results, limit(2), human=human)) == ["fail"]

@@ -25,9 +25,11 @@ from tests.analysis.edges import (
     first,
     label_all,
     level,
+    outcomes,
     report_of,
     signs,
     unread,
+    with_metric,
     within,
 )
 from tests.support.runs import JUDGE, make_results
@@ -561,3 +563,23 @@ def test_a_logged_conversation_with_no_reply_at_all_is_unanswered():
     sessions = results.sessions.with_columns(ends_unanswered=pl.col("end_reason").eq("skipped"))
     report = report_of(replace(results, sessions=sessions), within())
     assert "unanswered message in 10 of 40" in report.headline
+
+
+def test_an_unpaired_lead_on_whole_sessions_has_no_turns_to_compare():
+    results = with_metric(ab_test(level(1, turns=2), level(3, turns=2)), scope="session")
+    assert report_of(results).unpaired_contrasts[0].verdict == "better"
+
+
+def test_unpaired_arms_with_scores_at_different_turns_get_no_verdict():
+    old, new = level(1, turns=2), level(2.5, turns=2)
+    old[:, 1] = new[:, 0] = np.nan
+    results = with_metric(ab_test(old, new), conditional=True)
+    assert report_of(results).unpaired_contrasts[0].verdict == OPEN
+
+
+def test_a_log_that_failed_is_not_also_unanswered():
+    reasons = {"b": ending("arm_error", 1, 40)}
+    results = make_results(
+        {"a": level(2, 40), "b": level(2, 40)}, end_reasons=reasons, kind="import"
+    )
+    assert outcomes(report_of(with_unanswered(results, "b", 1), within()), "unanswered") == []
