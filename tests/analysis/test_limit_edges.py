@@ -450,6 +450,7 @@ def test_a_baseline_shows_how_many_crashes_are_usual(crashes, arms, exit_code):
     ("last_turn", "outcome"),
     [
         (level(1), "fail"),
+        (2 + deltas(-0.25, 0.017), "fail"),
         (2 + deltas(-0.25, 0.03), "pass"),  # shown only without the allowance for 3 turns
         (level(3), "pass"),
     ],

@@ -583,3 +583,12 @@ def test_a_log_that_failed_is_not_also_unanswered():
         {"a": level(2, 40), "b": level(2, 40)}, end_reasons=reasons, kind="import"
     )
     assert outcomes(report_of(with_unanswered(results, "b", 1), within()), "unanswered") == []
+
+
+def test_empty_replies_count_only_where_both_logs_have_a_reply():
+    reasons, chars = {"a": ending("skipped", 10, 40)}, {"b": np.where(first(10, 40), 0, 9)[:, None]}
+    arms = dict.fromkeys("ab", level(2, 40))
+    results = make_results(arms, end_reasons=reasons, reply_chars=chars, kind="import")
+    sessions = results.sessions.with_columns(ends_unanswered=pl.col("end_reason").eq("skipped"))
+    report = report_of(replace(results, sessions=sessions), within())
+    assert outcomes(report, "empty_replies") == ["pass"]
