@@ -8,6 +8,7 @@ holds the labelled conversations: their own, a rescore of it, or a repeat with t
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -45,6 +46,8 @@ KEY_TYPES = {"arm": pl.String, "case_id": pl.String, "repeat": pl.Int32, "turn":
 FEWEST_LABELLED = 10
 """Units. Fewer give no corrected delta, since a few whole labels often agree by chance."""
 _LEAST_REPEATED = 0.8
+_Label = tuple[str, str, int, int, float]
+"""The arm, case, repeat and turn, and the mean over raters."""
 
 
 class _StoredAgreement(Versioned):
@@ -59,11 +62,16 @@ class _StoredLabels(Versioned):
     """One arm's labels on one criterion, which serve under any judge."""
 
     metric: str
-    turns: list[tuple[str, str, int, int, float]]
-    """The arm, case, repeat and turn, and the mean over raters."""
+    turns: list[_Label]
     scale: tuple[float, float] | None = None
     conversations: list[str | None] = []
     """For each of the turns, a hash of what its raters saw."""
+
+
+class _ArmLabels(NamedTuple):
+    arm: str
+    metric: str
+    turns: list[_Label]
 
 
 @dataclass(frozen=True)
@@ -165,43 +173,46 @@ def find_labels(store: Path, compared: ComparedArms) -> HumanLabels:
 
 def _stored_labels(store: Path, compared: ComparedArms) -> dict[str, list[pl.DataFrame]]:
     """By criterion, each arm's labels. Those given for this run and rubric replace any others."""
+    own = list(_own_labels(store, compared))
+    labelled = {(each.arm, each.metric) for each in own}
+    repeated = _labels_of_repeated_turns(store, compared.results)
     frames: dict[str, list[pl.DataFrame]] = {}
-    every_record = list(read_records(store / LABELS, "", _StoredLabels))
-    for arm in compared.origins if every_record else ():
-        own = list(_own_labels(store, compared, arm))
-        unlabelled = {each.metric for each in every_record} - {each.metric for each in own}
-        others = [each for each in every_record if each.metric in unlabelled]
-        for each in [*own, *_of_the_same_conversations(others, compared.results, arm)]:
-            rows = [(arm, *row[1:]) for row in each.turns]
-            frame = pl.DataFrame(rows, KEY_TYPES | {"label": pl.Float64}, orient="row")
-            frames.setdefault(each.metric, []).append(frame)
+    for arm, metric, turns in [*own, *(e for e in repeated if (e.arm, e.metric) not in labelled)]:
+        rows = [(arm, *row[1:]) for row in turns]
+        frame = pl.DataFrame(rows, KEY_TYPES | {"label": pl.Float64}, orient="row")
+        frames.setdefault(metric, []).append(frame)
     return frames
 
 
-def _own_labels(store: Path, compared: ComparedArms, arm: str) -> Iterator[_StoredLabels]:
-    manifest = compared.runs[compared.origins[arm].run].manifest
-    for each in read_records(store / LABELS, _labels_prefix(manifest), _StoredLabels):
-        if turns := [row for row in each.turns if row[0] == labelled_arm(compared, arm, row[1])]:
-            yield each.model_copy(update={"turns": turns})
+def _own_labels(store: Path, compared: ComparedArms) -> Iterator[_ArmLabels]:
+    for arm, origin in compared.origins.items():
+        prefix = _labels_prefix(compared.runs[origin.run].manifest)
+        for each in read_records(store / LABELS, prefix, _StoredLabels):
+            turns = [row for row in each.turns if row[0] == labelled_arm(compared, arm, row[1])]
+            if turns:
+                yield _ArmLabels(arm, each.metric, turns)
 
 
-def _of_the_same_conversations(
-    records: Sequence[_StoredLabels], results: Results, arm: str
-) -> Iterator[_StoredLabels]:
-    """The records whose turns this arm repeats, on a criterion of the same name and scale.
+def _labels_of_repeated_turns(store: Path, results: Results) -> Iterator[_ArmLabels]:
+    """Those of any run whose turns an arm repeats, on a criterion of the same name and scale.
 
-    It must repeat nearly all that it played, since a few that recur are no random sample.
+    The turns that recur are no random sample, so they must be nearly all that the arm played. Nor
+    may another arm repeat more: the two would then have labels only where they are alike.
     """
-    cases = {row[1] for each in records for row in each.turns}
-    hashes = _conversations(results, arm, cases)
     scales = {m.name: (m.low, m.high) for m in results.manifest.metrics if m.is_criterion}
-    for each in records:
-        labelled = zip(each.turns, each.conversations, strict=False)
-        played = [(row, hashed) for row, hashed in labelled if row[1:4] in hashes]
-        repeated = [row for row, hashed in played if hashed and hashed == hashes[row[1:4]]]
-        is_enough = repeated and len(repeated) >= _LEAST_REPEATED * len(played)
-        if is_enough and each.scale == scales.get(each.metric):
-            yield each.model_copy(update={"turns": repeated})
+    records = read_records(store / LABELS, "", _StoredLabels)
+    fitting = [each for each in records if each.scale and each.scale == scales.get(each.metric)]
+    cases = {row[1] for each in fitting for row in each.turns}
+    hashes = {arm: _conversations(results, arm, cases) for arm in results.manifest.arms if cases}
+    for each in fitting:
+        repeated, shares = {}, {}
+        for arm, now in hashes.items():
+            labelled = zip(each.turns, each.conversations, strict=True)
+            played = [(row, then) for row, then in labelled if row[1:4] in now]
+            repeated[arm] = [row for row, then in played if then and then == now[row[1:4]]]
+            shares[arm] = len(repeated[arm]) / max(len(played), 1)
+        least = max(_LEAST_REPEATED, *shares.values())
+        yield from (_ArmLabels(a, each.metric, repeated[a]) for a in hashes if shares[a] >= least)
 
 
 def with_agreement(instrument: InstrumentReport, human: HumanLabels) -> InstrumentReport:

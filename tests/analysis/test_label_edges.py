@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import pytest
 
 from harness.analysis.compared_arms import ComparedArms
 from harness.analysis.grid import Grid
@@ -83,3 +84,16 @@ def test_labels_that_were_stored_without_hashes_serve_their_own_run_alone(tmp_pa
         ["quality"],
         [],
     ]
+
+
+@pytest.mark.parametrize(("changed", "arms"), [(0, ["a", "b"]), (1, ["a"])])
+def test_a_candidate_takes_its_baselines_labels_only_if_it_repeats_them_all(
+    tmp_path, changed, arms
+):
+    results = make_results(dict.fromkeys("ab", level(2)))
+    hashes = pl.Series([7] * (40 - changed) + [8] * changed)
+    results = replace(results, turns=results.turns.with_columns(messages_hash=hashes))
+    label_all(tmp_path, ComparedArms.of(results.only_arms(["a"])))
+
+    labels = find_labels(tmp_path, ComparedArms.of(results)).labels["quality"]
+    assert sorted(set(labels["arm"])) == arms
