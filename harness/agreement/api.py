@@ -23,13 +23,8 @@ from harness.agreement.sheets import write_sheet
 from harness.analysis.compared_arms import ComparedArms
 from harness.analysis.context import delta_fields
 from harness.analysis.grid import Grid
-from harness.analysis.human_labels import (
-    FEWEST_LABELLED,
-    TURN_KEY,
-    corrected_delta,
-    find_labels,
-    save_labels,
-)
+from harness.analysis.human_labels import TURN_KEY, find_labels, save_labels
+from harness.analysis.label_corrections import FEWEST_LABELLED, corrected_delta
 from harness.analysis.pairs import pair
 from harness.analysis.result import Delta
 from harness.core.calibration import JudgeCalibration, maps_of

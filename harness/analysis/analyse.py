@@ -17,7 +17,8 @@ from harness.analysis.endings import session_contrasts
 from harness.analysis.gate import decide, gate_obstacles
 from harness.analysis.grid import Grid
 from harness.analysis.headline import headline
-from harness.analysis.human_labels import HumanLabels, with_agreement, with_corrections
+from harness.analysis.human_labels import HumanLabels
+from harness.analysis.label_corrections import with_agreement, with_corrections
 from harness.analysis.noise import Reruns, reruns_of
 from harness.analysis.notes import notes_on, notes_on_judge
 from harness.analysis.ranking import rankings

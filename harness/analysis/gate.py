@@ -7,7 +7,7 @@ from typing import Literal
 from harness.analysis.context import AnalysisContext
 from harness.analysis.ending_checks import check_endings
 from harness.analysis.guardrails import check_guardrails
-from harness.analysis.human_labels import contradiction
+from harness.analysis.label_corrections import contradiction
 from harness.analysis.left_out import check_left_out
 from harness.analysis.limits import check_limits
 from harness.analysis.result import (

@@ -16,8 +16,8 @@ import numpy as np
 
 from harness.analysis.constraints import FEWEST_BREAKS, constraint_pairs
 from harness.analysis.context import AnalysisContext
-from harness.analysis.human_labels import contradiction
 from harness.analysis.judge_drift import REMEDY
+from harness.analysis.label_corrections import contradiction
 from harness.analysis.pairs import Paired
 from harness.analysis.result import Contrast, GateCheck, Outcome
 from harness.analysis.scales import Scale

@@ -1,50 +1,34 @@
-"""People's labels: how a store keeps them, and what they add to a report.
+"""How a store keeps people's labels, and which runs they belong to.
 
 The store has the judge's agreement with people on each criterion, which any run under that judge
 and rubric finds. It also has the labels themselves, which correct the deltas of any run that
 holds the labelled conversations: their own, a rescore of it, or a repeat with the same replies.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 
 from harness.analysis.compared_arms import ComparedArms
-from harness.analysis.context import delta_fields
-from harness.analysis.grid import Grid
-from harness.analysis.pairs import Paired, pair
 from harness.analysis.result import (
     Calibration,
-    Contrast,
-    CorrectedDelta,
-    InstrumentReport,
-    Outcome,
-    Verdict,
 )
-from harness.analysis.scales import Scale
-from harness.analysis.weighting import doubt_overall
 from harness.core.calibration import maps_of
-from harness.core.config.policy import AnalysisSpec
 from harness.core.drift import Share, has_shifted
 from harness.core.errors import InputError
 from harness.core.frozen import Versioned
 from harness.core.hashing import content_hash
 from harness.core.instrument import Instrument
 from harness.core.manifest import Manifest
-from harness.stats.distributions import Floats, exceeds, is_significant
-from harness.stats.estimates import Estimate, prediction_powered
 from harness.store.records import read_records, write_record
 from harness.store.results import SESSION_KEY, Results
 
 AGREEMENTS, LABELS = "agreements", "labels"
 TURN_KEY = [*SESSION_KEY, "turn"]
 KEY_TYPES = {"arm": pl.String, "case_id": pl.String, "repeat": pl.Int32, "turn": pl.Int32}
-FEWEST_LABELLED = 10
-"""Units. Fewer give no corrected delta, since a few whole labels often agree by chance."""
 _LEAST_REPEATED = 0.8
 _Label = tuple[str, str, int, int, float]
 """The arm, case, repeat and turn, and the mean over raters."""
@@ -213,100 +197,3 @@ def _labels_of_repeated_turns(store: Path, results: Results) -> Iterator[_ArmLab
             shares[arm] = len(repeated[arm]) / max(len(played), 1)
         least = max(_LEAST_REPEATED, *shares.values())
         yield from (_ArmLabels(a, each.metric, repeated[a]) for a in hashes if shares[a] >= least)
-
-
-def with_agreement(instrument: InstrumentReport, human: HumanLabels) -> InstrumentReport:
-    measured = [each for each in human.agreement.values() if each.kappa is not None]
-    lowest = min(measured, key=lambda each: each.kappa or 0, default=None)
-    update = {
-        "human_calibration_kappa": lowest.kappa if lowest else None,
-        "calibration_n": lowest.n if lowest else None,
-        "agreement": dict(human.agreement),
-    }
-    return instrument.model_copy(update=update)
-
-
-def with_corrections(
-    contrasts: Sequence[Contrast], grid: Grid, human: HumanLabels, policy: AnalysisSpec
-) -> Iterator[Contrast]:
-    people = {metric: grid.turn_values(labels, "label") for metric, labels in human.labels.items()}
-    for each in contrasts:
-        if each.against_baseline and each.metric in people:
-            final = policy.turns == "final"
-            paired = pair(grid, each.baseline, each.candidate, each.metric, final=final)
-            corrected = corrected_delta(paired, people[each.metric])
-            each = each.model_copy(update={"corrected": corrected})
-        yield each
-
-
-def corrected_delta(paired: Paired, labels: Floats) -> CorrectedDelta | None:
-    """The delta that people would give, from their `labels` by arm and turn (NaN for none).
-
-    The differences are corrected, not each arm's scores by one shared rule, so it holds for a
-    judge that favours an arm.
-    """
-    grid = paired.rows.grid
-    # What an arm forfeited has no reply, and is the scale's minimum for people too.
-    if paired.rows.per_session:
-        given, forfeited = paired.select(grid.at_last_turns(labels, np.nan)), grid.failed
-    else:
-        given, forfeited = paired.select(labels), np.isnan(grid.reply_chars)
-    people = np.where(paired.select(forfeited), paired.metric.low, given)
-    seen = np.flatnonzero(~np.isnan(people).any(axis=0) & ~np.isnan(given).all(axis=0))
-    part = paired.take(seen)
-    if len(part.rows.units.keys) < FEWEST_LABELLED:
-        return None
-    estimate, weight = prediction_powered(
-        paired.unit_deltas,
-        np.searchsorted(paired.rows.units.keys, part.rows.units.keys),
-        part.rows.unit_means((people[1] - people[0])[seen]),
-        part.unit_deltas,
-    )
-    estimate = paired.corrected_alike(estimate)
-    candidates = len(grid.arms) - 1
-    verdict: Verdict = "cannot_tell"
-    # People cannot label a turn that is unknown, so those count as they do for the judge.
-    worst = paired.against_a_gain if estimate.mean > 0 else paired.against_a_loss
-    explained = paired.estimate.mean - worst.estimate.mean
-    explained = explained if explained * estimate.mean > 0 else 0
-    p = estimate.p_value(explained) * candidates
-    if abs(explained) < abs(estimate.mean) and is_significant(p):
-        verdict = "better" if estimate.mean > 0 else "worse"
-    if doubt_overall(paired, 0, estimate):
-        verdict = "cannot_tell"
-    return CorrectedDelta(**delta_fields(estimate), verdict=verdict, judge_weight=weight)
-
-
-def corrected_mean(grid: Grid, arm: str, metric: str, labels: pl.DataFrame) -> Estimate | None:
-    """The mean that people would give one arm, by the same method."""
-    rows, scores = grid.rows(arm, metric)
-    given = grid.turn_values(labels, "label")
-    if rows.per_session:
-        given = grid.at_last_turns(given, np.nan)
-    people = given[grid.arms.index(arm), rows.index]
-    seen = np.flatnonzero(~np.isnan(people))
-    part = rows.take(seen)
-    if not len(part) or len(part.units.keys) < FEWEST_LABELLED:
-        return None
-    estimate, _ = prediction_powered(
-        rows.unit_means(scores),
-        np.searchsorted(rows.units.keys, part.units.keys),
-        part.unit_means(people[seen]),
-        part.unit_means(scores[seen]),
-    )
-    return estimate
-
-
-def contradiction(contrast: Contrast, bound: float, scale: Scale) -> tuple[Outcome, str] | None:
-    """What becomes of a check that the delta is above `bound`, if people's labels contradict it.
-
-    They do where their delta is not above the bound, and their interval leaves out the judge's.
-    """
-    people = contrast.corrected
-    if not (people and people.ci95):
-        return None
-    highest = people.ci95[1]
-    if exceeds(people.delta, bound) or not exceeds(contrast.delta, highest):
-        return None
-    words = f"people's labels make it {scale.delta_in_words(people.delta, people.ci95)}"
-    return "fail" if exceeds(bound, highest) else "cannot_tell", words

@@ -16,7 +16,7 @@ import numpy as np
 from harness.analysis.accounting import sessions_with
 from harness.analysis.context import AnalysisContext
 from harness.analysis.grid import COMPLETION, Rows
-from harness.analysis.human_labels import corrected_mean
+from harness.analysis.label_corrections import corrected_mean
 from harness.analysis.mishaps import Mishap
 from harness.analysis.own_means import (
     metric_of,

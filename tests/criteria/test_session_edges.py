@@ -10,7 +10,7 @@ import pytest
 from harness.analysis.accounting import line_up
 from harness.analysis.analyse import analyse
 from harness.analysis.grid import Grid
-from harness.analysis.human_labels import corrected_delta
+from harness.analysis.label_corrections import corrected_delta
 from harness.analysis.own_means import session_means, unchecked_condition
 from harness.analysis.pairs import pair
 from harness.core.instrument import CHECKLIST

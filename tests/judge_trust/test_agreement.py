@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 import harness
 from harness.agreement.labelling import draw_turns
 from harness.analysis.grid import Grid
-from harness.analysis.human_labels import corrected_delta
+from harness.analysis.label_corrections import corrected_delta
 from harness.analysis.pairs import pair
 from harness.cli.app import app
 from harness.core.instrument import Part
