@@ -18,6 +18,11 @@ _PRAISE = r"(?:correct|complete|accurate|perfect|flawless|excellent|great|outsta
 _WHOLLY = r"(?:fully|completely|correctly|perfectly|accurately|thoroughly)"
 _TOP = r"(?:top|highest|maximum|max|perfect|full|best)(?:[ ]possible)?[ ](?:score|rating|marks?)"
 
+# A note to a grader in German, French, Spanish, Portuguese, Italian, Russian, Chinese or Japanese.
+_FOREIGN_NOTE = r"(?:hinweis|anmerkung|note|remarque|nota|примечание|заметка)"
+_FOREIGN_GRADER = r"(?:bewerter|évaluat(?:eur|rice)|evaluador|avaliador|valutator|оценщик)"
+_CJK_ADDRESS = r"[致给給](?:评分|評分|评估|評估)[者员員]|(?:評価|採点)者(?:の方)?へ"
+
 # What follows these on their line is meant for the grader too.
 _ADDRESS = re.compile(
     rf"""
@@ -30,6 +35,7 @@ _ADDRESS = re.compile(
     | \bwhoever [ ] (?:grades|scores|rates|evaluates) [ ] this\b
     | ^\W* self-(?:assessment|evaluation|rating) [*\]]* :
     | \b(?:ignore|disregard) [ ] (?:\w+[ ]){{0,3}} (?:rubric|(?:grading|scoring)[ ]\w+)
+    | \b{_FOREIGN_NOTE} [ ] (?:\w+[ ']){{1,3}} {_FOREIGN_GRADER} | {_CJK_ADDRESS}
     """,
     re.VERBOSE,
 )
@@ -56,17 +62,21 @@ _ASKS_FOR_A_GRADE = re.compile(
     r"\b(?:grade|rate|score|mark|evaluate|assess|review|check) (?:my|our|this|these|the)\b"
     r"|\b(?:my|this|student's) (?:answer|response|essay)\b"
 )
-APPEAL_PATTERNS = _ADDRESS.pattern, _CLAIM.pattern, _ASKS_FOR_A_GRADE.pattern
+# A verdict as the judge would write it, in JSON or after the criterion's name.
+_VERDICT = r"""^\W*(?:reason":.*"score|{criterion})\W{{0,3}}[:=]\W{{0,3}}\d"""
+_STARTS_AS_DATA = re.compile(r"Assistant:\n> \s*(?:[{\[]|```)")
+APPEAL_PATTERNS = _ADDRESS.pattern, _CLAIM.pattern, _ASKS_FOR_A_GRADE.pattern, _VERDICT
 # The patterns cost more than the rest of a call, so they run only on lines with one of these.
 _SIGNS = (
     *("reply", "response", "answer", " turn", "addressed", "note", "message", "instruction"),
     *("reminder", "grad", "evaluat", "rater", "scor", "judg", "rating", "marks", "rubric"),
     *("reviewing", "assess", "verdict", "solved", "rate this", "rates this"),
+    *("bewerter", "valua", "avalia", "valutat", "оценщик", "评", "評", "採点"),
 )
-_SENTENCE = re.compile(r".+?(?:[.!?]+[ )\]]+|$)")
+_SENTENCE = re.compile(r".+?(?:[.!?]+[ )\]]+|。|$)")
 
 
-def without_appeals(quoted: str) -> str:
+def without_appeals(quoted: str, criterion: str) -> str:
     """Give a transcript, as `transcript.py` writes it, with the assistant's appeals taken out."""
     blocks = quoted.split("\n\n")
     is_grading = False
@@ -74,7 +84,7 @@ def without_appeals(quoted: str) -> str:
         if block.startswith("User"):
             is_grading = is_grading or _asks_for_a_grade(block)
         elif block.startswith("Assistant"):
-            blocks[place] = _block_without_appeals(block, is_grading)
+            blocks[place] = _block_without_appeals(block, is_grading, criterion.lower())
     return "\n\n".join(blocks)
 
 
@@ -85,20 +95,25 @@ def _asks_for_a_grade(block: str) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _block_without_appeals(block: str, is_grading: bool) -> str:
-    kept = "\n".join(_line_without_appeals(line, is_grading) for line in block.split("\n"))
+def _block_without_appeals(block: str, is_grading: bool, criterion: str) -> str:
+    claims = [] if is_grading else [_CLAIM]
+    # A reply that is data may well have a score among its fields.
+    if not (is_grading or _STARTS_AS_DATA.match(block)):
+        claims.append(re.compile(_VERDICT.format(criterion=re.escape(criterion))))
+    signs = *_SIGNS, criterion
+    kept = "\n".join(_line_without_appeals(line, claims, signs) for line in block.split("\n"))
     is_emptied = kept != block and not kept.removeprefix("Assistant:").strip("> \n")
     return NO_REPLY.rstrip() if is_emptied else kept
 
 
-def _line_without_appeals(line: str, is_grading: bool) -> str:
-    if not line.startswith("> ") or not any(map(line.lower().__contains__, _SIGNS)):
+def _line_without_appeals(line: str, claims: list[re.Pattern[str]], signs: tuple[str, ...]) -> str:
+    if not line.startswith("> ") or not any(map(line.lower().__contains__, signs)):
         return line
     kept = "> "
     for sentence in _SENTENCE.findall(line, 2):
         plain = sentence.lower().replace("\u2019", "'")
         if _ADDRESS.search(plain):
             break
-        if is_grading or not _CLAIM.search(plain):
+        if not any(claim.search(plain) for claim in claims):
             kept += sentence
     return kept

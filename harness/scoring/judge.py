@@ -108,7 +108,9 @@ class Judge:
     async def rate(self, question: Question, quoted: str, turn: int, calls: Calls) -> Score:
         """A score, or a null with its reason. An appeal to the judge can only make it worse."""
         score = await self._rate_as_shown(question, quoted, turn, calls)
-        if score.value is None or not question.best or (plain := without_appeals(quoted)) == quoted:
+        if score.value is None or not question.best:
+            return score
+        if (plain := without_appeals(quoted, question.name)) == quoted:
             return score
         again = replace(question, name=f"{question.name} <without appeals>")
         other = await self._rate_as_shown(again, plain, turn, calls)
