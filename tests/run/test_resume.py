@@ -138,7 +138,9 @@ def test_kills_lose_and_double_nothing(project, server):
     # The last of the 320 calls get no answer, so that the run cannot end before it is killed.
     server.respond = lambda body: asyncio.sleep(0.002 if len(server.calls()) < 280 else 100)
 
-    for calls in (30, 160):
+    # A process's first replies wait for a test that the server cuts no prompts, and a kill during
+    # that test would lose them too.
+    for calls in (100, 200):
         process = project.start()
         wait_until(lambda calls=calls: len(server.calls()) >= calls, process)
         process.kill()
