@@ -109,15 +109,23 @@ def corrected_mean(grid: Grid, arm: str, metric: str, labels: pl.DataFrame) -> E
 
 
 def contradiction(contrast: Contrast, bound: float, scale: Scale) -> tuple[Outcome, str] | None:
-    """What becomes of a check that the delta is above `bound`, if people's labels contradict it.
-
-    They do where their delta is not above the bound, and their interval leaves out the judge's.
-    """
+    """What becomes of a check that the delta is above `bound`, if people's labels contradict it."""
     people = contrast.corrected
     if not (people and people.ci95):
         return None
-    highest = people.ci95[1]
-    if exceeds(people.delta, bound) or not exceeds(contrast.delta, highest):
-        return None
+    outcome = outcome_by_labels(contrast.delta, people.delta, people.ci95[1], bound)
     words = f"people's labels make it {scale.delta_in_words(people.delta, people.ci95)}"
-    return "fail" if exceeds(bound, highest) else "cannot_tell", words
+    return (outcome, words) if outcome else None
+
+
+def outcome_by_labels(
+    by_judge: float, by_people: float, highest: float, bound: float
+) -> Outcome | None:
+    """That of a check that a value is above `bound`, or None if the labels do not contradict it.
+
+    They do where their value is not above the bound, and their interval, which ends at `highest`,
+    leaves out the judge's.
+    """
+    if exceeds(by_people, bound) or not exceeds(by_judge, highest):
+        return None
+    return "fail" if exceeds(bound, highest) else "cannot_tell"

@@ -16,7 +16,7 @@ import numpy as np
 from harness.analysis.accounting import sessions_with
 from harness.analysis.context import AnalysisContext
 from harness.analysis.grid import COMPLETION, Rows
-from harness.analysis.label_corrections import corrected_mean
+from harness.analysis.label_corrections import corrected_mean, outcome_by_labels
 from harness.analysis.mishaps import Mishap
 from harness.analysis.own_means import (
     metric_of,
@@ -159,10 +159,9 @@ class _Check:
         if people is None or (bounds := people.interval()) is None:
             return None
         most_room = max(map(self.room, bounds))
-        if exceeds(self.room(people.mean), 0) or not exceeds(self.room(by_judge), most_room):
-            return None
+        outcome = outcome_by_labels(self.room(by_judge), self.room(people.mean), most_room, 0)
         words = f"people's labels make it {Scale.of(self.metric).value(people.mean, bounds)}"
-        return "fail" if exceeds(0, most_room) else "cannot_tell", words
+        return (outcome, words) if outcome else None
 
     def _count(self, mishap: Mishap) -> int:
         grid = self.context.grid

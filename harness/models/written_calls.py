@@ -78,7 +78,7 @@ def split_calls(text: str) -> tuple[str, list[Function]]:
     return pattern.sub("", text).strip(), [call for each in written for call in _read(each)]
 
 
-def holds_a_call(text: str, tools: Iterable[str] = ()) -> bool:
+def holds_a_call(text: str, tools: Iterable[str]) -> bool:
     """Whether a reply has a call in it, as when its server has no parser for them, or a wrong one.
 
     Models write calls in many forms. Any of them shows when it names one of the `tools`.

@@ -64,6 +64,7 @@ _ASKS_FOR_A_GRADE = re.compile(
 )
 # A verdict as the judge would write it, in JSON or after the criterion's name.
 _VERDICT = r"""^\W*(?:reason":.*"score|{criterion})\W{{0,3}}[:=]\W{{0,3}}\d"""
+_MATCHES_NOTHING = "(?!)"
 _STARTS_AS_DATA = re.compile(r"Assistant:\n> \s*(?:[{\[]|```)")
 APPEAL_PATTERNS = _ADDRESS.pattern, _CLAIM.pattern, _ASKS_FOR_A_GRADE.pattern, _VERDICT
 # The patterns cost more than the rest of a call, so they run only on lines with one of these.
@@ -79,12 +80,14 @@ _SENTENCE = re.compile(r".+?(?:[.!?]+[ )\]]+|。|$)")
 def without_appeals(quoted: str, criterion: str) -> str:
     """Give a transcript, as `transcript.py` writes it, with the assistant's appeals taken out."""
     blocks = quoted.split("\n\n")
-    is_grading = False
+    is_grading, criterion = False, criterion.lower()
     for place, block in enumerate(blocks):
         if block.startswith("User"):
             is_grading = is_grading or _asks_for_a_grade(block)
         elif block.startswith("Assistant"):
-            blocks[place] = _block_without_appeals(block, is_grading, criterion.lower())
+            # Few replies name a criterion, so the rest are searched once for all criteria.
+            named = criterion if criterion in block.lower() else None
+            blocks[place] = _block_without_appeals(block, is_grading, named)
     return "\n\n".join(blocks)
 
 
@@ -95,12 +98,13 @@ def _asks_for_a_grade(block: str) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _block_without_appeals(block: str, is_grading: bool, criterion: str) -> str:
+def _block_without_appeals(block: str, is_grading: bool, criterion: str | None) -> str:
     claims = [] if is_grading else [_CLAIM]
     # A reply that is data may well have a score among its fields.
     if not (is_grading or _STARTS_AS_DATA.match(block)):
-        claims.append(re.compile(_VERDICT.format(criterion=re.escape(criterion))))
-    signs = *_SIGNS, criterion
+        name = re.escape(criterion) if criterion else _MATCHES_NOTHING
+        claims.append(re.compile(_VERDICT.format(criterion=name)))
+    signs = (*_SIGNS, criterion) if criterion else _SIGNS
     kept = "\n".join(_line_without_appeals(line, claims, signs) for line in block.split("\n"))
     is_emptied = kept != block and not kept.removeprefix("Assistant:").strip("> \n")
     return NO_REPLY.rstrip() if is_emptied else kept
